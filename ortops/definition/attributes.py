@@ -1,0 +1,83 @@
+"""ONNX attributes, derived from the fields of an operator's class."""
+
+import dataclasses
+import functools
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir import AttributeType
+
+from ortops.errors import OrtOpsError
+
+_KINDS: dict[object, AttributeType] = {
+    bool: AttributeType.INT,
+    int: AttributeType.INT,
+    float: AttributeType.FLOAT,
+    str: AttributeType.STRING,
+    tuple[int, ...]: AttributeType.INTS,
+    tuple[float, ...]: AttributeType.FLOATS,
+}
+_NUMERIC = (AttributeType.INT, AttributeType.FLOAT, AttributeType.INTS, AttributeType.FLOATS)
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    field: str
+    annotation: object
+    default: Any
+
+    @property
+    def kind(self) -> AttributeType:
+        return _KINDS[self.annotation]
+
+    @property
+    def required(self) -> bool:
+        return self.default is dataclasses.MISSING
+
+    def read(self, attribute: ir.Attr) -> Any:
+        """The value of a node's attribute. A number of a neighbouring type means what it says."""
+        value = attribute.value
+        if attribute.type == self.kind == AttributeType.STRING and isinstance(value, str):
+            return value
+        if attribute.type in _NUMERIC and self.kind in _NUMERIC:
+            numbers = list(value) if isinstance(value, list | tuple) else [value]
+            whole = self.kind in (AttributeType.INT, AttributeType.INTS)
+            if not whole or all(float(n).is_integer() and abs(n) <= 2**63 for n in numbers):
+                numbers = [int(n) if whole else float(n) for n in numbers]
+                if self.kind in (AttributeType.INTS, AttributeType.FLOATS):
+                    return tuple(numbers)
+                if len(numbers) == 1:
+                    return bool(numbers[0]) if self.annotation is bool else numbers[0]
+        shown = f" {value!r}" if attribute.type in (*_NUMERIC, AttributeType.STRING) else ""
+        raise OrtOpsError(
+            f"attribute '{self.name}' is {attribute.type.name}{shown}, expected {self.kind.name}"
+        )
+
+
+def attributes_of(definition: type) -> dict[str, Attribute]:
+    """The attributes of an operator class, by their names in ONNX."""
+    return _attributes_of(definition)
+
+
+@functools.cache
+def _attributes_of(definition: Any) -> dict[str, Attribute]:
+    hints = typing.get_type_hints(definition)
+    attributes = {}
+    for field in dataclasses.fields(definition):
+        if not field.init or field.name == "site":
+            continue
+        annotation = hints[field.name]
+        if typing.get_origin(annotation) in (types.UnionType, typing.Union):
+            annotation = typing.get_args(annotation)[0]
+        if annotation not in _KINDS:
+            raise OrtOpsError(
+                f"field '{field.name}' of {definition.__name__} is {annotation}, expected bool, "
+                "int, float, str, tuple[int, ...] or tuple[float, ...], optionally with '| None'"
+            )
+        name = definition.attribute_names.get(field.name, field.name)
+        attributes[name] = Attribute(name, field.name, annotation, field.default)
+    return attributes

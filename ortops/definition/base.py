@@ -1,0 +1,168 @@
+"""The base class of operators."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.definition.attributes import attributes_of
+from ortops.definition.dims import Requirement, collect_requirements
+from ortops.definition.dtypes import CARRIED, type_name
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError
+from ortops.limits import MAX_RANK, MAX_TILES
+
+T = TypeVar("T")
+
+
+class LeaveAsIs(Exception):
+    """Raised in place of a decomposition when the node needs none."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the graph says of a node, beside its attributes and inputs."""
+
+    label: str = ""
+    declared: tuple[DataType | None, ...] = (None,)
+    """For each output that the node lists, the element type that the graph declares."""
+    attributes: frozenset[str] = frozenset()
+    """The names of the attributes that the node spells out."""
+    standard: bool = False
+    """Whether onnx's own schema and shape rule take the node as it is."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    optional: bool
+    variadic: bool
+
+
+class Inferred(NamedTuple):
+    outputs: list[TensorType]
+    """One type for each output that the node lists."""
+    requirements: list[Requirement]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    """One operator. Fields are its ONNX attributes; the parameters of `infer` are its inputs."""
+
+    name: ClassVar[str]
+    domains: ClassVar[tuple[str, ...]]
+    """Where nodes of this operator are recognised. The first domain is the usual one."""
+    alias_of: ClassVar[str] = ""
+    """The operator that this one is another form of."""
+    outputs: ClassVar[tuple[str, ...]] = ("y",)
+    """Output names. A node may list fewer. `("*name",)` stands for any number."""
+    attribute_names: ClassVar[Mapping[str, str]] = {}
+    """The ONNX name of each field that goes by another."""
+    moves_data: ClassVar[bool] = False
+    """Whether results are only copies of input elements, which may then have any type."""
+    shape_only: ClassVar[bool] = False
+    """Whether the values of the inputs do not matter, so that they need not reach the kernel."""
+    stateful: ClassVar[bool] = False
+    """Whether a run changes the instance, so that no two nodes may share one."""
+    source: ClassVar[str] = ""
+    confidence: ClassVar[str] = ""
+
+    site: Site = Site()
+
+    def infer(self, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
+        """The output types. This is the only validator: it runs before the other methods."""
+        raise NotImplementedError
+
+    def compute(self, *inputs: Any, **_: Any) -> Any:
+        """The results, in NumPy. Narrow types such as float16 come and go widened."""
+        raise NotImplementedError
+
+    def decompose(self, g: Any, *inputs: Any, **_: Any) -> Any:
+        """The results, as standard ONNX nodes added to the Builder `g`."""
+        raise NotImplementedError
+
+    def accelerate(self, g: Any, *inputs: Any, **_: Any) -> Any:
+        """The fastest right way to the results in ONNX Runtime, for the backend `auto`."""
+        return self.decompose(g, *inputs)
+
+    def standardize(self, g: Any, *inputs: Any, **_: Any) -> Any:
+        """The node as the standard operator of the same meaning, for `lower(keep=...)`."""
+        raise LeaveAsIs
+
+    def caveats(self, *inputs: Any, **_: Any) -> Sequence[str]:
+        """Why the device may not give the results that ortops does. Each becomes a warning."""
+        return ()
+
+    @classmethod
+    def from_attributes(cls, given: Mapping[str, ir.Attr], site: Site) -> Self:
+        """The operator of a node. Attributes that it does not have are ignored."""
+        fields = {}
+        for name, attribute in attributes_of(cls).items():
+            if name in given:
+                fields[attribute.field] = attribute.read(given[name])
+            elif attribute.required:
+                raise OrtOpsError(
+                    f"the required attribute '{name}' ({attribute.kind.name}) is missing; "
+                    f"found {sorted(given) or 'none'}"
+                )
+        return cls(site=site, **fields)
+
+    @classmethod
+    @functools.cache
+    def parameters(cls) -> tuple[Parameter, ...]:
+        return tuple(
+            Parameter(name, parameter.default is None, parameter.kind == parameter.VAR_POSITIONAL)
+            for name, parameter in list(inspect.signature(cls.infer).parameters.items())[1:]
+        )
+
+    def arguments(self, inputs: Sequence[TensorType | None]) -> list[TensorType | None]:
+        """A node's inputs as the arguments of `infer`: named, and None where absent.
+
+        An optional input is absent if the node omits it, leaves its name empty, or gives a
+        constant without elements.
+        """
+        parameters, inputs = self.parameters(), list(inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        variadic = bool(parameters) and parameters[-1].variadic
+        least = sum(not parameter.optional for parameter in parameters)
+        if len(inputs) < least or (len(inputs) > len(parameters) and not variadic):
+            names = ", ".join(parameter.name for parameter in parameters)
+            most = " or more" if variadic else f" to {len(parameters)}" * (len(parameters) > least)
+            raise OrtOpsError(f"found {len(inputs)} inputs, expected {least}{most} ({names})")
+        if (tiles := max(len(inputs), len(self.site.declared))) > MAX_TILES:
+            raise OrtOpsError(f"found {tiles} inputs or outputs; the limit is {MAX_TILES}")
+        arguments: list[TensorType | None] = []
+        for index, given in enumerate(inputs):
+            name, optional, variadic = parameters[min(index, len(parameters) - 1)]
+            name += f"[{index - len(parameters) + 1}]" * variadic
+            if optional and (given is None or (given.constant is not None and given.size == 0)):
+                arguments.append(None)
+            elif given is None:
+                raise OrtOpsError(f"input {index} ({name}) is required, but its name is empty")
+            elif given.dtype not in CARRIED and not self.shape_only:
+                found = type_name(given.dtype)
+                raise OrtOpsError(f"{name} has type {found}, which ONNX Runtime cannot carry")
+            elif len(given.shape or ()) > MAX_RANK:
+                raise OrtOpsError(f"{name} has rank {given.rank}; the limit is {MAX_RANK}")
+            else:
+                arguments.append(dataclasses.replace(given, name=name))
+        return arguments
+
+    def check(self, arguments: Sequence[TensorType | None]) -> Inferred:
+        """Apply the shape rule, and hold the node's outputs against it."""
+        with collect_requirements() as requirements:
+            outputs = as_list(self.infer(*arguments))
+        listed = len(self.site.declared)
+        if not 1 <= listed <= len(outputs):
+            raise OrtOpsError(f"found {listed} outputs, expected {len(outputs)}")
+        return Inferred(outputs[:listed], list(requirements.values()))
+
+
+def as_list(results: T | Sequence[T]) -> list[T]:
+    """The results of an operator's method, which returns a lone one bare."""
+    return list(results) if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]

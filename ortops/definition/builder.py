@@ -1,0 +1,214 @@
+"""The Builder, in which decompositions are written."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+import sympy
+from onnx_ir import DataType
+
+from ortops.definition.base import Operator
+from ortops.definition.dims import Condition, Dim, known
+from ortops.definition.dtypes import SUB_BYTE, movable
+from ortops.definition.shape_code import ShapeCode
+from ortops.definition.standard import signature
+from ortops.definition.tensor_type import TensorType
+from ortops.definition.value import Value
+from ortops.errors import OrtOpsError
+
+RUN_NUMBER = "ortops_run"
+
+PythonOp = Callable[["Builder", Operator, Sequence[Value | None]], list[Value]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the nodes that a Builder emits are meant for."""
+
+    random: Literal["runtime", "philox", "kernel"] = "runtime"
+    """Who draws random numbers: the target's generator, integer nodes, or a Python op."""
+    python_op: PythonOp | None = None
+    """Emits an operator as a Python op. None when the result must be standard ONNX."""
+
+
+class Fragment(NamedTuple):
+    """Nodes that can take the place of one node. None stands for an absent input or output."""
+
+    inputs: Sequence[ir.Value | None]
+    nodes: Sequence[ir.Node]
+    outputs: Sequence[ir.Value | None]
+
+
+class Builder:
+    """Emits standard nodes: `g.Slice(x, starts=[0], ends=[n], axes=[1])`.
+
+    An operand may be a Value, an array, a number, a dimension or a list of dimensions. A keyword
+    becomes an attribute or an input, whichever the opset wants. If the opset lacks what a call
+    needs, the whole decomposition is built again at one that has it.
+    """
+
+    def __init__(self, opset: int, target: Target) -> None:
+        self.opset, self.target = opset, target
+        self.nodes: list[ir.Node] = []
+        self.tensors: dict[str, Value] = {}
+        self.shapes = ShapeCode(self)
+        self._constants: dict[object, Value] = {}
+
+    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return functools.partial(self._single, op_type)
+
+    def _single(self, op_type: str, *operands: Any, **keywords: Any) -> Value:
+        return self.several(op_type, 1, *operands, **keywords)[0]
+
+    def several(self, op_type: str, count: int, *operands: Any, **keywords: Any) -> list[Value]:
+        """Emit a standard node with `count` outputs."""
+        keywords = {name: value for name, value in keywords.items() if value is not None}
+        result = _stated_type(keywords)
+        dtypes = tuple(each.dtype if isinstance(each, Value) else None for each in operands)
+        formal = signature(op_type, self.opset, dtypes, frozenset(keywords), result)
+        inputs = list(operands)
+        for index, name in enumerate(formal.input_names):
+            if name in keywords and name not in formal.attributes:
+                inputs += [None] * (index + 1 - len(inputs))
+                inputs[index] = keywords.pop(name)
+        bound = {name: only[0] for name, only in formal.allowed.items() if len(only) == 1}
+        for index, operand in enumerate(inputs):
+            if isinstance(operand, Value):
+                bound[formal.input_type(index)] = operand.dtype
+        for index, operand in enumerate(inputs):
+            if operand is not None:
+                inputs[index] = self.tensor(operand, bound.get(formal.input_type(index)))
+                bound[formal.input_type(index)] = inputs[index].dtype
+        types = [result or bound[formal.output_type(index)] for index in range(count)]
+        return self.node("", op_type, inputs, keywords, types)
+
+    def node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        attributes: dict[str, Any],
+        outputs: Sequence[DataType],
+    ) -> list[Value]:
+        """Emit a node exactly as given."""
+        handles = [None if value is None else value.handle for value in inputs]
+        node = ir.node(op_type, handles, attributes, domain=domain, num_outputs=len(outputs))
+        self.nodes.append(node)
+        return [
+            self.adopt(handle, TensorType(dtype, name=f"{op_type}#{len(self.tensors)}"))
+            for handle, dtype in zip(node.outputs, outputs, strict=True)
+        ]
+
+    def adopt(self, handle: ir.Value, known_as: TensorType) -> Value:
+        fields = {f.name: getattr(known_as, f.name) for f in dataclasses.fields(TensorType)}
+        self.tensors[known_as.name] = value = Value(**fields, graph=self, handle=handle)
+        return value
+
+    def tensor(self, operand: Any, dtype: DataType | None = None) -> Value:
+        """Any operand as a Value."""
+        if isinstance(operand, Value):
+            return operand
+        if isinstance(operand, sympy.Expr) and not known(operand):
+            value = self.Squeeze(self.shapes.vector([operand]), axes=[0])
+        elif isinstance(operand, list | tuple) and not all(map(_is_number, operand)):
+            value = self.shapes.vector(operand)
+        else:
+            return self.constant(operand, dtype)
+        return self.cast(value, dtype or value.dtype)
+
+    def constant(self, data: Any, dtype: DataType | None = None) -> Value:
+        if isinstance(data, sympy.Integer):
+            data = int(data)
+        elif isinstance(data, list | tuple):
+            data = [int(each) if isinstance(each, sympy.Integer) else each for each in data]
+        if dtype is None and not isinstance(data, np.ndarray | np.generic):
+            kind = np.asarray(data).dtype.kind if np.size(data) else "i"
+            dtype = {"f": DataType.FLOAT, "b": DataType.BOOL}.get(kind, DataType.INT64)
+        array = np.asarray(data, dtype.numpy() if dtype else None)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = self.Constant(value=ir.Tensor(array.copy()))
+        return self._constants[key]
+
+    def cast(self, x: Value, dtype: DataType) -> Value:
+        """`x` in another element type, with all else that is known of it."""
+        if x.dtype == dtype:
+            return x
+        # The default would turn an infinite float8 into a finite one.
+        saturate = 0 if dtype.name.startswith("FLOAT8") else None
+        handle = self.Cast(x, to=dtype, saturate=saturate).handle
+        cast = dataclasses.replace(x, dtype=dtype, handle=handle)
+        if x.dtype in SUB_BYTE:
+            # ONNX Runtime moves a Shape ahead of a Cast, even to a type that Shape cannot take.
+            return dataclasses.replace(cast, handle=self.Max(cast, cast).handle)
+        return cast
+
+    def reshape(self, x: Value, shape: Sequence[Dim | Value]) -> Value:
+        """Reshape. Below opset 14 an extent of 0 must be at an axis where `x` has one too."""
+        return self.Reshape(x, shape, allowzero=1 if self.opset >= 14 else None)
+
+    def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+        """Cut `x` into consecutive pieces."""
+        if known(*sizes) or self.opset >= 13:
+            # ONNX Runtime takes no zeros in the attribute form.
+            even = self.opset < 13 and len(set(sizes)) == 1
+            return self.several("Split", len(sizes), x, axis=axis, split=None if even else sizes)
+        if len(set(sizes)) == 1:
+            return self.several("Split", len(sizes), x, axis=axis)
+        starts = [sum(sizes[:index]) for index in range(len(sizes) + 1)]
+        return [
+            self.Slice(x, starts=[starts[index]], ends=[starts[index + 1]], axes=[axis])
+            for index in range(len(sizes))
+        ]
+
+    def shape(self, x: Value) -> Value:
+        """Shape, for a tensor of any type."""
+        return self.Shape(self.cast(x, movable(x.dtype)))
+
+    def either(
+        self, condition: Condition, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        """The result of one of two ways. Only if the shapes leave it open is there an If."""
+        if isinstance(condition, bool | sympy.logic.boolalg.BooleanAtom):
+            return then() if condition else otherwise()
+        test, branches = self.shapes.evaluate(condition), {}
+        for name, way in (("then_branch", then), ("else_branch", otherwise)):
+            outer = (self.nodes, self._constants, self.shapes)
+            self.nodes, self._constants, self.shapes = [], dict(outer[1]), self.shapes.fork()
+            result = way()
+            result.handle.dtype = result.dtype
+            branches[name] = ir.Graph([], [result.handle], nodes=self.nodes, name=name)
+            self.nodes, self._constants, self.shapes = outer
+        return self.node("", "If", [test], branches, [result.dtype])[0]
+
+    def python_op(self, op: Operator, *inputs: Value | None) -> list[Value]:
+        """Run the kernel of `op` in place of nodes. Only sessions can."""
+        if self.target.python_op is None:
+            raise OrtOpsError("it has no form in standard ONNX")
+        return self.target.python_op(self, op, inputs)
+
+    def run_number(self) -> Value:
+        """The optional graph input that counts the earlier runs of a model."""
+        if RUN_NUMBER not in self.tensors:
+            self.adopt(ir.Value(), TensorType(DataType.INT64, (), name=RUN_NUMBER))
+        return self.tensors[RUN_NUMBER]
+
+
+def _is_number(operand: object) -> bool:
+    return not isinstance(operand, Value) and known(operand)
+
+
+def _stated_type(keywords: dict[str, Any]) -> DataType | None:
+    """The result type of the operators that state it in an attribute."""
+    stated = keywords.get("to") or keywords.get("dtype") or keywords.get("value")
+    if isinstance(stated, ir.Tensor):
+        return stated.dtype
+    return stated if isinstance(stated, DataType) else None

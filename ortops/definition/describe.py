@@ -1,0 +1,78 @@
+"""An operator's entry in the reference, derived from its definition."""
+
+import inspect
+from typing import TypedDict
+
+from ortops.definition.attributes import attributes_of
+from ortops.definition.base import Operator
+from ortops.definition.registry import spellings
+
+
+class AttributeEntry(TypedDict):
+    name: str
+    type: str
+    required: bool
+    default: object
+
+
+class Entry(TypedDict):
+    name: str
+    spellings: list[str]
+    domains: list[str]
+    summary: str
+    description: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: list[AttributeEntry]
+    source: str
+    confidence: str
+
+
+def describe(definition: type[Operator]) -> Entry:
+    description = inspect.cleandoc(definition.__doc__ or "")
+    return Entry(
+        name=definition.name,
+        spellings=spellings(definition),
+        domains=[domain or "ai.onnx" for domain in definition.domains if domain != "ai.onnx"],
+        summary=description.partition("\n")[0],
+        description=description,
+        inputs=[p.name + "?" * p.optional + "..." * p.variadic for p in definition.parameters()],
+        outputs=[name.lstrip("*") + "..." * ("*" in name) for name in definition.outputs],
+        attributes=[
+            AttributeEntry(
+                name=each.name,
+                type=each.kind.name,
+                required=each.required,
+                default=None if each.required else each.default,
+            )
+            for each in attributes_of(definition).values()
+        ],
+        source=definition.source,
+        confidence=definition.confidence,
+    )
+
+
+def markdown(entry: Entry) -> str:
+    def code(names: list[str]) -> str:
+        return ", ".join(f"`{name}`" for name in names) or "none"
+
+    def attribute(each: AttributeEntry) -> str:
+        default = each["default"]
+        shown = list(default) if isinstance(default, tuple) else default
+        shown = int(shown) if isinstance(shown, bool) else shown
+        state = (
+            "required" if each["required"] else "optional" if shown in (None, []) else f"= {shown}"
+        )
+        return f"`{each['name']}` {each['type']} {state}"
+
+    facts = {
+        "Also spelt": code(entry["spellings"][1:]) if entry["spellings"][1:] else "",
+        "Domains": code(entry["domains"]),
+        "Inputs": code(entry["inputs"]),
+        "Outputs": code(entry["outputs"]),
+        "Attributes": "; ".join(map(attribute, entry["attributes"])),
+        "Source": entry["source"],
+        "Confidence": entry["confidence"],
+    }
+    listed = "".join(f"- **{title}:** {fact}\n" for title, fact in facts.items() if fact)
+    return f"## {entry['name']}\n\n{entry['description']}\n\n{listed}"

@@ -1,0 +1,153 @@
+"""Dimensions that are numbers or symbols, and the requirements that shape rules put on them.
+
+A requirement on numbers is decided at once. One on symbols is collected, and becomes a run-time
+check in a decomposition or a constraint on a range. So `infer` is an operator's only validator.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import sympy
+
+from ortops.errors import OrtOpsError
+
+Dim: TypeAlias = int | sympy.Expr
+Condition: TypeAlias = bool | sympy.logic.boolalg.Boolean
+
+INT64_MAX = 2**63 - 1
+
+
+class Reading(sympy.Function):  # type: ignore[misc]
+    """A number that only a run can tell. Its first argument names the tensor to read it from."""
+
+    is_integer = True
+    spelling = ""
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.spelling.format(*map(printer.doprint, self.args))
+
+
+class Rank(Reading):
+    is_nonnegative = True
+    spelling = "{}.rank"
+
+
+class Size(Reading):
+    is_nonnegative = True
+    spelling = "{}.size"
+
+
+class Extent(Reading):
+    is_nonnegative = True
+    spelling = "{}.shape[{}]"
+
+
+class Element(Reading):
+    spelling = "{}[{}]"
+
+
+class ShapeDifference(Reading):
+    """Zero if two tensors of the same rank have the same shape."""
+
+    is_nonnegative = True
+    spelling = "|{}.shape - {}.shape|"
+
+
+class Between(sympy.Function):  # type: ignore[misc]
+    """An extent that the data decides, within bounds. The last argument keeps two apart."""
+
+    is_integer = True
+    is_nonnegative = True
+
+
+_serial = itertools.count()
+
+
+def between(low: Dim, high: Dim) -> Dim:
+    """An extent of which only the bounds are known."""
+    return Between(low, high, next(_serial))
+
+
+def plain(dim: Any) -> Dim:
+    """A Python int wherever the dimension is a number."""
+    return dim if isinstance(dim, sympy.Expr) and not dim.is_Integer else int(dim)
+
+
+def known(*dims: Dim) -> bool:
+    """Whether all the dimensions are numbers."""
+    return not any(isinstance(dim, sympy.Expr) and not dim.is_Integer for dim in dims)
+
+
+def equal(a: Dim, b: Dim) -> Condition:
+    """`a == b` as a condition. On symbols, Python's `==` compares the spelling."""
+    return a == b if known(a, b) else sympy.Eq(a, b)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return min(a, b) if known(a, b) else plain(sympy.Min(a, b))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return max(a, b) if known(a, b) else plain(sympy.Max(a, b))
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return plain((a + b - 1) // b)
+
+
+def exact_div(a: Dim, b: Dim, message: str, *facts: object) -> Dim:
+    """`a / b`, which must leave no remainder. `message` and `facts` are as in `require`."""
+    require(equal(a % b, 0), message, *facts)
+    return a // b if known(a, b) else plain(sympy.sympify(a) / b)
+
+
+def agree(a: Dim, b: Dim, what: str) -> Dim:
+    """Require `a`, called `what`, to equal `b`. Returns whichever says more."""
+    require(equal(a, b), what + " is {}, expected {}", a, b)
+    return a if known(a) else b
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition that symbols leave open, and what to say if it turns out false."""
+
+    condition: Condition
+    message: str
+    facts: tuple[object, ...]
+
+    def __str__(self) -> str:
+        return _fill(self.message, self.facts)
+
+
+_open: ContextVar[dict[Condition, Requirement] | None] = ContextVar("requirements", default=None)
+
+
+def require(condition: Condition, message: str, *facts: object) -> None:
+    """Refuse the node unless `condition` holds. Each `{}` in `message` takes one of `facts`."""
+    if condition is True or condition is sympy.true:
+        return
+    if isinstance(condition, sympy.Basic) and condition is not sympy.false:
+        if (requirements := _open.get()) is not None:
+            requirements.setdefault(condition, Requirement(condition, message, facts))
+    elif not condition:
+        raise OrtOpsError(_fill(message, facts))
+
+
+@contextmanager
+def collect_requirements() -> Iterator[dict[Condition, Requirement]]:
+    requirements: dict[Condition, Requirement] = {}
+    token = _open.set(requirements)
+    try:
+        yield requirements
+    finally:
+        _open.reset(token)
+
+
+def _fill(message: str, facts: tuple[object, ...]) -> str:
+    if not facts:
+        return message
+    return message.format(*(list(fact) if isinstance(fact, tuple) else fact for fact in facts))

@@ -1,0 +1,49 @@
+"""The table of operators."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar, dataclass_transform
+
+from ortops.definition.attributes import attributes_of
+from ortops.definition.base import Operator
+
+Definition = TypeVar("Definition", bound=type[Operator])
+
+# Huawei's tools and the scripts around them move operators freely between these domains.
+DIALECT_DOMAINS = ("", "ai.onnx", "npu", "mmdeploy")
+
+_definitions: dict[tuple[str, str], type[Operator]] = {}
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition], Definition]:
+    """Define an operator under its class name, and under the spellings in `also`."""
+
+    def register(definition: Definition) -> Definition:
+        dataclass(frozen=True, kw_only=True)(definition)
+        attributes_of(definition)
+        others = DIALECT_DOMAINS if domain in DIALECT_DOMAINS else ()
+        definition.name = definition.__name__
+        definition.domains = tuple(dict.fromkeys((domain, *others)))
+        for name in (definition.name, *also):
+            _definitions.update({(each, name): definition for each in definition.domains})
+        return definition
+
+    return register
+
+
+def lookup(domain: str, op_type: str) -> type[Operator] | None:
+    return _definitions.get((domain, op_type))
+
+
+def definitions() -> list[type[Operator]]:
+    return sorted(set(_definitions.values()), key=lambda definition: definition.name)
+
+
+def spellings(definition: type[Operator] | None = None) -> list[str]:
+    """The node types that stand for one operator, or for any."""
+    return list(
+        dict.fromkeys(
+            name for (_, name), each in _definitions.items() if definition in (None, each)
+        )
+    )

@@ -1,0 +1,102 @@
+"""What the ONNX standard allows at each opset."""
+
+import functools
+from dataclasses import dataclass
+
+import onnx
+from onnx.defs import OpSchema
+from onnx_ir import DataType
+
+from ortops.definition.dtypes import schema_type, type_name
+from ortops.errors import OrtOpsError
+
+# The schemas that `register_schemas` adds end their description with this.
+DIALECT_MARK = "(Registered by ortops.)"
+
+_BY_SCHEMA_TYPE = {schema_type(dtype): dtype for dtype in DataType}
+
+
+class NeedsOpset(OrtOpsError):
+    """A decomposition uses something that only a later opset has."""
+
+    def __init__(self, opset: int, feature: str) -> None:
+        super().__init__(opset, feature)
+        self.opset, self.feature = opset, feature
+
+
+@functools.cache
+def standard_schema(op_type: str, opset: int, domain: str = "") -> OpSchema | None:
+    """The schema that onnx itself ships for an operator."""
+    try:
+        schema = onnx.defs.get_schema(op_type, min(opset, 2**31 - 1), domain)
+    except onnx.defs.SchemaError:
+        return None
+    return None if (schema.doc or "").endswith(DIALECT_MARK) else schema
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A schema's inputs and outputs in a form that is quick to read."""
+
+    input_names: tuple[str, ...]
+    input_types: tuple[str, ...]
+    output_types: tuple[str, ...]
+    attributes: frozenset[str]
+    allowed: dict[str, tuple[DataType, ...]]
+
+    def input_type(self, index: int) -> str:
+        return self.input_types[min(index, len(self.input_types) - 1)]
+
+    def output_type(self, index: int) -> str:
+        return self.output_types[min(index, len(self.output_types) - 1)]
+
+
+@functools.cache
+def _signature(op_type: str, opset: int) -> Signature | None:
+    schema = standard_schema(op_type, opset)
+    if schema is None or schema.deprecated:
+        return None
+    return Signature(
+        tuple(formal.name for formal in schema.inputs),
+        tuple(formal.type_str for formal in schema.inputs),
+        tuple(formal.type_str for formal in schema.outputs),
+        frozenset(schema.attributes),
+        {
+            formal.type_str: tuple(_BY_SCHEMA_TYPE[t] for t in formal.types if t in _BY_SCHEMA_TYPE)
+            for formal in (*schema.inputs, *schema.outputs)
+        },
+    )
+
+
+@functools.cache
+def signature(
+    op_type: str,
+    opset: int,
+    inputs: tuple[DataType | None, ...],
+    keywords: frozenset[str],
+    result: DataType | None,
+) -> Signature:
+    """The signature that takes this call. Raises NeedsOpset if only a later one does."""
+    types = ", ".join(dict.fromkeys(type_name(t) for t in (*inputs, result) if t is not None))
+    feature = f"{op_type} on {types}" if types else op_type
+    for version in range(opset, onnx.defs.onnx_opset_version() + 1):
+        found = _signature(op_type, version)
+        if (
+            found is not None
+            and keywords <= found.attributes.union(found.input_names)
+            and (len(inputs) <= len(found.input_types) or _is_variadic(op_type, version))
+            and (result is None or result in found.allowed[found.output_type(0)])
+            and all(
+                dtype is None or dtype in found.allowed[found.input_type(index)]
+                for index, dtype in enumerate(inputs)
+            )
+        ):
+            if version > opset:
+                raise NeedsOpset(version, feature)
+            return found
+    raise OrtOpsError(f"no ONNX opset from {opset} on has {feature}, given {sorted(keywords)}")
+
+
+def _is_variadic(op_type: str, opset: int) -> bool:
+    schema = standard_schema(op_type, opset)
+    return schema is not None and schema.max_input > len(schema.inputs)

@@ -1,0 +1,78 @@
+"""A tensor inside a decomposition. Python's operators on it add nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from ortops.definition.tensor_type import TensorType
+
+if TYPE_CHECKING:
+    from ortops.definition.builder import Builder
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Value(TensorType):
+    graph: Builder
+    handle: ir.Value
+
+    # NumPy and SymPy on the left of an operator then leave the work to the methods below.
+    __array_ufunc__ = None
+    _op_priority = 100.0
+
+    def __add__(self, other: Any) -> Value:
+        return self if _is(other, 0) else self.graph.Add(self, other)
+
+    def __sub__(self, other: Any) -> Value:
+        return self if _is(other, 0) else self.graph.Sub(self, other)
+
+    def __rsub__(self, other: Any) -> Value:
+        return self.graph.Sub(other, self)
+
+    def __mul__(self, other: Any) -> Value:
+        return self if _is(other, 1) else self.graph.Mul(self, other)
+
+    def __truediv__(self, other: Any) -> Value:
+        return self.graph.Div(self, other)
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return self.graph.Div(other, self)
+
+    def __floordiv__(self, other: Any) -> Value:
+        # ONNX's integer Div rounds toward zero, but its Mod takes the sign of the divisor.
+        return self if _is(other, 1) else self.graph.Div(self - self % other, other)
+
+    def __mod__(self, other: Any) -> Value:
+        return self.graph.Mod(self, other)
+
+    def __neg__(self) -> Value:
+        return self.graph.Neg(self)
+
+    def __matmul__(self, other: Any) -> Value:
+        return self.graph.MatMul(self, other)
+
+    def __lt__(self, other: Any) -> Value:
+        return self.graph.Less(self, other)
+
+    def __gt__(self, other: Any) -> Value:
+        return self.graph.Greater(self, other)
+
+    def __and__(self, other: Any) -> Value:
+        return self.graph.And(self, other)
+
+    def __or__(self, other: Any) -> Value:
+        return self.graph.Or(self, other)
+
+    def __invert__(self) -> Value:
+        return self.graph.Not(self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rand__ = __and__
+    __ror__ = __or__
+
+
+def _is(operand: object, number: int) -> bool:
+    return type(operand) is int and operand == number
