@@ -1,0 +1,1 @@
+"""Rewriting dialect nodes, and `lower`, which leaves only standard ones."""

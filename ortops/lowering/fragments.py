@@ -1,0 +1,66 @@
+"""One dialect node, built into the fragment that replaces it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ortops.definition.base import Operator, as_list
+from ortops.definition.builder import Builder, Fragment
+from ortops.definition.dims import Extent, known
+from ortops.definition.dtypes import movable, type_name, widened
+from ortops.definition.tensor_type import TensorType
+from ortops.definition.value import Value
+from ortops.errors import OrtOpsError
+from ortops.shapes.dialect_rule import Checked
+
+Emit = Callable[[Builder, Operator, Sequence[Value | None]], Sequence[Value]]
+
+
+def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
+    inputs = [g.adopt(ir.Value(), _as_run(each)) if each else None for each in checked.arguments]
+    outputs = emit(g, checked.op, inputs)
+    return Fragment([x.handle if x else None for x in inputs], g.nodes, [v.handle for v in outputs])
+
+
+def _as_run(argument: TensorType) -> TensorType:
+    """Each symbol becomes a reading of the tensor: no runtime enforces that equal names agree."""
+    shape = argument.shape and [
+        dim if known(dim) else Extent(argument.symbol, axis)
+        for axis, dim in enumerate(argument.shape)
+    ]
+    values = argument.values if known(*argument.values or ()) else None
+    return dataclasses.replace(argument, shape=shape, values=values)
+
+
+def guarded(
+    method: Callable[..., Any], g: Builder, op: Operator, inputs: Sequence[Value | None]
+) -> list[Value]:
+    """Emit a method of `op`, after checks of all that its shape rule could not decide."""
+    types, requirements = op.check(inputs)
+    for requirement in requirements:
+        g.shapes.require(requirement)
+
+    def prepared(index: int, x: Value) -> Value:
+        if not op.shape_only:
+            x = g.cast(x, movable(x.dtype) if op.moves_data else widened(x.dtype))
+        # Of a variadic input, holding back the first tensor is enough.
+        return g.shapes.gate(x) if index < len(op.parameters()) else x
+
+    results = as_list(method(g, *(x and prepared(index, x) for index, x in enumerate(inputs))))
+    if len(results) < len(types):
+        raise OrtOpsError(f"its decomposition gives {len(results)} results, expected {len(types)}")
+    for result, wanted in zip(results, types, strict=False):
+        if result.dtype not in (wanted.dtype, widened(wanted.dtype)):
+            found, expected = type_name(result.dtype), type_name(wanted.dtype)
+            raise OrtOpsError(f"its decomposition gives {found}, expected {expected}")
+    return [g.cast(result, wanted.dtype) for result, wanted in zip(results, types, strict=False)]
+
+
+def decomposed(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
+    return guarded(op.decompose, g, op, inputs)
+
+
+def accelerated(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
+    return guarded(op.accelerate, g, op, inputs)

@@ -1,0 +1,86 @@
+"""`lower`: a dialect model as standard ONNX."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Literal
+
+import onnx
+import onnx_ir as ir
+
+from ortops.definition.base import Operator
+from ortops.definition.builder import Builder, Target
+from ortops.definition.registry import spellings
+from ortops.definition.value import Value
+from ortops.errors import OrtOpsError, suggestion, warn
+from ortops.lowering.fragments import decomposed, guarded
+from ortops.lowering.rewrite import rewrite
+from ortops.model.load import load
+from ortops.model.nodes import BOUND_DOMAIN
+from ortops.model.save import save, to_proto
+from ortops.model.source import ModelSource
+from ortops.model.support import newest_opset, require_runnable_opset, unknown_operators
+from ortops.shapes.inference import Inference
+
+
+def lower(
+    model: ModelSource,
+    opset: int | None = None,
+    keep: Collection[str] = (),
+    random: Literal["runtime", "philox"] = "runtime",
+    *,
+    output: str | os.PathLike[str] | None = None,
+) -> onnx.ModelProto:
+    """Replace each dialect node by standard ONNX nodes.
+
+    Args:
+        model: A path, bytes or a ModelProto. It is not changed.
+        opset: The opset of the result. By default the model's own, raised only if it must be.
+        keep: Operators not to decompose. Col2Im then becomes a valid standard node.
+        random: "runtime" leaves random numbers to whatever runs the result. "philox" writes CANN's
+            exact stream in integer nodes, with the run number as the optional input `ortops_run`.
+        output: Where to write the result as well. External weights are then streamed to a file
+            beside it, which the returned model refers to; so the model may be of any size.
+    """
+    loaded = load(model)
+    lower_in_place(loaded, opset, [keep] if isinstance(keep, str) else keep, random)
+    return to_proto(loaded) if output is None else save(loaded, Path(output))
+
+
+def lower_in_place(
+    model: ir.Model, opset: int | None, keep: Collection[str], random: Literal["runtime", "philox"]
+) -> None:
+    _check_request(model, opset, keep, random)
+    inference, source = Inference(model), model.opset_imports[""]
+    for node, fault in unknown_operators(model).items():
+        if node.op_type not in keep:
+            raise fault
+    for node, fault in inference.faults.items():
+        # A standard node in a branch may be invalid for shapes at which the branch never runs.
+        if node.graph is model.graph:
+            raise fault
+
+    def emit(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
+        if {op.alias_of, *spellings(type(op))}.isdisjoint(keep):
+            return decomposed(g, op, inputs)
+        return guarded(op.standardize, g, op, inputs)
+
+    reason = rewrite(inference, emit, Target(random), opset).opset_reason
+    if reason and opset is None:
+        warn(f"raised the opset from {source} to {model.opset_imports['']}: {reason}")
+
+
+def _check_request(model: ir.Model, opset: int | None, keep: Collection[str], random: str) -> None:
+    if random not in ("runtime", "philox"):
+        raise OrtOpsError(f"random is {random!r}, expected 'runtime' or 'philox'")
+    if any(domain.startswith(BOUND_DOMAIN) for domain in model.opset_imports):
+        raise OrtOpsError("the model is the result of `bind`; lower the original instead")
+    names = {*spellings(), *(node.op_type for node in model.graph.all_nodes())}
+    for name in set(keep) - names:
+        raise OrtOpsError(f"keep names the unknown operator {name!r}{suggestion(name, names)}")
+    if opset is None:
+        require_runnable_opset(model.opset_imports[""])
+    elif not isinstance(opset, int) or not 7 <= opset <= onnx.defs.onnx_opset_version():
+        raise OrtOpsError(f"opset is {opset!r}, expected 7 to {onnx.defs.onnx_opset_version()}")
+    elif opset > newest_opset():
+        warn(f"the installed ONNX Runtime runs no opset after {newest_opset()}")

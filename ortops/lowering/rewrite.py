@@ -1,0 +1,138 @@
+"""Replaces every dialect node of a model. `lower`, `bind` and sessions differ only in by what."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.definition.base import LeaveAsIs
+from ortops.definition.builder import RUN_NUMBER, Builder, Fragment, Target
+from ortops.definition.standard import NeedsOpset
+from ortops.errors import NodeError, OrtOpsError, blame, warn
+from ortops.lowering.fragments import Emit, build
+from ortops.lowering.opset import conversions, set_opset
+from ortops.model.functions import inline
+from ortops.model.nodes import definition_of, label, subgraphs
+from ortops.model.splice import Splicer
+from ortops.model.tidy import LEAST_OPSET
+from ortops.shapes.annotate import repair_declarations
+from ortops.shapes.inference import Inference
+
+
+class Origin(NamedTuple):
+    """The dialect node that a new node stands for."""
+
+    label: str
+    operator: str
+
+
+class Rewritten(NamedTuple):
+    origins: dict[ir.Node, Origin]
+    opset_reason: str
+    """Why the opset was raised, if it was."""
+
+
+def rewrite(
+    inference: Inference, emit: Emit, target: Target, opset: int | None = None
+) -> Rewritten:
+    """Rewrite the model in place, at `opset` or else at the lowest that serves."""
+    model = inference.model
+    source = model.opset_imports[""]
+    version, reason = opset or max(source, LEAST_OPSET), f"ortops writes none below {LEAST_OPSET}"
+    while True:
+        if version != source and model.functions:
+            inline(model, model.functions.keys())  # Their nodes need converting too.
+            inference = Inference(model)
+        try:
+            builds = dict(_builds(inference, emit, target, version))
+            break
+        except _NodeNeedsOpset as need:
+            version, reason = need.args
+            if opset is not None:
+                raise OrtOpsError(f"cannot convert to opset {opset}: {reason}") from None
+    converted = conversions(inference, version, skip=builds.keys())
+    for node, checked in inference.checked.items():
+        for caveat in checked.op.caveats(*checked.arguments):
+            warn(str(NodeError(label(node), node.op_type, caveat)))
+
+    # Nothing below fails, so a refusal leaves the model fit for another attempt.
+    repair_declarations(inference, builds.keys())
+    splicer, origins = Splicer(model), {}
+    _add_run_number(model, splicer, [g for g, _ in builds.values()])
+    for node, (_, fragment) in builds.items():
+        origin = Origin(label(node), node.op_type)
+        origins.update(dict.fromkeys(splicer.replace(node, fragment), origin))
+    for node, fragment in converted.items():
+        if node.graph is not None:  # A constant goes with its last reader.
+            splicer.replace(node, fragment)
+    set_opset(model, version)
+    return Rewritten(origins, reason if version > source else "")
+
+
+class _NodeNeedsOpset(Exception):
+    """Carries the opset, and a sentence that says who needs it."""
+
+
+def _builds(
+    inference: Inference, emit: Emit, target: Target, opset: int
+) -> Iterator[tuple[ir.Node, tuple[Builder, Fragment]]]:
+    for node, repeated in _dialect_nodes(inference.model.graph, repeated=False):
+        if node in inference.faults:
+            raise inference.faults[node]
+        if node not in inference.checked:
+            raise _untyped(inference, node)
+        g = Builder(opset, target)
+        with blame(label(node), node.op_type), contextlib.suppress(LeaveAsIs):
+            try:
+                fragment = build(g, inference.checked[node], emit)
+            except NeedsOpset as need:
+                reason = f"node '{label(node)}' needs opset {need.opset} for {need.feature}"
+                raise _NodeNeedsOpset(need.opset, reason) from None
+            if repeated and RUN_NUMBER in g.tensors:
+                raise OrtOpsError(
+                    "it draws in a Loop or Scan, where every trip would repeat the same numbers; "
+                    "use random='runtime'"
+                )
+            yield node, (g, fragment)
+
+
+def _dialect_nodes(graph: ir.Graph, *, repeated: bool) -> Iterator[tuple[ir.Node, bool]]:
+    for node in graph:
+        if definition_of(node):
+            yield node, repeated
+        for body in subgraphs(node):
+            yield from _dialect_nodes(body, repeated=repeated or node.op_type != "If")
+
+
+def _untyped(inference: Inference, node: ir.Node) -> NodeError:
+    """The first cause of an input that has no type."""
+    culprit = node
+    while value := next((v for v in culprit.inputs if v and not inference.types.get(v)), None):
+        untyped, producer = value, value.producer()
+        if producer is None:
+            break
+        if producer in inference.faults:
+            return inference.faults[producer]
+        culprit = producer
+    source = "" if untyped.producer() is None else f", from '{label(culprit)}' ({culprit.op_type}),"
+    cause = f"the type of '{untyped.name}'{source} is unknown; declare it in the model"
+    return NodeError(label(node), node.op_type, cause)
+
+
+def _add_run_number(model: ir.Model, splicer: Splicer, builders: list[Builder]) -> None:
+    placeholders = [g.tensors[RUN_NUMBER].handle for g in builders if RUN_NUMBER in g.tensors]
+    if not placeholders:
+        return
+    graph = model.graph
+    if model.ir_version < 4:  # Until then, an input with an initializer was just a constant.
+        model.ir_version = 4
+        for constant in [value for value in graph.inputs if value.is_initializer()]:
+            graph.inputs.remove(constant)
+    name = splicer.value_names.fresh(RUN_NUMBER)
+    run = ir.val(name, ir.DataType.INT64, [], const_value=ir.Tensor(np.array(0), name=name))
+    graph.inputs.append(run)
+    graph.register_initializer(run)
+    for placeholder in placeholders:
+        placeholder.replace_all_uses_with(run)

@@ -1,0 +1,1 @@
+"""Files in, a tidy onnx-ir model out; editing it; and saving it."""

@@ -1,0 +1,65 @@
+"""Arrays in files: a model's inputs, and its results."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortops.definition.dtypes import Array
+from ortops.errors import OrtOpsError
+from ortops.model.save import atomic_write
+
+
+def read_arrays(path: Path) -> dict[str, Array] | Array | bytes:
+    """The arrays of an .npz, the array of an .npy or ONNX tensor, or else the raw bytes."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(6)
+        if path.suffix.lower() in (".bin", ".raw"):
+            return path.read_bytes()
+        if start == b"\x93NUMPY":
+            return _native(np.load(path, allow_pickle=False))
+        if start.startswith(b"PK"):
+            with np.load(path, allow_pickle=False) as archive:
+                return {name: _native(archive[name]) for name in archive.files}
+        if path.suffix.lower() == ".pb":
+            tensor = onnx.TensorProto.FromString(path.read_bytes())
+            if tensor.data_location == tensor.EXTERNAL:
+                raise ValueError("it keeps its data in another file")
+            return onnx.numpy_helper.to_array(tensor)
+    except OSError as error:
+        raise OrtOpsError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except (ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile) as error:
+        cause = (
+            "it holds Python objects, which are never unpickled"
+            if "pickle" in str(error)
+            else error
+        )
+        raise OrtOpsError(f"{path}: is not a readable array: {cause}") from error
+    raise OrtOpsError(f"{path}: expected an .npy, .npz, .pb (ONNX tensor) or .bin (raw) file")
+
+
+def _native(array: object) -> Array:
+    if not isinstance(array, np.ndarray):
+        raise ValueError("it holds something other than arrays")
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
+def storable(array: Array) -> Array:
+    """An array that `np.load` reads back with the same values, and without unpickling."""
+    if array.dtype == object:
+        return array.astype(str)
+    if array.dtype.type.__module__ == "ml_dtypes":
+        return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+    return array
+
+
+def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+    # `np.savez` would take an array called "file" for its own parameter.
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, storable(array), allow_pickle=False)

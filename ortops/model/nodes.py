@@ -1,0 +1,62 @@
+"""Questions about nodes and values that several passes ask."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.definition.base import Operator
+from ortops.definition.registry import lookup
+
+BOUND_DOMAIN = "ortops.bound."
+"""The start of the domain of each Python op."""
+
+
+def label(node: ir.Node) -> str:
+    """The node's name, or `{op_type}_{position}` as Huawei's tools call an unnamed one."""
+    return str(node.name or node.meta.get("label") or node.op_type)
+
+
+def definition_of(node: ir.Node) -> type[Operator] | None:
+    return lookup(node.domain, node.op_type)
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.is_ref():
+            continue
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, the bodies of local functions, and every graph nested in them."""
+    pending = [*(function.graph for function in model.functions.values()), model.graph]
+    while pending:
+        graph = pending.pop()
+        yield graph
+        pending += [subgraph for node in graph for subgraph in subgraphs(node)]
+
+
+def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The named values that a graph defines."""
+    yield from graph.inputs
+    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+    yield from (value for node in graph for value in node.outputs if value.name)
+
+
+def is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def constant_tensor(attribute: ir.Attr) -> ir.TensorProtocol | None:
+    """The tensor of a Constant node. onnx-ir's own helper would rename it in the caller's proto."""
+    if attribute.type == ir.AttributeType.TENSOR:
+        return attribute.as_tensor()
+    if attribute.type in (ir.AttributeType.INT, ir.AttributeType.INTS):
+        return ir.Tensor(np.array(attribute.value, np.int64))
+    if attribute.type in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS):
+        return ir.Tensor(np.array(attribute.value, np.float32))
+    return None

@@ -1,0 +1,66 @@
+"""Tells from a model's bytes, without parsing its weights, whether ONNX Runtime may have it as is.
+
+Only names that count in the default domain are looked for. ONNX Runtime refuses the others itself.
+"""
+
+import functools
+import mmap
+import re
+from collections.abc import Iterator
+
+from ortops.definition.registry import lookup, spellings
+
+Buffer = bytes | mmap.mmap
+
+_GRAPH, _FUNCTION, _NODE = 7, 25, 1  # Field numbers in ModelProto and GraphProto.
+
+
+def is_plain(content: Buffer) -> bool:
+    """Whether this is a binary model in which no node bears such a name."""
+    if content[4:8] == b"ORTM":  # ONNX Runtime's own format.
+        return True
+    if content[:1] != b"\x08":
+        return False
+    search = _pattern(tuple(spellings())).search
+    try:
+        for number, start, end in _fields(content, 0, len(content)):
+            if number == _GRAPH:
+                nodes = [span for inner, *span in _fields(content, start, end) if inner == _NODE]
+                if nodes and search(content, nodes[0][0], nodes[-1][1]):
+                    return False
+            elif number == _FUNCTION and search(content, start, end):
+                return False
+    except (IndexError, ValueError):
+        return False
+    return True
+
+
+@functools.cache
+def _pattern(names: tuple[str, ...]) -> re.Pattern[bytes]:
+    """Matches a node's `op_type` field that names a dialect operator."""
+    fields = (bytes([len(name)]) + name.encode() for name in names if lookup("", name))
+    return re.compile(b"\x22(?:" + b"|".join(map(re.escape, fields)) + b")")
+
+
+def _fields(content: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """The number, start and end of each length-delimited field of a protobuf message."""
+    while at < end:
+        key, at = _varint(content, at)
+        size, at = _varint(content, at)
+        if key & 7 == 2:
+            yield key >> 3, at, at + size
+            at += size
+        elif key & 7:
+            raise ValueError
+
+
+def _varint(content: Buffer, at: int) -> tuple[int, int]:
+    value = content[at]
+    if value < 0x80:
+        return value, at + 1
+    value = 0
+    for index in range(10):
+        value |= (content[at + index] & 0x7F) << 7 * index
+        if content[at + index] < 0x80:
+            return value, at + index + 1
+    raise ValueError

@@ -1,0 +1,109 @@
+"""Replacing nodes by fragments."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from ortops.definition.builder import Fragment
+from ortops.model.nodes import all_graphs, is_read, label, subgraphs, values_of
+
+
+class Names:
+    """Hands out names that differ from all taken before."""
+
+    def __init__(self, taken: Iterable[str | None]) -> None:
+        self._taken = set(taken)
+        self._tried: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._tried[stem] += 1
+            name = f"{stem}_{self._tried[stem]}"
+        self._taken.add(name)
+        return name
+
+
+class Splicer:
+    def __init__(self, model: ir.Model) -> None:
+        graphs = list(all_graphs(model))
+        self.value_names = Names(value.name for graph in graphs for value in values_of(graph))
+        self._node_names = Names(node.name for graph in graphs for node in graph)
+
+    def replace(self, old: ir.Node, fragment: Fragment) -> list[ir.Node]:
+        """Put a fragment in the place of a node. Returns the nodes that were needed."""
+        pairs = [
+            (before, after)
+            for before, after in zip(old.outputs, fragment.outputs, strict=True)
+            if after is not None
+        ]
+        nodes = _needed(fragment, [new for value, new in pairs if is_read(value)])
+        kept, taken = set(nodes), set()
+        for node in _with_nested(nodes):
+            stem = f"{label(old)}/{node.op_type}"
+            node.name = self._node_names.fresh(
+                f"{label(old)}/{node.meta.get('name', node.op_type)}"
+            )
+            for output in node.outputs:
+                output.name = self.value_names.fresh(stem)
+        for before, after in pairs:
+            if not is_read(before) and (after.producer() not in kept or not before.name):
+                continue
+            if after.producer() is None or after in taken:
+                name = self._node_names.fresh(f"{label(old)}/Identity")
+                nodes.append(ir.node("Identity", [after], name=name))
+                after = nodes[-1].outputs[0]
+            taken.add(after)
+            after.name, after.type, after.shape = before.name, before.type, before.shape
+            after.doc_string = before.doc_string
+            after.metadata_props.update(before.metadata_props)
+            before.replace_all_uses_with(after, replace_graph_outputs=True)
+        for placeholder, actual in zip(fragment.inputs, old.inputs, strict=False):
+            if placeholder is not None and actual is not None:
+                placeholder.replace_all_uses_with(actual)
+        if nodes:
+            nodes[-1].doc_string = old.doc_string
+            nodes[-1].metadata_props.update(old.metadata_props)
+        graph = old.graph
+        assert graph is not None
+        graph.insert_before(old, nodes)
+        inputs = dict.fromkeys(old.inputs)
+        graph.remove(old, safe=True)
+        for value in inputs:
+            if value is not None and not is_read(value):
+                _drop_if_constant(value)
+        return list(_with_nested(nodes))
+
+
+def _drop_if_constant(value: ir.Value) -> None:
+    """ONNX Runtime warns of each constant that nothing reads."""
+    producer = value.producer()
+    if value.graph is None or value.is_graph_input():
+        return
+    if value.is_initializer():
+        del value.graph.initializers[value.name or ""]
+    elif producer is not None and (producer.domain, producer.op_type) == ("", "Constant"):
+        value.graph.remove(producer)
+
+
+def _needed(fragment: Fragment, wanted: list[ir.Value]) -> list[ir.Node]:
+    """The nodes behind the wanted values and the guards. The others are cut loose."""
+    live = {value.producer() for value in wanted}
+    needed = []
+    for node in reversed(fragment.nodes):
+        if node in live or "guard" in node.meta:
+            live.update(before for each in _with_nested([node]) for before in each.predecessors())
+            needed.append(node)
+        else:
+            for each in _with_nested([node]):
+                for index in range(len(each.inputs)):
+                    each.replace_input_with(index, None)
+    return needed[::-1]
+
+
+def _with_nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    for node in nodes:
+        yield node
+        for body in subgraphs(node):
+            yield from _with_nested(body)

@@ -1,0 +1,76 @@
+"""What the installed ONNX Runtime takes."""
+
+import functools
+
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from ortops.definition.registry import DIALECT_DOMAINS, spellings
+from ortops.definition.standard import standard_schema
+from ortops.errors import NodeError, OrtOpsError, suggestion
+from ortops.model.nodes import all_graphs, definition_of, label
+
+
+def trivial_model(opset: int) -> bytes:
+    text = f'<ir_version: 8, opset_import: ["": {opset}]> g (float x) => (float y) {{ y = Neg(x) }}'
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
+def is_runtime_error(error: BaseException) -> bool:
+    """Whether ONNX Runtime raised this. Its errors share no base class."""
+    return type(error).__module__.startswith("onnxruntime")
+
+
+@functools.cache
+def runs_opset(opset: int) -> bool:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        onnxruntime.InferenceSession(trivial_model(opset), options, ["CPUExecutionProvider"])
+    except Exception as error:
+        if not is_runtime_error(error):
+            raise
+        return False
+    return True
+
+
+def newest_opset() -> int:
+    return next(filter(runs_opset, range(onnx.defs.onnx_opset_version(), 0, -1)))
+
+
+def require_runnable_opset(opset: int) -> None:
+    if opset < 1:
+        raise OrtOpsError(f"the model imports opset {opset}, expected 1 or more")
+    if opset > newest_opset():
+        raise OrtOpsError(
+            f"the model imports opset {opset}, but ONNX Runtime {onnxruntime.__version__} runs "
+            f"none after {newest_opset()}. onnx.helper.make_model stamps the newest opset unless "
+            f"given `opset_imports`; `ortops lower --opset {newest_opset()}` converts the model"
+        )
+
+
+def unknown_operators(model: ir.Model) -> dict[ir.Node, NodeError]:
+    """The nodes that claim a standard or dialect domain, but are of neither."""
+    opset, faults = model.opset_imports[""], {}
+    for graph in all_graphs(model):
+        for node in graph:
+            if (
+                node.domain in (*DIALECT_DOMAINS, "ortops")
+                and not definition_of(node)
+                and node.op_identifier() not in model.functions
+                and not standard_schema(node.op_type, opset, node.domain)
+            ):
+                cause = _unknown(node.domain, node.op_type, opset)
+                faults[node] = NodeError(label(node), node.op_type, cause)
+    return faults
+
+
+@functools.cache
+def _unknown(domain: str, op_type: str, opset: int) -> str:
+    later = range(opset + 1, onnx.defs.onnx_opset_version() + 1)
+    if since := next((each for each in later if standard_schema(op_type, each, domain)), None):
+        return f"the model imports opset {opset}, but {op_type} came with opset {since}"
+    names = [*spellings(), *(each.name for each in onnx.defs.get_all_schemas() if not each.domain)]
+    hint = "; that name belongs to another domain" if op_type in names else ""
+    return f"unknown operator in domain '{domain}'{hint or suggestion(op_type, names)}"

@@ -1,0 +1,90 @@
+"""Puts a model as it really comes into the form that the other passes assume."""
+
+import graphlib
+
+import onnx
+import onnx_ir as ir
+
+from ortops.definition.registry import lookup
+from ortops.definition.standard import standard_schema
+from ortops.errors import OrtOpsError, warn
+from ortops.model.functions import check_calls, inline
+from ortops.model.nodes import all_graphs, definition_of, label, subgraphs, values_of
+
+LEAST_OPSET = 11
+
+
+def tidy(model: ir.Model) -> None:
+    """Sort the nodes, complete the opset imports, and inline functions that hold dialect nodes."""
+    for graph in all_graphs(model):
+        for position, node in enumerate(graph):
+            node.meta["label"] = f"{node.op_type}_{position}"
+        _check_names(graph)
+    owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
+    for owner in owners:
+        try:
+            owner.graph.sort()
+        except ValueError as error:
+            raise OrtOpsError(f"has a cycle: {_cycle(owner.graph)}") from error
+        if "ai.onnx" in owner.opset_imports:
+            owner.opset_imports.setdefault("", owner.opset_imports.pop("ai.onnx"))
+    if "" not in model.opset_imports:
+        model.opset_imports[""] = _guess_opset(model)
+    # Each call may have its own types, attributes and random state, so each needs its own nodes.
+    holders: set[ir.OperatorIdentifier] = set()
+    for function in check_calls(model):
+        if lookup(function.domain, function.name) or any(
+            definition_of(node) or node.op_identifier() in holders for node in function.all_nodes()
+        ):
+            holders.add(function.identifier())
+    inline(model, holders)
+    for node in model.graph.all_nodes():
+        if definition_of(node) or node.op_identifier() in model.functions:
+            model.opset_imports.setdefault(node.domain, 1)
+
+
+def _check_names(graph: ir.Graph) -> None:
+    for kind, names in (
+        ("values", [value.name for value in values_of(graph)]),
+        ("nodes", [node.name for node in graph if node.name]),
+    ):
+        seen: set[str | None] = set()
+        for name in names:
+            if name in seen:
+                raise OrtOpsError(f"has two {kind} named '{name}'")
+            seen.add(name)
+    readers = [(f"node '{label(node)}'", node.inputs) for node in graph]
+    for reader, values in (*readers, (f"an output of graph '{graph.name}'", graph.outputs)):
+        for value in values:
+            if value and not (value.producer() or value.is_graph_input() or value.is_initializer()):
+                raise OrtOpsError(f"{reader} reads '{value.name}', which nothing produces")
+
+
+def _cycle(graph: ir.Graph) -> str:
+    needs = {
+        node: [*node.predecessors(), *(inner for body in subgraphs(node) for inner in body)]
+        for node in graph.all_nodes()
+    }
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return " -> ".join(map(label, error.args[1][:10]))
+    return ""
+
+
+def _guess_opset(model: ir.Model) -> int:
+    """The first opset whose schemas take every standard node."""
+    nodes = [
+        node for node in model.graph.all_nodes() if node.domain == "" and not definition_of(node)
+    ]
+    for opset in range(LEAST_OPSET, onnx.defs.onnx_opset_version() + 1):
+        if all(
+            (schema := standard_schema(node.op_type, opset))
+            and schema.min_input <= len(node.inputs) <= schema.max_input
+            and node.attributes.keys() <= schema.attributes.keys()
+            for node in nodes
+        ):
+            if nodes:
+                warn(f"the model imports no standard opset; reading its nodes as opset {opset}")
+            return opset
+    raise OrtOpsError("imports no standard opset, and none fits all its nodes")

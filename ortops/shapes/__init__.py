@@ -1,0 +1,1 @@
+"""Types and shapes: onnx's hooks, and inference over a whole model."""

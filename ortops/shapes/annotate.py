@@ -1,0 +1,72 @@
+"""Brings what a model declares of its values into line with what is inferred."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from ortops.definition.dims import known
+from ortops.definition.tensor_type import TensorType
+from ortops.model.nodes import values_of
+from ortops.shapes.inference import Inference
+from ortops.shapes.protos import Type, written_shape
+
+
+def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> None:
+    """Give outputs the types that ONNX Runtime and onnx's checker need, and drop doubtful shapes.
+
+    ONNX Runtime folds declared extents into constants, so a false one gives wrong numbers.
+    """
+    main = inference.model.graph
+    inner = {
+        value: found
+        for graph in inference.model.graphs()
+        for value in values_of(graph)
+        if (found := inference.types.get(value)) and not (graph is main and value.is_graph_input())
+    }
+    # Exporters carry a false shape on to the values after it, where it may not be provably false.
+    tainted = _downstream([value for value, found in inner.items() if _contradicts(value, found)])
+    for value, found in inner.items():
+        if value.is_graph_output() and (not value.dtype or value.shape is None):
+            declare(value, found)
+        elif value.is_graph_output() and value.graph is main and not value.uses():
+            if value in tainted:
+                declare(value, found)
+        elif _doubtful(value, found) or (
+            value.producer() in replaced and not value.is_graph_output()
+        ):
+            declare(value, found)
+
+
+def declare(value: ir.Value, found: Type) -> None:
+    if isinstance(found, TensorType):
+        shape = written_shape(found)
+        value.dtype = value.dtype or found.dtype
+        value.shape = None if shape is None else ir.Shape(shape)
+    else:
+        value.type = ir.serde.deserialize_type_proto_for_type(found)
+
+
+def _contradicts(value: ir.Value, found: Type) -> bool:
+    if not isinstance(found, TensorType) or found.shape is None or value.shape is None:
+        return False
+    return len(value.shape) != len(found.shape) or any(
+        isinstance(said, int) and known(dim) and said != dim
+        for said, dim in zip(value.shape, found.shape, strict=True)
+    )
+
+
+def _doubtful(value: ir.Value, found: Type) -> bool:
+    """Whether the file fixes an extent that inference leaves open, or contradicts it."""
+    if not isinstance(found, TensorType) or found.shape is None or value.shape is None:
+        return False
+    pairs = zip(value.shape, found.shape, strict=False)
+    return _contradicts(value, found) or any(type(a) is int and a != b for a, b in pairs)
+
+
+def _downstream(values: list[ir.Value]) -> set[ir.Value]:
+    reached = set(values)
+    while values:
+        for node in values.pop().consumers():
+            values += [output for output in node.outputs if output not in reached]
+            reached.update(node.outputs)
+    return reached

@@ -1,0 +1,56 @@
+"""An operator's `infer`, applied to one node."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ortops.definition.base import Operator, Site
+from ortops.definition.dims import Requirement
+from ortops.definition.dtypes import type_name
+from ortops.definition.standard import standard_schema
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError
+from ortops.model.nodes import label
+from ortops.shapes.onnx_rule import apply_onnx_rule
+from ortops.shapes.protos import Type
+
+
+class Checked(NamedTuple):
+    """A dialect node that has passed its shape rule."""
+
+    op: Operator
+    arguments: list[TensorType | None]
+    outputs: list[TensorType]
+    requirements: list[Requirement]
+
+
+def apply_dialect_rule(
+    definition: type[Operator], node: ir.Node, inputs: Sequence[Type | None], opset: int
+) -> Checked:
+    """None among `inputs` means absent."""
+    tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
+    if len(tensors) < len(inputs):
+        raise OrtOpsError("an input is a sequence or an optional, expected tensors")
+    declared = tuple(output.dtype or None for output in node.outputs)
+    site = Site(
+        label(node), declared, frozenset(node.attributes), _is_standard(node, inputs, opset)
+    )
+    op = definition.from_attributes(node.attributes, site)
+    arguments = op.arguments(tensors)
+    outputs, requirements = op.check(arguments)
+    for value, inferred in zip(node.outputs, outputs, strict=True):
+        if value.dtype and value.dtype != inferred.dtype:
+            raise OrtOpsError(
+                f"output '{value.name}' is declared as {type_name(value.dtype)}, "
+                f"but the node gives {type_name(inferred.dtype)}"
+            )
+    return Checked(op, arguments, outputs, requirements)
+
+
+def _is_standard(node: ir.Node, inputs: Sequence[Type | None], opset: int) -> bool:
+    schema = standard_schema(node.op_type, opset, node.domain)
+    try:
+        return bool(schema and apply_onnx_rule(schema, node, node.attributes, inputs))
+    except OrtOpsError:
+        return False

@@ -1,0 +1,140 @@
+"""Makes the dialect known to onnx's checker and shape inference."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import threading
+from collections.abc import Callable
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceContext, InferenceError
+
+from ortops.definition.attributes import attributes_of
+from ortops.definition.base import Operator, Site
+from ortops.definition.dtypes import CARRIED, schema_type
+from ortops.definition.registry import definitions, spellings
+from ortops.definition.standard import DIALECT_MARK, standard_schema
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError
+from ortops.shapes.protos import from_proto, named_dim, written_shape
+
+Hook = Callable[[InferenceContext], None]
+
+_registered: set[type[Operator]] = set()
+_lock = threading.Lock()
+_Option = OpSchema.FormalParameterOption
+_OPTIONAL = {False: _Option.Single, True: _Option.Optional}
+
+
+def register_schemas() -> None:
+    """From now on, `onnx.checker` and `onnx.shape_inference` know the dialect."""
+    # Once one name has schemas in two domains, this module can no longer be imported.
+    importlib.import_module("onnx.reference")
+    with _lock:
+        for definition in set(definitions()) - _registered:
+            for domain in definition.domains:
+                for name in spellings(definition):
+                    _register(definition, domain, name)
+            _registered.add(definition)
+
+
+def _register(definition: type[Operator], domain: str, name: str) -> None:
+    hook = functools.partial(_infer, definition)
+    standard = {
+        schema.since_version: schema
+        for opset in range(1, onnx.defs.onnx_opset_version() + 1)
+        if (schema := standard_schema(name, opset, domain))
+    }
+    for version, schema in standard.items():
+        # The schema stays as it is. The dialect's rule only gets the nodes that its rule refuses.
+        own = schema.get_type_and_shape_inference_function()
+        extended = onnx.defs.get_schema(name, version, domain)
+        extended.set_type_and_shape_inference_function(functools.partial(_either, own, hook))
+        onnx.defs.deregister_schema(name, version, domain)
+        onnx.defs.register_schema(extended)
+    if 1 not in standard and not onnx.defs.has(name, 1, domain):
+        schema = _schema(definition, domain, name)
+        schema.set_type_and_shape_inference_function(hook)
+        onnx.defs.register_schema(schema)
+
+
+def _schema(definition: type[Operator], domain: str, name: str) -> OpSchema:
+    inputs = [
+        (each.name, _Option.Variadic if each.variadic else _OPTIONAL[each.optional])
+        for each in definition.parameters()
+    ]
+    outputs = [
+        (each.lstrip("*"), _Option.Variadic if "*" in each else _OPTIONAL[index > 0])
+        for index, each in enumerate(definition.outputs)
+    ]
+    # Each gets a type variable of its own: the rule, not the schema, says which types fit.
+    formals = [
+        OpSchema.FormalParameter(each, f"T{index}", param_option=option, is_homogeneous=False)
+        for index, (each, option) in enumerate(inputs + outputs)
+    ]
+    return OpSchema(
+        name,
+        domain,
+        1,
+        f"{inspect.getdoc(definition)}\n\n{DIALECT_MARK}",
+        inputs=formals[: len(inputs)],
+        outputs=formals[len(inputs) :],
+        type_constraints=[(f.type_str, list(map(schema_type, CARRIED)), "") for f in formals],
+        attributes=[
+            OpSchema.Attribute(
+                each.name, getattr(OpSchema.AttrType, each.kind.name), required=each.required
+            )
+            for each in attributes_of(definition).values()
+        ],
+    )
+
+
+def _either(standard: Hook, dialect: Hook, context: InferenceContext) -> None:
+    try:
+        standard(context)
+    except InferenceError:
+        dialect(context)
+
+
+def _infer(definition: type[Operator], context: InferenceContext) -> None:
+    inputs = [_input(context, index) for index in range(context.get_num_inputs())]
+    attributes = {
+        name: ir.serde.deserialize_attribute(proto)
+        for name in attributes_of(definition)
+        if (proto := context.get_attribute(name)) is not None
+    }
+    try:
+        op = definition.from_attributes(attributes, Site("", (None,) * context.get_num_outputs()))
+        optional = sum(each.optional for each in definition.parameters())
+        if None in (inputs[: len(definition.parameters()) - optional] if optional else inputs):
+            return  # A type is unknown because an operator before this one is.
+        outputs = op.check(op.arguments(inputs)).outputs
+    except OrtOpsError as error:
+        raise InferenceError(
+            f"[ShapeInferenceError] {context.get_display_name()}: {error}"
+        ) from error
+    for index, output in enumerate(outputs):
+        written = onnx.helper.make_tensor_type_proto(output.dtype, written_shape(output))
+        context.set_output_type(index, written)
+
+
+def _input(context: InferenceContext, index: int) -> TensorType | None:
+    proto = context.get_input_type(index) if context.has_input(index) else None
+    found = proto and from_proto(proto, named_dim)
+    if not found:
+        return None
+    data = context.get_input_data(index)
+    if data is not None and data.data_location != onnx.TensorProto.EXTERNAL:
+        return TensorType.of(ir.serde.deserialize_tensor(data))
+    with contextlib.suppress(InferenceError):
+        # With `data_prop`, onnx follows Shape, Gather and Concat chains itself.
+        if (followed := context.get_symbolic_input(index)) and len(followed.dim) == found.size:
+            values = [
+                dim.dim_value if dim.HasField("dim_value") else named_dim(dim.dim_param)
+                for dim in followed.dim
+            ]
+            return TensorType(found.dtype, found.shape, values)
+    return found

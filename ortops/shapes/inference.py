@@ -1,0 +1,149 @@
+"""One walk over a model that gives each value a type. It collects faults and never stops at one.
+
+Nothing that a file declares of an inner value's shape is believed: exporters write false shapes,
+and a decomposition that built on one would be silently wrong.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+import sympy
+
+from ortops.definition.dims import Between, Dim, Reading, known
+from ortops.definition.standard import standard_schema
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import NodeError, OrtOpsError
+from ortops.model.nodes import constant_tensor, definition_of, label, subgraphs
+from ortops.shapes import control_flow
+from ortops.shapes.dialect_rule import Checked, apply_dialect_rule
+from ortops.shapes.onnx_rule import apply_onnx_rule
+from ortops.shapes.protos import Type, declared_type, unknown_dim
+
+Types = Sequence[Type | None]
+
+
+class Scope(NamedTuple):
+    """The opsets that nodes are read under, and the attributes of the call they run in."""
+
+    opsets: Mapping[str, int]
+    call: Mapping[str, ir.Attr]
+
+
+class Inference:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.types: dict[ir.Value, Type | None] = {}
+        self.checked: dict[ir.Node, Checked] = {}
+        self.faults: dict[ir.Node, NodeError] = {}
+        self.bounds: dict[sympy.Symbol, tuple[Dim, Dim]] = {}
+        """The least and greatest value of the symbols that stand for data-dependent extents."""
+        self._visit(Scope(model.opset_imports, {}), model.graph, self._input_types())
+
+    def _input_types(self) -> Types:
+        # Below IR version 4 every initializer is listed as an input, yet none can be fed.
+        fixed = self.model.ir_version < 4
+        return [
+            _stored_type(value.const_value)
+            if value.const_value is not None and fixed
+            else declared_type(value)
+            for value in self.model.graph.inputs
+        ]
+
+    def _visit(self, scope: Scope, graph: ir.Graph, inputs: Types) -> Types:
+        for value in graph.initializers.values():
+            self.types[value] = _stored_type(value.const_value) if value.const_value else None
+        for index, value in enumerate(graph.inputs):
+            given = inputs[index] if index < len(inputs) else None
+            self.types[value] = given or self._fallback(value)
+        for node in graph:
+            self.faults.pop(node, None)  # A loop's body is visited until its types settle.
+            self.checked.pop(node, None)
+            try:
+                outputs = self._infer(scope, node)
+            except OrtOpsError as error:
+                self.faults[node], outputs = NodeError(label(node), node.op_type, str(error)), []
+            symbols: dict[sympy.Expr, Dim] = {}
+            for index, value in enumerate(node.outputs):
+                found = outputs[index] if index < len(outputs) else None
+                self.types[value] = self._named(found, symbols) if found else self._fallback(value)
+        return [self.types.get(value) for value in graph.outputs]
+
+    def _infer(self, scope: Scope, node: ir.Node) -> Types:
+        attributes = _attributes(node, scope)
+        inputs = [self.types.get(value) if value else None for value in node.inputs]
+        visit = functools.partial(self._visit, scope)
+        opset = scope.opsets.get(node.domain, 0)
+        if function := self.model.functions.get(node.op_identifier()):
+            defaults = {k: v for k, v in function.attributes.items() if v.value is not None}
+            inner = Scope({**scope.opsets, **function.opset_imports}, {**defaults, **attributes})
+            return self._visit(inner, function.graph, inputs)
+        rule = None if node.domain else control_flow.RULES.get(node.op_type)
+        if rule and (opset > 8 or node.op_type != "Scan"):
+            return rule(visit, attributes, inputs)
+        for body in subgraphs(node):
+            visit(body, [])
+        if any(value and not found for value, found in zip(node.inputs, inputs, strict=True)):
+            return []
+        if definition := definition_of(node):
+            self.checked[node] = apply_dialect_rule(definition, node, inputs, opset)
+            return [TensorType(each.dtype, each.shape) for each in self.checked[node].outputs]
+        if (node.domain, node.op_type, len(attributes)) == ("", "Constant", 1) and (
+            tensor := constant_tensor(*attributes.values())
+        ):
+            return [_stored_type(tensor)]
+        return self._infer_standard(node, opset, attributes, inputs)
+
+    def _infer_standard(
+        self, node: ir.Node, opset: int, attributes: Mapping[str, ir.Attr], inputs: Types
+    ) -> Types:
+        schema = standard_schema(node.op_type, opset, node.domain)
+        if schema is None or not node.outputs or any(subgraphs(node)):
+            return []
+        return apply_onnx_rule(schema, node, attributes, inputs)
+
+    def _fallback(self, value: ir.Value) -> Type | None:
+        """The type of a value that no rule gives."""
+        declared = declared_type(value)
+        return TensorType(declared.dtype) if isinstance(declared, TensorType) else declared
+
+    def _named(self, found: Type, symbols: dict[sympy.Expr, Dim]) -> Type:
+        """`found` with a symbol of its own for each extent that only a run can tell."""
+        if not isinstance(found, TensorType) or found.shape is None or known(*found.shape):
+            return found
+
+        def symbol_for(part: sympy.Expr) -> Dim:
+            if part not in symbols:
+                symbols[part] = unknown_dim()
+                if isinstance(part, Between):
+                    self.bounds[symbols[part]] = (name(part.args[0]), name(part.args[1]))
+            return symbols[part]
+
+        def name(dim: Dim) -> Dim:
+            if isinstance(dim, int) or dim.is_Atom:
+                return dim
+            if any(not part.is_nonnegative for part in dim.atoms(Reading)) and dim.args[1:]:
+                # A value read from a tensor may be negative, so only the whole is an extent.
+                return symbol_for(dim)
+            return dim.xreplace({part: symbol_for(part) for part in dim.atoms(Reading, Between)})
+
+        return TensorType(found.dtype, [name(dim) for dim in found.shape])
+
+
+def _attributes(node: ir.Node, scope: Scope) -> Mapping[str, ir.Attr]:
+    """A node's attributes, with references to those of a function call resolved."""
+    resolved = {}
+    for name, attribute in node.attributes.items():
+        if not attribute.is_ref():
+            resolved[name] = attribute
+        elif passed := scope.call.get(attribute.ref_attr_name or ""):
+            resolved[name] = ir.Attr(name, passed.type, passed.value)
+    return resolved
+
+
+def _stored_type(tensor: ir.TensorProtocol) -> TensorType:
+    try:
+        return TensorType.of(tensor)
+    except (ValueError, TypeError) as error:
+        raise OrtOpsError(f"the data of tensor '{tensor.name}' is damaged: {error}") from error

@@ -1,0 +1,67 @@
+"""onnx's own inference, applied to one standard node."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from ortops.definition.dims import known
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError
+from ortops.shapes.protos import Spellings, Type
+from ortops.shapes.values import follow
+
+_MAX_PASSED = 1024
+
+
+def apply_onnx_rule(
+    schema: OpSchema,
+    node: ir.Node,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Sequence[Type | None],
+) -> list[Type | None]:
+    """The output types of a node. None among `inputs` means absent."""
+    spellings, types, data = Spellings(), {}, {}
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.attribute.extend(map(ir.serde.serialize_attribute, attributes.values()))
+    proto.output.extend(f"out{i}" if each.name else "" for i, each in enumerate(node.outputs))
+    for index, given in enumerate(inputs):
+        proto.input.append("" if given is None else f"in{index}")
+        if given is not None:
+            types[proto.input[-1]] = spellings.to_proto(given)
+            if isinstance(given, TensorType) and (tensor := small_constant(given)) is not None:
+                data[proto.input[-1]] = tensor
+    try:
+        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_CPP) as error:
+        given_types = ", ".join(repr(each) for each in inputs if isinstance(each, TensorType))
+        cause = str(error).split("] ", 1)[-1].strip()
+        raise OrtOpsError(f"{cause} (its inputs are {given_types or 'no tensors'})") from error
+    outputs = [
+        spellings.from_proto(found[name]) if name in found else None for name in proto.output
+    ]
+    tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
+    if isinstance(first := outputs[0], TensorType) and len(tensors) == len(inputs):
+        values = None if node.domain else follow(node.op_type, attributes, tensors, first)
+        outputs[0] = first if values is None else dataclasses.replace(first, values=values)
+    for output in outputs:
+        if isinstance(output, TensorType) and any(known(d) and d < 0 for d in output.shape or ()):
+            raise OrtOpsError(f"its result would have the negative shape {output!r}")
+    return outputs
+
+
+# What the exceptions of C++'s standard library become in Python.
+_CPP = (RuntimeError, ValueError, IndexError, OverflowError, MemoryError)
+
+
+def small_constant(tensor: TensorType) -> onnx.TensorProto | None:
+    """The data of a tensor that a rule may want to read: a shape, axes, scales."""
+    if tensor.values is not None and known(*tensor.values):
+        array = np.array(tensor.values, tensor.dtype.numpy()).reshape(tensor.shape)
+        return onnx.numpy_helper.from_array(array)
+    if tensor.constant is None or tensor.dtype.is_string() or tensor.size > _MAX_PASSED:
+        return None
+    return onnx.numpy_helper.from_array(tensor.constant.numpy())

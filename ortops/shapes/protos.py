@@ -1,0 +1,97 @@
+"""Tensor types to and from onnx's and onnx-ir's descriptions of them."""
+
+from collections.abc import Callable
+
+import onnx
+import onnx_ir as ir
+import sympy
+from onnx_ir import DataType
+
+from ortops.definition.dims import Between, Dim, Reading, known
+from ortops.definition.tensor_type import TensorType
+
+Type = TensorType | onnx.TypeProto
+"""A tensor's type, or onnx's own description of a sequence or an optional."""
+
+# What exporters write for a dynamic axis without meaning that two such axes are equal.
+_NO_NAME = ("", "?", "-1", "None", "none", "unknown", "dynamic")
+
+
+def unknown_dim() -> Dim:
+    return sympy.Dummy("unknown", integer=True, nonnegative=True)
+
+
+def named_dim(name: str | None) -> Dim:
+    if name is None or name in _NO_NAME:
+        return unknown_dim()
+    return sympy.Symbol(name, integer=True, nonnegative=True)
+
+
+def declared_type(value: ir.Value) -> Type | None:
+    """What the file says of a value."""
+    if value.type is None or value.dtype == DataType.UNDEFINED:
+        return None
+    if not isinstance(value.type, ir.TensorType):
+        return ir.serde.serialize_value(value).type
+    if value.shape is None:
+        return TensorType(value.type.dtype)
+    shape = [
+        named_dim(dim.value) if not isinstance(dim, int) else dim if dim >= 0 else unknown_dim()
+        for dim in value.shape
+    ]
+    return TensorType(value.type.dtype, shape)
+
+
+class Spellings:
+    """Converts types for one call of an onnx rule, to which a symbolic dimension is just a name."""
+
+    def __init__(self) -> None:
+        self._dims: dict[str, Dim] = {}
+        self._names: dict[Dim, str] = {}
+
+    def name(self, dim: Dim) -> str:
+        if dim not in self._names:
+            self._names[dim] = f"d{len(self._names)}"
+            self._dims[self._names[dim]] = dim
+        return self._names[dim]
+
+    def to_proto(self, known_as: Type) -> onnx.TypeProto:
+        if not isinstance(known_as, TensorType):
+            return known_as
+        shape = known_as.shape and [d if known(d) else self.name(d) for d in known_as.shape]
+        return onnx.helper.make_tensor_type_proto(known_as.dtype, shape)
+
+    def from_proto(self, proto: onnx.TypeProto) -> Type | None:
+        if not proto.HasField("tensor_type"):
+            return _without_names(proto) if proto.WhichOneof("value") else None
+        return from_proto(proto, lambda name: self._dims.get(name) or unknown_dim())
+
+
+def from_proto(proto: onnx.TypeProto, dim_called: Callable[[str], Dim]) -> TensorType | None:
+    tensor = proto.tensor_type
+    if not tensor.elem_type:
+        return None
+    shape = [
+        dim.dim_value if dim.HasField("dim_value") else dim_called(dim.dim_param)
+        for dim in tensor.shape.dim
+    ]
+    return TensorType(DataType(tensor.elem_type), shape if tensor.HasField("shape") else None)
+
+
+def _without_names(proto: onnx.TypeProto) -> onnx.TypeProto:
+    inner = proto
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    for dim in inner.tensor_type.shape.dim:
+        dim.ClearField("dim_param")
+    return proto
+
+
+def written_shape(known_as: TensorType) -> list[int | str | None] | None:
+    """A shape for a file: numbers, expressions of the model's own symbols, and None."""
+    if known_as.shape is None:
+        return None
+    return [
+        int(dim) if known(dim) else None if dim.has(sympy.Dummy, Reading, Between) else str(dim)
+        for dim in map(sympy.sympify, known_as.shape)
+    ]

@@ -1,0 +1,94 @@
+"""Follows the values of small integer tensors, so that computed shapes stay known."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import sympy
+
+from ortops.definition.dims import Dim, known, maximum, minimum
+from ortops.definition.dtypes import INDICES, Array
+from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
+
+
+def _truncating_div(a: Dim, b: Dim) -> Dim:
+    if known(a, b):
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+    if sympy.sympify(a).is_negative or not sympy.sympify(b).is_nonnegative:
+        raise ValueError
+    return a // b if sympy.sympify(a).is_nonnegative else _signed_div(a, b)
+
+
+def _signed_div(a: Dim, b: Dim) -> Dim:
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
+_ELEMENTWISE: dict[str, Callable[..., Dim]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": _truncating_div,
+    "Neg": operator.neg,
+    "Min": minimum,
+    "Max": maximum,
+}
+_SAME_ELEMENTS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
+
+def follow(
+    op_type: str,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Sequence[TensorType | None],
+    output: TensorType,
+) -> Sequence[Dim] | None:
+    """The elements of a standard node's output, if they follow from what is known."""
+    if output.dtype not in INDICES or not known(output.size) or output.size > MAX_FOLLOWED:
+        return None
+    given = [each for each in inputs if each is not None]
+    settings = {name: attribute.value for name, attribute in attributes.items()}
+    if op_type == "Shape" and given[0].shape is not None:
+        return given[0].shape[settings.get("start") : settings.get("end")]
+    if op_type == "Size" and given[0].shape is not None:
+        return [given[0].size]
+    if op_type in _SAME_ELEMENTS:
+        values = given[0].values
+    elif not given or any(each.values is None for each in given):
+        return None
+    else:
+        arrays = [
+            None if each is None else np.array(each.values, object).reshape(each.shape)
+            for each in inputs
+        ]
+        try:
+            result = _evaluate(op_type, settings, *arrays)
+        except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
+            return None  # Not computable here: a symbolic index, say, or a fault for the run.
+        values = None if result is None else np.asarray(result, object).ravel().tolist()
+    limit = np.iinfo(output.dtype.numpy())
+    if values is None or any(known(v) and not limit.min <= v <= limit.max for v in values):
+        return None
+    return values if len(values) == output.size else None
+
+
+def _evaluate(op_type: str, settings: Mapping[str, Any], *arrays: Any) -> Array | Dim | None:
+    first = arrays[0]
+    if op_type in _ELEMENTWISE:
+        return np.frompyfunc(_ELEMENTWISE[op_type], len(arrays), 1)(*arrays)
+    if op_type == "Mod" and not settings.get("fmod"):
+        return first % arrays[1]
+    if op_type == "Concat":
+        return np.concatenate(arrays, settings["axis"])
+    if op_type == "Gather":
+        return np.take(first, arrays[1].astype(np.int64), settings.get("axis", 0))
+    if op_type == "Transpose":
+        return first.transpose(settings.get("perm"))
+    if op_type == "ReduceProd" and first.ndim == 1 and not settings.get("noop_with_empty_axes"):
+        return first.prod()
+    if op_type == "Slice" and first.ndim == 1:
+        start, end = arrays[1:3] or (settings["starts"], settings["ends"])
+        step = arrays[4][0] if len(arrays) > 4 and arrays[4] is not None else 1
+        # Unlike Python, ONNX starts a backward slice at 0 if its start lies before that.
+        return first[max(int(start[0]), -len(first)) : int(end[0]) : int(step)]
+    return None
