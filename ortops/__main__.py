@@ -1,0 +1,5 @@
+"""`python -m ortops`."""
+
+from ortops.cli import main
+
+main(prog_name="ortops")

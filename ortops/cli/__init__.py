@@ -1,0 +1,21 @@
+"""The `ortops` command: arguments and printing only."""
+
+import click
+
+from ortops.cli.common import Commands
+from ortops.cli.lower import lower
+from ortops.cli.ops import ops
+from ortops.cli.run import run
+
+
+@click.group(
+    cls=Commands,
+    commands=[run, lower, ops],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="ortops")
+def main() -> None:
+    """Run, lower and inspect ONNX models in the dialect of Huawei's Ascend chips.
+
+    Exit status: 0 fine, 1 the model fails, 2 wrong usage.
+    """

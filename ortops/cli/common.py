@@ -1,0 +1,116 @@
+"""What the commands share: options, printing, and the way errors end."""
+
+import json
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import onnxruntime
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from ortops.errors import OrtOpsError, OrtOpsWarning
+from ortops.model import save
+from ortops.runtime.prepare import BACKENDS
+
+FILE = click.Path(path_type=Path)
+
+model_argument = click.argument("model", type=FILE)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+input_option = click.option(
+    "--input",
+    "-i",
+    "inputs",
+    multiple=True,
+    metavar="NAME=FILE",
+    help="An input from an .npy, .npz, .pb or raw .bin file. Repeat for each input.",
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Draws the inputs that no file gives.",
+)
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(list(BACKENDS)),
+    default="auto",
+    show_default=True,
+    help="What a dialect node becomes.",
+)
+
+
+class Commands(click.Group):
+    """Turns errors and warnings into plain lines."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # ONNX Runtime would log each failure a second time, in its own words.
+        onnxruntime.set_default_logger_severity(4)
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", OrtOpsWarning)
+            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            try:
+                return super().invoke(ctx)
+            except (OrtOpsError, MemoryError) as error:
+                _complain("error", error if isinstance(error, OrtOpsError) else "out of memory")
+                ctx.exit(1)
+            except KeyboardInterrupt:
+                _complain("error", "interrupted")
+                ctx.exit(130)
+
+
+def _complain(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {printable(str(message).strip())}", err=True)
+
+
+def printable(text: str) -> str:
+    """Names come from files, so they must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(_cell(value))) for value in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # Whoever reads a pipe wants each row on one line.
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def print_json(report: object) -> None:
+    click.echo(json.dumps(_finite(report), indent=2))
+
+
+def _finite(item: object) -> object:
+    """JSON has no NaN and no infinity, so they become strings."""
+    if isinstance(item, dict):
+        return {key: _finite(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return list(map(_finite, item))
+    return str(item) if isinstance(item, float) and not math.isfinite(item) else item
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[save.Progress]:
+    """Shown only on a terminal."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

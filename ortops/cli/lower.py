@@ -1,0 +1,49 @@
+"""`ortops lower`."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from ortops.cli import common
+from ortops.lowering.lower import lower_in_place
+from ortops.model.load import load
+from ortops.model.save import save
+
+
+@click.command()
+@common.model_argument
+@click.option(
+    "--output",
+    "-o",
+    type=common.FILE,
+    required=True,
+    help="Where to write: .onnx, or .onnxtxt for text.",
+)
+@click.option(
+    "--opset", type=int, help="The result's opset.  [default: the model's, if that serves]"
+)
+@click.option("--keep", multiple=True, metavar="OPERATOR", help="Do not decompose this operator.")
+@click.option(
+    "--random",
+    type=click.Choice(["runtime", "philox"]),
+    default="runtime",
+    show_default=True,
+    help="Leave random numbers to the target, or write CANN's exact stream.",
+)
+def lower(
+    model: Path,
+    output: Path,
+    opset: int | None,
+    keep: tuple[str, ...],
+    random: Literal["runtime", "philox"],
+) -> None:
+    """Rewrite MODEL in standard ONNX operators."""
+    with common.progress_bar("Lowering") as progress:
+        loaded = load(model)
+        lower_in_place(
+            loaded, opset, [n.strip() for names in keep for n in names.split(",")], random
+        )
+        save(loaded, output, progress)
+    summary = f"{len(loaded.graph)} nodes, opset {loaded.opset_imports['']}"
+    click.echo(common.printable(f"wrote {output}: {summary}"))

@@ -1,0 +1,7 @@
+"""The operators. Importing this package imports, and so defines, every module under it."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,0 +1,211 @@
+"""Col2Im in its ONNX, CANN and PyTorch forms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Dim,
+    Operator,
+    TensorType,
+    Value,
+    agree,
+    equal,
+    exact_div,
+    known,
+    operator,
+    require,
+)
+from ortops.definition.base import LeaveAsIs
+from ortops.definition.dtypes import INDICES, NUMBERS
+from ortops.errors import OrtOpsError
+from ortops.ops.col2im import decomposition, kernel
+from ortops.ops.col2im.geometry import Axis, validate
+
+_STANDARD_SINCE = 18
+
+
+class Layout(NamedTuple):
+    batch: Dim
+    channels: Dim
+    axes: list[Axis]
+
+
+class _Fold(Operator):
+    """What the two spellings share, once each has read its inputs into a Layout."""
+
+    source = "CANN `ops-cv`, `col2imv2_onnx_plugin.cpp` and `image/col2im`"
+    confidence = "certain"
+
+    def _layout(self, *inputs: Any, **_: Any) -> Layout:
+        raise NotImplementedError
+
+    def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
+        """`x` as [N, C·taps, L]."""
+        raise NotImplementedError
+
+    def _restored(self, g: Builder, x: Value, y: Value, layout: Layout) -> Value:
+        """`y`, given as [N, C, *image], in the rank that `x` asks for."""
+        return y
+
+    def compute(self, x: Array, *shapes: Array) -> Array:
+        batch, channels, axes = self._layout(*map(TensorType.of, (x, *shapes)))
+        taps, positions = [a.block for a in axes], [a.positions for a in axes]
+        image = kernel.fold(x.reshape(batch * channels, *taps, *positions), axes)
+        return image.reshape(*[batch] * (x.ndim > 2), channels, *image.shape[1:])
+
+    def decompose(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        layout = self._layout(x, *shapes)
+        y = decomposition.fold(g, self._columns(g, x, layout), *layout)
+        return self._restored(g, x, y, layout)
+
+    def standardize(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        if self.site.standard and g.opset >= _STANDARD_SINCE and x.rank == 3:
+            raise LeaveAsIs
+        layout = self._layout(x, *shapes)
+        return self._restored(g, x, _standard_node(g, self._columns(g, x, layout), layout), layout)
+
+    def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        layout = self._layout(x, *shapes)
+        # ONNX Runtime's kernel is float32 only, and silently wrong on some 1-D and 3-D images.
+        if len(layout.axes) != 2 or x.dtype != DataType.FLOAT or g.opset < _STANDARD_SINCE:
+            return self.decompose(g, x, *shapes)
+        columns = self._columns(g, x, layout)
+        y = g.either(
+            layout.channels > 0,  # It also refuses an input without channels.
+            lambda: _standard_node(g, columns, layout),
+            lambda: g.reshape(columns, [layout.batch, 0, *(axis.image for axis in layout.axes)]),
+        )
+        return self._restored(g, x, y, layout)
+
+
+def _standard_node(g: Builder, columns: Value, layout: Layout) -> Value:
+    image, block, strides, dilations, before, after = zip(*layout.axes, strict=True)
+    return g.Col2Im(
+        columns, image, block, strides=strides, dilations=dilations, pads=before + after
+    )
+
+
+@operator()
+class Col2Im(_Fold):
+    """Add sliding blocks back into an image, as PyTorch's `fold` does.
+
+    `x` is [N, C·prod(block), L], or [C·prod(block), L] as PyTorch exports an unbatched Fold. The
+    image may have any number of axes. `pads` holds all begins and then all ends, as in ONNX; a 2-D
+    image may instead have CANN's two pads, each for both sides. Halves are summed in float32.
+    """
+
+    dilations: tuple[int, ...] = ()
+    pads: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+
+    def infer(self, x: TensorType, image_shape: TensorType, block_shape: TensorType) -> TensorType:
+        x.require_dtype(NUMBERS)
+        if self._rank(image_shape, block_shape) is None:
+            return TensorType(x.dtype)
+        batch, channels, axes = self._layout(x, image_shape, block_shape)
+        if x.shape is None:
+            return TensorType(x.dtype)
+        return TensorType(x.dtype, [*[batch] * (x.rank == 3), channels, *(a.image for a in axes)])
+
+    def _rank(self, image: TensorType, block: TensorType) -> int | None:
+        hints = [image.size, block.size, *filter(None, (len(self.strides), len(self.dilations)))]
+        if len(self.pads) > 2:
+            hints.append(len(self.pads) // 2)
+        return next((int(hint) for hint in hints if known(hint)), None)
+
+    def _layout(self, x: TensorType, image: TensorType, block: TensorType) -> Layout:
+        rank = self._rank(image, block)
+        if rank is None:
+            raise OrtOpsError("the length of image_shape is unknown; declare it, or give `strides`")
+        pads = self.pads * 2 if rank == len(self.pads) == 2 else self.pads or (0,) * (2 * rank)
+        wanted = f"{2 * rank}{' or 2' * (rank == 2)} entries for a {rank}-D image"
+        require(len(pads) == 2 * rank, f"pads is {{}}, expected {wanted}", self.pads)
+        axes = _axes(
+            _extents(image, rank),
+            _extents(block, rank),
+            _per_axis("strides", self.strides or (1,) * rank, rank),
+            _per_axis("dilations", self.dilations or (1,) * rank, rank),
+            pads,
+        )
+        require(equal(x.rank, 2) | equal(x.rank, 3), "x has rank {}, expected 2 or 3", x.rank)
+        rows, taps = x.extent(-2), math.prod(axis.block for axis in axes)
+        message = "x has {} rows, expected a multiple of the {} taps of a block"
+        channels = exact_div(rows, taps, message, rows, taps)
+        _require_positions(x.extent(-1), axes)
+        # This is 1 if there is no batch axis.
+        return Layout(1 + (x.rank - 2) * (x.extent(0) - 1), channels, axes)
+
+    def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
+        if x.shape is None:
+            return g.Expand(x, [1, 1, 1])
+        return x if x.rank == 3 else g.Unsqueeze(x, axes=[0])
+
+    def _restored(self, g: Builder, x: Value, y: Value, layout: Layout) -> Value:
+        if x.shape is None:
+            return g.reshape(y, [g.Slice(g.Shape(y), [3 - x.rank], [len(layout.axes) + 2])])
+        return y if x.rank == 3 else g.Squeeze(y, axes=[0])
+
+
+@operator()
+class Col2im(_Fold):
+    """CANN's older 2-D Col2Im: `x` is [N, C, kH·kW, L], and the block is an attribute."""
+
+    alias_of = "Col2Im"
+
+    kernel_size: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[int, ...]
+    stride: tuple[int, ...]
+
+    def infer(self, x: TensorType, output_size: TensorType) -> TensorType:
+        x.require_dtype(NUMBERS)
+        batch, channels, axes = self._layout(x, output_size)
+        return TensorType(x.dtype, [batch, channels, *(axis.image for axis in axes)])
+
+    def _layout(self, x: TensorType, image: TensorType) -> Layout:
+        block, strides, dilations, pads = (
+            _per_axis(name, getattr(self, name), 2)
+            for name in ("kernel_size", "stride", "dilation", "padding")
+        )
+        axes = _axes(_extents(image, 2), block, strides, dilations, pads * 2)
+        batch, channels, taps, positions = x.dims(4)
+        agree(taps, math.prod(block), "the number of taps (axis 2 of x)")
+        _require_positions(positions, axes)
+        return Layout(batch, channels, axes)
+
+    def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
+        batch, channels, taps, positions = x.dims(4)
+        return g.reshape(x, [batch, channels * taps, positions])
+
+
+def _extents(tensor: TensorType, rank: int) -> tuple[Dim, ...]:
+    tensor.require_dtype(INDICES)
+    tensor.dims(1)
+    require(1 <= rank <= 14, f"{tensor.name} has {rank} entries, expected 1 to 14")
+    return tensor.elements(rank)
+
+
+def _per_axis(name: str, values: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    require(len(values) == rank, f"{name} is {{}}, expected {rank} entries", values)
+    return values
+
+
+def _axes(
+    image: Sequence[Dim],
+    block: Sequence[Dim],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
+) -> list[Axis]:
+    axes = list(map(Axis, image, block, strides, dilations, pads, pads[len(image) :]))
+    validate(axes)
+    return axes
+
+
+def _require_positions(found: Dim, axes: list[Axis]) -> None:
+    wanted = math.prod(axis.positions for axis in axes)
+    agree(found, wanted, "the number of block positions (the last axis of x)")

@@ -1,0 +1,38 @@
+"""Col2Im in NumPy."""
+
+import itertools
+
+import numpy as np
+
+from ortops.definition import Array
+from ortops.ops.col2im.geometry import Axis
+
+Move = tuple[int | slice, int | slice, slice]
+"""The taps, the positions, and the pixels that they are added to."""
+
+
+def fold(x: Array, axes: list[Axis]) -> Array:
+    """[planes, *blocks, *positions] to [planes, *image]."""
+    rank = len(axes)
+    pairs = x.transpose(0, *(1 + index + half for index in range(rank) for half in (0, rank)))
+    image = np.zeros((len(x), *(axis.image for axis in axes)), x.dtype)
+    with np.errstate(all="ignore"):
+        for moves in itertools.product(*map(_moves, axes)):
+            source = (part for move in moves for part in move[:2])
+            image[:, *(move[2] for move in moves)] += pairs[:, *source]
+    return image
+
+
+def _moves(axis: Axis) -> list[Move]:
+    """One move for each tap or one for each position, whichever makes fewer."""
+    by_tap = axis.block <= axis.positions
+    outer, inner = (axis.block, axis.positions) if by_tap else (axis.positions, axis.block)
+    jump, step = (axis.dilation, axis.stride) if by_tap else (axis.stride, axis.dilation)
+    moves: list[Move] = []
+    for index in range(outer):
+        start = index * jump - axis.before
+        first, stop = max(0, -(start // step)), min(inner, -((start - axis.image) // step))
+        if first < stop:
+            run, pixels = slice(first, stop), slice(start + first * step, start + stop * step, step)
+            moves.append((index, run, pixels) if by_tap else (run, index, pixels))
+    return moves

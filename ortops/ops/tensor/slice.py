@@ -1,0 +1,84 @@
+"""ATB's Slice, and torch_npu's spelling of it."""
+
+from ortops.definition import (
+    Array,
+    Builder,
+    Dim,
+    Operator,
+    TensorType,
+    Value,
+    equal,
+    operator,
+    require,
+)
+from ortops.definition.dims import INT64_MAX
+
+
+@operator(domain="ortops")
+class Slice(Operator):
+    """Cut `size` elements from `offsets` along every axis.
+
+    A negative offset counts from the end, and a size of -1 means "to the end". Unlike in the
+    standard Slice, nothing is clamped: a window that leaves the tensor is an error.
+    """
+
+    source = "ATB, `src/ops/ops_infer/slice`"
+    confidence = "certain"
+    moves_data = True
+
+    offsets: tuple[int, ...]
+    size: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        lengths = (len(self.offsets), len(self.size))
+        message = "found {} offsets and {} sizes, expected one of each for every axis"
+        require(lengths[0] == lengths[1], message, *lengths)
+        message = "found {} offsets, but x has rank {}; expected one for every axis"
+        require(equal(x.rank, lengths[0]), message, lengths[0], x.rank)
+        return TensorType(x.dtype, [self._length(*each) for each in enumerate(x.dims(lengths[0]))])
+
+    def _length(self, axis: int, extent: Dim) -> Dim:
+        offset, size = self.offsets[axis], self.size[axis]
+        where = f"on axis {axis},"
+        require(size >= -1, f"{where} size is {size}, expected -1 or more")
+        require(
+            offset + size <= INT64_MAX, f"{where} offset {offset} + size {size} overflows int64"
+        )
+        message = f"{where} offset {offset} and size {size} reach outside the extent {{}}"
+        if offset < 0:
+            require(size <= -offset, message, extent)
+        require(extent >= (-offset if offset < 0 else offset + max(size, 0)), message, extent)
+        return size if size >= 0 else -offset if offset < 0 else extent - offset
+
+    def compute(self, x: Array) -> Array:
+        for axis, (offset, size) in enumerate(zip(self.offsets, self.size, strict=True)):
+            rest = x[(slice(None),) * axis + (slice(offset, None),)]
+            x = rest if size == -1 else rest[(slice(None),) * axis + (slice(size),)]
+        return x
+
+    def decompose(self, g: Builder, x: Value) -> Value:
+        if not self.offsets:
+            return x
+        ends = [
+            INT64_MAX if size == -1 or (offset < 0 and offset + size == 0) else offset + size
+            for offset, size in zip(self.offsets, self.size, strict=True)
+        ]
+        return g.Slice(x, starts=self.offsets, ends=ends, axes=list(range(len(ends))))
+
+
+@operator(domain="npu")
+class NPUSlice(Slice):
+    """Slice as torch_npu exports it: other attribute names, and no negative offsets."""
+
+    source = "CANN `ops-math`, `conversion/slice`"
+    alias_of = "Slice"
+    attribute_names = {"offsets": "offsetss", "size": "sizes"}
+
+    offsets: tuple[int, ...] = ()
+    size: tuple[int, ...] = ()
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(
+            min(self.offsets, default=0) >= 0, "offsetss is {}, expected 0 or more", self.offsets
+        )
+        return super().infer(x)

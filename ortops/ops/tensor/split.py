@@ -1,0 +1,69 @@
+"""GE's Split."""
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    Dim,
+    Operator,
+    TensorType,
+    Value,
+    between,
+    ceil_div,
+    exact_div,
+    known,
+    operator,
+    require,
+)
+from ortops.definition.dtypes import INDICES
+
+
+@operator(domain="ortops")
+class Split(Operator):
+    """Cut `x` into `num_split` equal pieces along the axis that the first input names.
+
+    This is TensorFlow's Split. The axis is an int32 or int64 scalar, or has shape [1], and need not
+    be constant. Unlike in the standard Split, uneven pieces are an error.
+    """
+
+    source = "CANN `ops-math`, `conversion/split`"
+    confidence = "certain"
+    outputs = ("*pieces",)
+    moves_data = True
+
+    num_split: int
+
+    def infer(self, split_dim: TensorType, x: TensorType) -> list[TensorType]:
+        count, listed = self.num_split, len(self.site.declared)
+        require(count > 0, "num_split is {}, expected 1 or more", count)
+        require(listed == count, "found {} outputs, expected num_split = {}", listed, count)
+        split_dim.require_dtype(INDICES)
+        require(split_dim.rank <= 1, "split_dim has rank {}, expected 0 or 1", split_dim.rank)
+        (axis,) = split_dim.elements(1)
+        length = piece_length(x, axis, count)
+        if x.shape is None or known(axis):
+            return [x.with_extent(axis, length)] * count
+        # Any axis may be the one that is cut. If there is just one, it must be.
+        shape = [between(ceil_div(d, count), d // count if x.rank == 1 else d) for d in x.shape]
+        return [TensorType(x.dtype, shape)] * count
+
+    def compute(self, split_dim: Array, x: Array) -> list[Array]:
+        return np.split(x, self.num_split, split_dim.item())
+
+    def decompose(self, g: Builder, split_dim: Value, x: Value) -> list[Value]:
+        (axis,) = split_dim.elements(1)
+        length = piece_length(x, axis, self.num_split)
+        if known(axis):
+            return g.split(x, axis, [length] * self.num_split)
+        return [
+            g.Slice(x, [index * length], [(index + 1) * length], [axis])
+            for index in range(self.num_split)
+        ]
+
+
+def piece_length(x: TensorType, axis: Dim, count: Dim) -> Dim:
+    """The extent of each of `count` equal pieces of an axis."""
+    extent = x.extent(axis)
+    message = f"axis {{}} of {x.name} has extent {{}}, expected a multiple of {{}}"
+    return exact_div(extent, count, message, axis, extent, count)

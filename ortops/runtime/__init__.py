@@ -1,0 +1,1 @@
+"""Running dialect models: Python ops, `bind` and `InferenceSession`."""

@@ -1,0 +1,159 @@
+"""A session's inputs, from files or from a seed."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+from onnx_ir import DataType
+
+from ortops.definition.dtypes import Array, type_name
+from ortops.errors import OrtOpsError, suggestion, warn
+from ortops.limits import MAX_ELEMENTS
+from ortops.model.arrays import read_arrays
+from ortops.runtime.ort_values import TENSOR_TYPES
+
+
+class Input(NamedTuple):
+    name: str
+    dtype: DataType
+    shape: list[int | str | None] | None
+    required: bool
+
+    def __str__(self) -> str:
+        dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
+        return f"{self.name}: {type_name(self.dtype)}[{', '.join(map(str, dims))}]"
+
+
+def inputs_of(session: onnxruntime.InferenceSession) -> dict[str, Input]:
+    inputs = {}
+    for required, ends in (
+        (True, session.get_inputs()),
+        (False, session.get_overridable_initializers()),
+    ):
+        for end in ends:
+            if end.type in TENSOR_TYPES:
+                # ONNX Runtime shows a scalar and an unknown rank alike, and checks the rank itself.
+                inputs[end.name] = Input(
+                    end.name, TENSOR_TYPES[end.type], end.shape or None, required
+                )
+            elif required and not end.type.startswith("optional"):
+                raise OrtOpsError(f"input '{end.name}' is a {end.type}, which no file can give")
+    return inputs
+
+
+def make_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dict[str, Array]:
+    """Each of `given` is NAME=FILE or just FILE. The other inputs are drawn from the seed."""
+    feeds: dict[str, Array] = {}
+    try:
+        for argument in given:
+            for name, array in _read(argument, inputs).items():
+                if name in feeds:
+                    raise OrtOpsError(f"input '{name}' is given twice")
+                feeds[name] = array
+        missing = [each for each in inputs.values() if each.required and each.name not in feeds]
+        if missing and given:
+            warn(
+                f"no file gives {', '.join(each.name for each in missing)}; drawn from seed {seed}"
+            )
+        generator = np.random.default_rng(seed)
+        return feeds | {each.name: _generated(each, inputs, feeds, generator) for each in missing}
+    except OrtOpsError as error:
+        listing = "".join(f"\n  {each}" for each in inputs.values() if each.required) or " none"
+        raise OrtOpsError(f"{error}\nThe model's inputs are:{listing}") from error.__cause__
+
+
+def _read(argument: str, inputs: dict[str, Input]) -> dict[str, Array]:
+    # Both a name and a path may hold "=".
+    names = [name for name in inputs if argument.startswith(f"{name}=")]
+    if names:
+        name = max(names, key=lambda each: (Path(argument[len(each) + 1 :]).is_file(), len(each)))
+        path = Path(argument[len(name) + 1 :]).expanduser()
+        content = read_arrays(path)
+        if isinstance(content, dict):
+            if name not in content and len(content) != 1:
+                raise OrtOpsError(f"{path}: holds {list(content)}, expected an array '{name}'")
+            content = content.get(name, next(iter(content.values())))
+        return {name: _fitted(content, inputs[name], path)}
+    path = Path(argument)
+    if "=" in argument and not path.is_file():
+        name = argument.rpartition("=")[0]
+        raise OrtOpsError(f"the model has no input '{name}'{suggestion(name, inputs)}")
+    content, required = read_arrays(path), [each for each in inputs.values() if each.required]
+    if isinstance(content, dict):
+        if not content.keys() & inputs.keys():
+            raise OrtOpsError(f"{path}: holds {list(content)}, and none is an input's name")
+        return {n: _fitted(a, inputs[n], path) for n, a in content.items() if n in inputs}
+    if len(required) != 1:
+        raise OrtOpsError(f"{path}: say which input this is, as NAME=FILE")
+    return {required[0].name: _fitted(content, required[0], path)}
+
+
+def _fitted(content: Array | bytes, wanted: Input, path: Path) -> Array:
+    array = _from_raw(content, wanted, path) if isinstance(content, bytes) else content
+    if wanted.shape is not None and (
+        array.ndim != len(wanted.shape)
+        or any(
+            isinstance(b, int) and a != b for a, b in zip(array.shape, wanted.shape, strict=True)
+        )
+    ):
+        raise OrtOpsError(f"{path}: has shape {list(array.shape)}, expected {wanted}")
+    dtype = wanted.dtype.numpy()
+    if array.dtype == dtype or (wanted.dtype == DataType.STRING and array.dtype.kind in "SU"):
+        return array.astype(str).astype(object) if array.dtype.kind in "SU" else array
+    mismatch = f"{path}: has type {array.dtype}, expected {wanted}"
+    numeric = array.dtype.kind in "biuf" or array.dtype.type.__module__ == "ml_dtypes"
+    if not numeric or wanted.dtype == DataType.STRING:
+        raise OrtOpsError(mismatch)
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if wanted.dtype.is_floating_point():
+            largest = float(wanted.dtype.max)
+            lost = np.isfinite(array) & (np.abs(array.astype(np.float64)) > largest)
+        else:
+            lost = converted.astype(object) != array.astype(object)
+    if lost.any():
+        raise OrtOpsError(f"{mismatch}, which cannot hold its value {array[lost].flat[0]}")
+    warn(f"{path}: converted from {array.dtype} to {dtype} for input '{wanted.name}'")
+    return converted
+
+
+def _from_raw(content: bytes, wanted: Input, path: Path) -> Array:
+    if wanted.dtype == DataType.STRING or wanted.dtype.bitwidth < 8:
+        raise OrtOpsError(f"{path}: raw bytes cannot give {wanted}")
+    shape = [dim if isinstance(dim, int) else -1 for dim in wanted.shape or ()]
+    if shape.count(-1) > 1:
+        raise OrtOpsError(f"{path}: raw bytes do not tell the shape of {wanted}; give an .npy file")
+    try:
+        return np.frombuffer(content, wanted.dtype.numpy()).reshape(shape)
+    except ValueError:
+        unit = abs(math.prod(shape)) * wanted.dtype.numpy().itemsize
+        expected = f"{'a multiple of ' * (-1 in shape)}{unit}"
+        raise OrtOpsError(
+            f"{path}: has {len(content)} bytes, expected {expected} for {wanted}"
+        ) from None
+
+
+def _generated(
+    wanted: Input, inputs: dict[str, Input], feeds: dict[str, Array], generator: np.random.Generator
+) -> Array:
+    """Normal floats; zeros and ones for integers, which may be indices. Open extents are 1."""
+    sizes = {
+        dim: size
+        for name, array in feeds.items()
+        for dim, size in zip(inputs[name].shape or (), array.shape, strict=False)
+        if isinstance(dim, str)
+    }
+    shape = [dim if isinstance(dim, int) else sizes.get(dim or "", 1) for dim in wanted.shape or ()]
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise OrtOpsError(
+            f"{wanted} is too large to generate; the limit is {MAX_ELEMENTS} elements"
+        )
+    if wanted.dtype.is_floating_point():
+        return np.asarray(generator.standard_normal(shape, np.float32), wanted.dtype.numpy())
+    drawn = np.asarray(generator.integers(0, 2, shape))
+    return (drawn.astype(str) if wanted.dtype == DataType.STRING else drawn).astype(
+        wanted.dtype.numpy()
+    )

@@ -1,0 +1,79 @@
+"""One node's NumPy kernel, between checks of what goes in and what comes out."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ortops.definition.base import as_list
+from ortops.definition.dims import known
+from ortops.definition.dtypes import INTEGERS, Array, type_name
+from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
+from ortops.errors import OrtOpsError
+from ortops.runtime.spec import Spec
+
+
+class Kernel:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._types = [each.numpy() for each in spec.returned[:-1]]
+        present = [dtype for dtype in spec.inputs if dtype is not None]
+        self._direct = None not in spec.inputs and not any(map(spec.sends_shape, present))
+        self._followed = [i for i, dtype in enumerate(spec.sent) if dtype in INTEGERS]
+        self._last: tuple[object, list[TensorType]] = (None, [])
+
+    def __call__(self, sent: list[Array]) -> list[Array]:
+        """The results, contiguous and in exactly the types that the Python op declares."""
+        inputs = sent if self._direct else self._inputs(sent)
+        # The shape rule sees shapes and small integer tensors, so it runs only when these change.
+        key: list[object] = [x.shape for x in sent]
+        key += [sent[i].tobytes() for i in self._followed if sent[i].size <= MAX_FOLLOWED]
+        last_key, expected = self._last
+        if key != last_key:
+            expected = self._infer(inputs)
+            self._last = (key, expected)
+        results = as_list(self.spec.op.compute(*inputs))
+        if len(results) < len(expected):
+            raise OrtOpsError(f"its kernel gave {len(results)} results, expected {len(expected)}")
+        return list(map(_checked, results, expected, self._types))
+
+    def _inputs(self, sent: list[Array]) -> list[Array | None]:
+        """The kernel's arguments, with stand-ins for the tensors of which only a shape came."""
+        remaining, inputs, strings = iter(sent), list[Array | None](), 0
+        for dtype in self.spec.inputs:
+            if dtype is None or not self.spec.sends_shape(dtype):
+                inputs.append(None if dtype is None else next(remaining))
+                continue
+            shape = next(remaining).tolist()
+            if self.spec.op.shape_only:
+                inputs.append(np.broadcast_to(np.zeros((), dtype.numpy()), shape))
+            else:
+                inputs.append(np.arange(strings, strings + math.prod(shape)).reshape(shape))
+                strings += math.prod(shape)
+        return inputs
+
+    def _infer(self, inputs: Sequence[Array | None]) -> list[TensorType]:
+        op, types = self.spec.op, list[TensorType | None]()
+        for x, dtype in zip(inputs, self.spec.inputs, strict=True):
+            if x is None or dtype is None:
+                types.append(None)
+            else:
+                followed = dtype in INTEGERS and x.size <= MAX_FOLLOWED and not op.shape_only
+                types.append(TensorType(dtype, x.shape, x.ravel().tolist() if followed else None))
+        return op.check(op.arguments(types)).outputs
+
+
+def _checked(result: object, expected: TensorType, dtype: np.dtype[np.generic]) -> Array:
+    """The bridge copies by item size alone, so a wrong type would come out as wrong numbers."""
+    if not isinstance(result, np.ndarray | np.generic):
+        raise OrtOpsError(f"its kernel gave a {type(result).__name__}, expected a NumPy array")
+    if result.dtype != dtype and result.dtype != expected.dtype.numpy():
+        wanted = type_name(expected.dtype)
+        raise OrtOpsError(f"its kernel gave {result.dtype}, but `infer` says {wanted}")
+    shape = expected.shape
+    if shape is not None and result.shape != shape:
+        pairs = zip(result.shape, shape, strict=False)
+        if result.ndim != len(shape) or any(known(b) and a != b for a, b in pairs):
+            found = list(result.shape)
+            raise OrtOpsError(f"its kernel gave shape {found}, but `infer` says {list(shape)}")
+    return np.asarray(result, dtype, order="C")

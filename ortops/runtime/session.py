@@ -1,0 +1,153 @@
+"""`InferenceSession`: ONNX Runtime's, for dialect models too."""
+
+import functools
+import mmap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from ortops.errors import OrtOpsError
+from ortops.model.load import load
+from ortops.model.scan import is_plain
+from ortops.model.source import ModelSource, path_of
+from ortops.model.support import is_runtime_error, unknown_operators
+from ortops.runtime.bind import data_folder
+from ortops.runtime.failures import Failures, as_both
+from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
+from ortops.runtime.prepare import BACKENDS, Backend, prepare
+
+_Base = onnxruntime.InferenceSession
+
+
+def _explaining(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def run(self: "InferenceSession", *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self, *args, **kwargs)
+        except Exception as error:
+            explained = self._failures.explain(str(error))
+            if isinstance(error, OrtOpsError) or not (
+                explained or is_runtime_error(error) or type(error) in (ValueError, RuntimeError)
+            ):
+                raise
+            raise as_both(error, explained)  # noqa: B904
+
+    return run
+
+
+class InferenceSession(_Base):  # type: ignore[misc, valid-type]
+    """A drop-in for `onnxruntime.InferenceSession` that also runs Ascend's dialect.
+
+    `backend` says what a dialect node becomes: a Python op ("python"), its decomposition
+    ("graph"), or whichever is fastest ("auto"). All three give the same answers.
+    """
+
+    _failures = Failures({})
+
+    def __init__(
+        self,
+        model: ModelSource | None = None,
+        sess_options: onnxruntime.SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, dict[Any, Any]]] | None = None,
+        provider_options: Sequence[dict[Any, Any]] | Backend | None = None,
+        *,
+        backend: Backend = "auto",
+        **kwargs: Any,
+    ) -> None:
+        model = kwargs.pop("path_or_bytes", model)
+        if isinstance(provider_options, str):  # The backend, given as the fourth argument.
+            backend, provider_options = provider_options, None
+        if backend not in BACKENDS:
+            raise OrtOpsError(f"backend is {backend!r}, expected 'auto', 'graph' or 'python'")
+        start = functools.partial(
+            super().__init__, providers=providers, provider_options=provider_options, **kwargs
+        )
+        if (plain := _as_plain(model)) is not None:
+            try:
+                start(plain, sess_options)
+            except Exception as error:
+                # Tidying may mend what ONNX Runtime refuses, or else gives a better message.
+                if not is_runtime_error(error):
+                    raise
+            else:
+                return
+        loaded = load(model, data_folder(sess_options))
+        unknown = unknown_operators(loaded)
+        try:
+            content, options, self._failures, self._kernels = prepare(loaded, sess_options, backend)
+            start(content, options)
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            named = (fault for fault in unknown.values() if fault.operator in str(error))
+            raise as_both(error, next(named, None))  # noqa: B904
+
+    @functools.cached_property
+    def _ml_dtype_names(self) -> frozenset[str]:
+        ends = (*self.get_inputs(), *self.get_overridable_initializers(), *self.get_outputs())
+        return frozenset(end.name for end in ends if end.type in ML_DTYPES)
+
+    @_explaining
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: onnxruntime.RunOptions | None = None,
+    ) -> Any:
+        """As in ONNX Runtime. bfloat16, float8 and int4 come and go as ml_dtypes arrays."""
+        special = self._ml_dtype_names
+        if not special:
+            return _Base.run(self, output_names, input_feed, run_options)
+        names = output_names or [output.name for output in self.get_outputs()]
+        types = {
+            end.name: end.type for end in (*self.get_inputs(), *self.get_overridable_initializers())
+        }
+        as_values = not special.isdisjoint(names)
+        feeds = {
+            name: to_ort_value(name, feed, types.get(name))
+            if as_values or (name in special and not _is_raw_bytes(feed))
+            else feed
+            for name, feed in input_feed.items()
+        }
+        if not as_values:
+            return _Base.run(self, names, feeds, run_options)
+        return list(map(from_ort_value, _Base.run_with_ort_values(self, names, feeds, run_options)))
+
+    run_with_iobinding = _explaining(_Base.run_with_iobinding)
+    run_with_ort_values = _explaining(_Base.run_with_ort_values)
+    run_with_ortvaluevector = _explaining(_Base.run_with_ortvaluevector)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[Any, Any, str], None],
+        user_data: Any,
+        run_options: onnxruntime.RunOptions | None = None,
+    ) -> Any:
+        failures = self._failures
+
+        def finish(results: Any, data: Any, message: str) -> None:
+            callback(results, data, message and str(failures.explain(message) or message))
+
+        return _Base.run_async(self, output_names, input_feed, finish, user_data, run_options)
+
+
+def _is_raw_bytes(feed: object) -> bool:
+    """ONNX Runtime's own way to feed float8."""
+    return isinstance(feed, np.ndarray) and feed.dtype == np.uint8
+
+
+def _as_plain(model: ModelSource) -> str | bytes | None:
+    """The argument for ONNX Runtime's own constructor, if the model may need nothing of ortops."""
+    try:
+        if (path := path_of(model)) is not None:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m:
+                return str(path) if is_plain(m) else None
+        content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    except (OSError, ValueError):
+        return None
+    return content if isinstance(content, bytes) and is_plain(content) else None
