@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint interop generated
+
+demo: $(VENV)/.test
+	$(BIN)/python tools/demo.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+interop: $(VENV)/.test $(VENV)/.interop
+	$(BIN)/python -m pytest -q -n auto tests/interop
+
+generated: $(VENV)/.test
+	$(BIN)/python -m tools.generate
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp file for each extra of pyproject.toml.
+.PRECIOUS: $(VENV)/.%
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
