@@ -1,18 +1,25 @@
 """Run, lower and infer ONNX models in the dialect of Huawei's Ascend chips."""
 
 from ortops import ops as _ops  # noqa: F401  (defines the operators)
+from ortops.diagnose.check import Finding, check
 from ortops.errors import OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
 from ortops.runtime.bind import bind, get_library_path
 from ortops.runtime.session import InferenceSession
 from ortops.shapes.hooks import register_schemas
+from ortops.shapes.infer_shapes import infer_shapes
+from ortops.shapes.ranges import infer_ranges
 
 __all__ = [
+    "Finding",
     "InferenceSession",
     "OrtOpsError",
     "OrtOpsWarning",
     "bind",
+    "check",
     "get_library_path",
+    "infer_ranges",
+    "infer_shapes",
     "lower",
     "register_schemas",
 ]

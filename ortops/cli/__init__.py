@@ -2,15 +2,17 @@
 
 import click
 
+from ortops.cli.check import check
 from ortops.cli.common import Commands
 from ortops.cli.lower import lower
 from ortops.cli.ops import ops
 from ortops.cli.run import run
+from ortops.cli.shapes import shapes
 
 
 @click.group(
     cls=Commands,
-    commands=[run, lower, ops],
+    commands=[run, lower, shapes, check, ops],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ortops")

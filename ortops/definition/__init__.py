@@ -17,6 +17,7 @@ from ortops.definition.dims import (
     require,
 )
 from ortops.definition.dtypes import Array
+from ortops.definition.notes import Note, error, warning
 from ortops.definition.registry import operator
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
@@ -26,6 +27,7 @@ __all__ = [
     "Builder",
     "DataType",
     "Dim",
+    "Note",
     "Operator",
     "TensorType",
     "Value",
@@ -33,10 +35,12 @@ __all__ = [
     "between",
     "ceil_div",
     "equal",
+    "error",
     "exact_div",
     "known",
     "maximum",
     "minimum",
     "operator",
     "require",
+    "warning",
 ]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -13,6 +13,7 @@ from onnx_ir import DataType
 from ortops.definition.attributes import attributes_of
 from ortops.definition.dims import Requirement, collect_requirements
 from ortops.definition.dtypes import CARRIED, type_name
+from ortops.definition.notes import Note
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.limits import MAX_RANK, MAX_TILES
@@ -35,6 +36,9 @@ class Site:
     """The names of the attributes that the node spells out."""
     standard: bool = False
     """Whether onnx's own schema and shape rule take the node as it is."""
+    opset: int = 0
+    """The version of the node's domain."""
+    producer: str = ""
 
 
 class Parameter(NamedTuple):
@@ -68,6 +72,8 @@ class Operator:
     """Whether the values of the inputs do not matter, so that they need not reach the kernel."""
     stateful: ClassVar[bool] = False
     """Whether a run changes the instance, so that no two nodes may share one."""
+    cann_opsets: ClassVar[Mapping[str, Collection[int]]] = {}
+    """For each domain in which Huawei's parser has the operator, the versions at which it does."""
     source: ClassVar[str] = ""
     confidence: ClassVar[str] = ""
 
@@ -93,8 +99,16 @@ class Operator:
         """The node as the standard operator of the same meaning, for `lower(keep=...)`."""
         raise LeaveAsIs
 
-    def caveats(self, *inputs: Any, **_: Any) -> Sequence[str]:
-        """Why the device may not give the results that ortops does. Each becomes a warning."""
+    def caveats(self, *inputs: Any, **_: Any) -> Iterable[Note]:
+        """Why the results may not be what the model's author expects. Running warns of each."""
+        return ()
+
+    def on_cann(self, *inputs: Any, **_: Any) -> Iterable[Note]:
+        """What Huawei's parser would refuse or read differently."""
+        return ()
+
+    def on_stock_runtime(self, *inputs: Any, **_: Any) -> Iterable[Note]:
+        """What stock ONNX Runtime would refuse or get wrong, if the node is valid standard ONNX."""
         return ()
 
     @classmethod
@@ -144,7 +158,7 @@ class Operator:
                 arguments.append(None)
             elif given is None:
                 raise OrtOpsError(f"input {index} ({name}) is required, but its name is empty")
-            elif given.dtype not in CARRIED and not self.shape_only:
+            elif given.dtype not in (*CARRIED, DataType.UNDEFINED) and not self.shape_only:
                 found = type_name(given.dtype)
                 raise OrtOpsError(f"{name} has type {found}, which ONNX Runtime cannot carry")
             elif len(given.shape or ()) > MAX_RANK:

@@ -4,6 +4,7 @@ A requirement on numbers is decided at once. One on symbols is collected, and be
 check in a decomposition or a constraint on a range. So `infer` is an operator's only validator.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ Dim: TypeAlias = int | sympy.Expr
 Condition: TypeAlias = bool | sympy.logic.boolalg.Boolean
 
 INT64_MAX = 2**63 - 1
+_MAX_TERMS = 48
 
 
 class Reading(sympy.Function):  # type: ignore[misc]
@@ -82,15 +84,23 @@ def known(*dims: Dim) -> bool:
     return not any(isinstance(dim, sympy.Expr) and not dim.is_Integer for dim in dims)
 
 
+@functools.lru_cache(maxsize=4096)
+def is_small(dim: Dim) -> bool:
+    """Whether an expression is worth carrying on. Letting them grow would cost quadratic time."""
+    return known(dim) or sum(1 for _ in sympy.preorder_traversal(dim)) <= _MAX_TERMS
+
+
 def equal(a: Dim, b: Dim) -> Condition:
     """`a == b` as a condition. On symbols, Python's `==` compares the spelling."""
     return a == b if known(a, b) else sympy.Eq(a, b)
 
 
+@functools.lru_cache(maxsize=4096)
 def minimum(a: Dim, b: Dim) -> Dim:
     return min(a, b) if known(a, b) else plain(sympy.Min(a, b))
 
 
+@functools.lru_cache(maxsize=4096)
 def maximum(a: Dim, b: Dim) -> Dim:
     return max(a, b) if known(a, b) else plain(sympy.Max(a, b))
 

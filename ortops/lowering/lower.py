@@ -55,10 +55,7 @@ def lower_in_place(
     for node, fault in unknown_operators(model).items():
         if node.op_type not in keep:
             raise fault
-    for node, fault in inference.faults.items():
-        # A standard node in a branch may be invalid for shapes at which the branch never runs.
-        if node.graph is model.graph:
-            raise fault
+    inference.raise_first_fault()
 
     def emit(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
         if {op.alias_of, *spellings(type(op))}.isdisjoint(keep):

@@ -55,7 +55,7 @@ def rewrite(
     converted = conversions(inference, version, skip=builds.keys())
     for node, checked in inference.checked.items():
         for caveat in checked.op.caveats(*checked.arguments):
-            warn(str(NodeError(label(node), node.op_type, caveat)))
+            warn(str(NodeError(label(node), node.op_type, caveat.cause)))
 
     # Nothing below fails, so a refusal leaves the model fit for another attempt.
     repair_declarations(inference, builds.keys())

@@ -28,6 +28,7 @@ def tidy(model: ir.Model) -> None:
             raise OrtOpsError(f"has a cycle: {_cycle(owner.graph)}") from error
         if "ai.onnx" in owner.opset_imports:
             owner.opset_imports.setdefault("", owner.opset_imports.pop("ai.onnx"))
+    model.meta["imports"] = dict(model.opset_imports)
     if "" not in model.opset_imports:
         model.opset_imports[""] = _guess_opset(model)
     # Each call may have its own types, attributes and random state, so each needs its own nodes.

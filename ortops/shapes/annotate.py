@@ -24,7 +24,7 @@ def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> 
         if (found := inference.types.get(value)) and not (graph is main and value.is_graph_input())
     }
     # Exporters carry a false shape on to the values after it, where it may not be provably false.
-    tainted = _downstream([value for value, found in inner.items() if _contradicts(value, found)])
+    tainted = _downstream([value for value, found in inner.items() if contradicts(value, found)])
     for value, found in inner.items():
         if value.is_graph_output() and (not value.dtype or value.shape is None):
             declare(value, found)
@@ -46,7 +46,7 @@ def declare(value: ir.Value, found: Type) -> None:
         value.type = ir.serde.deserialize_type_proto_for_type(found)
 
 
-def _contradicts(value: ir.Value, found: Type) -> bool:
+def contradicts(value: ir.Value, found: Type) -> bool:
     if not isinstance(found, TensorType) or found.shape is None or value.shape is None:
         return False
     return len(value.shape) != len(found.shape) or any(
@@ -60,7 +60,7 @@ def _doubtful(value: ir.Value, found: Type) -> bool:
     if not isinstance(found, TensorType) or found.shape is None or value.shape is None:
         return False
     pairs = zip(value.shape, found.shape, strict=False)
-    return _contradicts(value, found) or any(type(a) is int and a != b for a, b in pairs)
+    return contradicts(value, found) or any(type(a) is int and a != b for a, b in pairs)
 
 
 def _downstream(values: list[ir.Value]) -> set[ir.Value]:

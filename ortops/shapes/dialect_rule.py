@@ -16,6 +16,13 @@ from ortops.shapes.onnx_rule import apply_onnx_rule
 from ortops.shapes.protos import Type
 
 
+class Read(NamedTuple):
+    """A dialect node whose attributes and number of inputs are in order."""
+
+    op: Operator
+    arguments: list[TensorType | None]
+
+
 class Checked(NamedTuple):
     """A dialect node that has passed its shape rule."""
 
@@ -25,22 +32,33 @@ class Checked(NamedTuple):
     requirements: list[Requirement]
 
 
-def apply_dialect_rule(
-    definition: type[Operator], node: ir.Node, inputs: Sequence[Type | None], opset: int
-) -> Checked:
+def read_node(
+    definition: type[Operator],
+    node: ir.Node,
+    inputs: Sequence[Type | None],
+    opset: int,
+    producer: str | None,
+) -> Read:
     """None among `inputs` means absent."""
     tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
     if len(tensors) < len(inputs):
         raise OrtOpsError("an input is a sequence or an optional, expected tensors")
-    declared = tuple(output.dtype or None for output in node.outputs)
     site = Site(
-        label(node), declared, frozenset(node.attributes), _is_standard(node, inputs, opset)
+        label=label(node),
+        declared=tuple(output.dtype or None for output in node.outputs),
+        attributes=frozenset(node.attributes),
+        standard=_is_standard(node, inputs, opset),
+        opset=opset,
+        producer=producer or "",
     )
     op = definition.from_attributes(node.attributes, site)
-    arguments = op.arguments(tensors)
+    return Read(op, op.arguments(tensors))
+
+
+def apply_dialect_rule(node: ir.Node, op: Operator, arguments: list[TensorType | None]) -> Checked:
     outputs, requirements = op.check(arguments)
     for value, inferred in zip(node.outputs, outputs, strict=True):
-        if value.dtype and value.dtype != inferred.dtype:
+        if value.dtype and inferred.dtype and value.dtype != inferred.dtype:
             raise OrtOpsError(
                 f"output '{value.name}' is declared as {type_name(value.dtype)}, "
                 f"but the node gives {type_name(inferred.dtype)}"

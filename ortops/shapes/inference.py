@@ -11,17 +11,19 @@ from typing import NamedTuple
 import onnx_ir as ir
 import sympy
 
-from ortops.definition.dims import Between, Dim, Reading, known
+from ortops.definition.dims import Between, Dim, Reading, is_small, known
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import NodeError, OrtOpsError
 from ortops.model.nodes import constant_tensor, definition_of, label, subgraphs
 from ortops.shapes import control_flow
-from ortops.shapes.dialect_rule import Checked, apply_dialect_rule
+from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
 from ortops.shapes.onnx_rule import apply_onnx_rule
 from ortops.shapes.protos import Type, declared_type, unknown_dim
 
 Types = Sequence[Type | None]
+
+_UNTYPED = TensorType(ir.DataType.UNDEFINED)
 
 
 class Scope(NamedTuple):
@@ -35,11 +37,18 @@ class Inference:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.types: dict[ir.Value, Type | None] = {}
+        self.read: dict[ir.Node, Read] = {}
         self.checked: dict[ir.Node, Checked] = {}
         self.faults: dict[ir.Node, NodeError] = {}
         self.bounds: dict[sympy.Symbol, tuple[Dim, Dim]] = {}
         """The least and greatest value of the symbols that stand for data-dependent extents."""
         self._visit(Scope(model.opset_imports, {}), model.graph, self._input_types())
+
+    def raise_first_fault(self) -> None:
+        """A standard node in a branch may be invalid for shapes at which the branch never runs."""
+        for node, fault in self.faults.items():
+            if node.graph is self.model.graph or definition_of(node):
+                raise fault
 
     def _input_types(self) -> Types:
         # Below IR version 4 every initializer is listed as an input, yet none can be fed.
@@ -84,11 +93,17 @@ class Inference:
             return rule(visit, attributes, inputs)
         for body in subgraphs(node):
             visit(body, [])
-        if any(value and not found for value, found in zip(node.inputs, inputs, strict=True)):
-            return []
+        untyped = [value and not found for value, found in zip(node.inputs, inputs, strict=True)]
         if definition := definition_of(node):
-            self.checked[node] = apply_dialect_rule(definition, node, inputs, opset)
-            return [TensorType(each.dtype, each.shape) for each in self.checked[node].outputs]
+            # Even without its inputs' types, a node can be found faulty.
+            inputs = [_UNTYPED if gap else each for gap, each in zip(untyped, inputs, strict=True)]
+            self.read[node] = read_node(definition, node, inputs, opset, self.model.producer_name)
+            checked = apply_dialect_rule(node, *self.read[node])
+            if not any(untyped):
+                self.checked[node] = checked
+            return [TensorType(y.dtype, y.shape) if y.dtype else None for y in checked.outputs]
+        if any(untyped):
+            return []
         if (node.domain, node.op_type, len(attributes)) == ("", "Constant", 1) and (
             tensor := constant_tensor(*attributes.values())
         ):
@@ -123,12 +138,14 @@ class Inference:
         def name(dim: Dim) -> Dim:
             if isinstance(dim, int) or dim.is_Atom:
                 return dim
-            if any(not part.is_nonnegative for part in dim.atoms(Reading)) and dim.args[1:]:
-                # A value read from a tensor may be negative, so only the whole is an extent.
+            signed = any(not part.is_nonnegative for part in dim.atoms(Reading))
+            if signed or isinstance(dim, Between):
+                # A value read from a tensor may be negative: only the whole is an extent.
                 return symbol_for(dim)
             return dim.xreplace({part: symbol_for(part) for part in dim.atoms(Reading, Between)})
 
-        return TensorType(found.dtype, [name(dim) for dim in found.shape])
+        shape = [name(dim if is_small(dim) else Between(dim, dim, 0)) for dim in found.shape]
+        return TensorType(found.dtype, shape)
 
 
 def _attributes(node: ir.Node, scope: Scope) -> Mapping[str, ir.Attr]:

@@ -1,6 +1,5 @@
 """onnx's own inference, applied to one standard node."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.shapes.protos import Spellings, Type
-from ortops.shapes.values import follow
+from ortops.shapes.values import with_values
 
 _MAX_PASSED = 1024
 
@@ -43,14 +42,10 @@ def apply_onnx_rule(
     outputs = [
         spellings.from_proto(found[name]) if name in found else None for name in proto.output
     ]
-    tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
-    if isinstance(first := outputs[0], TensorType) and len(tensors) == len(inputs):
-        values = None if node.domain else follow(node.op_type, attributes, tensors, first)
-        outputs[0] = first if values is None else dataclasses.replace(first, values=values)
     for output in outputs:
         if isinstance(output, TensorType) and any(known(d) and d < 0 for d in output.shape or ()):
             raise OrtOpsError(f"its result would have the negative shape {output!r}")
-    return outputs
+    return with_values(node, attributes, inputs, outputs)
 
 
 # What the exceptions of C++'s standard library become in Python.

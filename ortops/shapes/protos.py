@@ -1,5 +1,6 @@
 """Tensor types to and from onnx's and onnx-ir's descriptions of them."""
 
+import functools
 from collections.abc import Callable
 
 import onnx
@@ -9,6 +10,7 @@ from onnx_ir import DataType
 
 from ortops.definition.dims import Between, Dim, Reading, known
 from ortops.definition.tensor_type import TensorType
+from ortops.shapes.extents import spelt
 
 Type = TensorType | onnx.TypeProto
 """A tensor's type, or onnx's own description of a sequence or an optional."""
@@ -21,8 +23,12 @@ def unknown_dim() -> Dim:
     return sympy.Dummy("unknown", integer=True, nonnegative=True)
 
 
+def is_name(text: str) -> bool:
+    return text not in _NO_NAME
+
+
 def named_dim(name: str | None) -> Dim:
-    if name is None or name in _NO_NAME:
+    if name is None or not is_name(name):
         return unknown_dim()
     return sympy.Symbol(name, integer=True, nonnegative=True)
 
@@ -55,6 +61,12 @@ class Spellings:
             self._dims[self._names[dim]] = dim
         return self._names[dim]
 
+    def dim(self, name: str) -> Dim:
+        """The dimension behind a name, or a new unknown for a name that the rule made up."""
+        if name not in self._dims:
+            self._dims[name] = unknown_dim()
+        return self._dims[name]
+
     def to_proto(self, known_as: Type) -> onnx.TypeProto:
         if not isinstance(known_as, TensorType):
             return known_as
@@ -64,7 +76,7 @@ class Spellings:
     def from_proto(self, proto: onnx.TypeProto) -> Type | None:
         if not proto.HasField("tensor_type"):
             return _without_names(proto) if proto.WhichOneof("value") else None
-        return from_proto(proto, lambda name: self._dims.get(name) or unknown_dim())
+        return from_proto(proto, lambda name: self.dim(name) if name else unknown_dim())
 
 
 def from_proto(proto: onnx.TypeProto, dim_called: Callable[[str], Dim]) -> TensorType | None:
@@ -88,10 +100,19 @@ def _without_names(proto: onnx.TypeProto) -> onnx.TypeProto:
 
 
 def written_shape(known_as: TensorType) -> list[int | str | None] | None:
-    """A shape for a file: numbers, expressions of the model's own symbols, and None."""
-    if known_as.shape is None:
+    return None if known_as.shape is None else list(map(written_dim, known_as.shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def written_dim(dim: sympy.Expr) -> int | str | None:
+    """An extent for a file: a number, an expression in the model's own symbols, or None."""
+    if known(dim):
+        return int(dim)
+    if dim.has(sympy.Dummy, Reading, Between):
         return None
-    return [
-        int(dim) if known(dim) else None if dim.has(sympy.Dummy, Reading, Between) else str(dim)
-        for dim in map(sympy.sympify, known_as.shape)
-    ]
+    if dim.is_Symbol:
+        return str(dim)
+    # An exporter may call an axis "a + b".
+    odd = [each for each in dim.free_symbols if not each.name.isidentifier()]
+    dim = spelt(dim.xreplace({each: named_dim(f"({each.name})") for each in odd}))
+    return dim if known(dim) else str(dim)

@@ -1,5 +1,6 @@
 """Follows the values of small integer tensors, so that computed shapes stay known."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,28 +9,38 @@ import numpy as np
 import onnx_ir as ir
 import sympy
 
-from ortops.definition.dims import Dim, known, maximum, minimum
+from ortops.definition.dims import Dim, equal, is_small, known, maximum, minimum
 from ortops.definition.dtypes import INDICES, Array
 from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
+from ortops.shapes.extents import Truncated
+from ortops.shapes.protos import Type
 
 
-def _truncating_div(a: Dim, b: Dim) -> Dim:
+def _divided(a: Dim, b: Dim) -> Dim:
+    """ONNX's Div rounds toward zero."""
     if known(a, b):
-        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-    if sympy.sympify(a).is_negative or not sympy.sympify(b).is_nonnegative:
-        raise ValueError
-    return a // b if sympy.sympify(a).is_nonnegative else _signed_div(a, b)
+        return Truncated.at(a, b)
+    if sympy.sympify(a).is_nonnegative and sympy.sympify(b).is_nonnegative:
+        return a // b
+    return Truncated.of(a, b) if known(b) and b > 0 else _unknown()
 
 
-def _signed_div(a: Dim, b: Dim) -> Dim:
-    return maximum(a, 0) // b - maximum(-a, 0) // b
+def _equal(a: Dim, b: Dim) -> Dim:
+    verdict = equal(a, b)
+    return int(bool(verdict)) if verdict in (True, False) else _unknown()
+
+
+def _unknown() -> Dim:
+    raise ValueError
 
 
 _ELEMENTWISE: dict[str, Callable[..., Dim]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
-    "Div": _truncating_div,
+    "Div": _divided,
+    "Equal": _equal,
+    "Where": lambda condition, a, b: a if int(condition) else b,
     "Neg": operator.neg,
     "Min": minimum,
     "Max": maximum,
@@ -37,14 +48,31 @@ _ELEMENTWISE: dict[str, Callable[..., Dim]] = {
 _SAME_ELEMENTS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
-def follow(
+def with_values(
+    node: ir.Node,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Sequence[Type | None],
+    outputs: list[Type | None],
+) -> list[Type | None]:
+    """`outputs`, with the elements of the first if they follow from what is known."""
+    tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
+    first = outputs[0]
+    if node.domain or not isinstance(first, TensorType) or len(tensors) < len(inputs):
+        return outputs
+    values = _follow(node.op_type, attributes, tensors, first)
+    if values is None or not all(map(is_small, values)):
+        return outputs
+    return [dataclasses.replace(first, values=values), *outputs[1:]]
+
+
+def _follow(
     op_type: str,
     attributes: Mapping[str, ir.Attr],
     inputs: Sequence[TensorType | None],
     output: TensorType,
 ) -> Sequence[Dim] | None:
-    """The elements of a standard node's output, if they follow from what is known."""
-    if output.dtype not in INDICES or not known(output.size) or output.size > MAX_FOLLOWED:
+    followed = output.dtype in INDICES or op_type == "Equal"
+    if not followed or not known(output.size) or output.size > MAX_FOLLOWED:
         return None
     given = [each for each in inputs if each is not None]
     settings = {name: attribute.value for name, attribute in attributes.items()}
@@ -52,6 +80,8 @@ def follow(
         return given[0].shape[settings.get("start") : settings.get("end")]
     if op_type == "Size" and given[0].shape is not None:
         return [given[0].size]
+    if op_type == "ConstantOfShape" and "value" in settings and settings["value"].size == 1:
+        return [settings["value"].numpy().item()] * output.size
     if op_type in _SAME_ELEMENTS:
         values = given[0].values
     elif not given or any(each.values is None for each in given):
@@ -66,7 +96,7 @@ def follow(
         except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
             return None  # Not computable here: a symbolic index, say, or a fault for the run.
         values = None if result is None else np.asarray(result, object).ravel().tolist()
-    limit = np.iinfo(output.dtype.numpy())
+    limit = np.iinfo(np.int32 if output.dtype == ir.DataType.INT32 else np.int64)
     if values is None or any(known(v) and not limit.min <= v <= limit.max for v in values):
         return None
     return values if len(values) == output.size else None

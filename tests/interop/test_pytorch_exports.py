@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import ortops
 from tests.interop.export import export
 from tests.support.routes import ROUTES, assert_same, lower_quietly, run, stock
 
@@ -42,3 +43,12 @@ def test_rand_like(exporter, opset, dtype):
         assert (y.dtype, y.shape) == (x.numpy().dtype, x.shape)
         assert 0 <= y.min() < 0.01 < 0.99 < y.max() < 1
         assert abs(y.mean(dtype=np.float64) - 0.5) < 0.015  # Seven standard deviations.
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_the_pads_that_torchscript_miswrites_get_a_warning(exporter):
+    model = export(torch.nn.Fold((2, 3), 2, padding=(1, 0)), [torch.ones(1, 4, 6)], exporter)
+    advice = [f.advice for f in ortops.check(model) if "TorchScript" in f.message]
+    assert advice == ["set pads to [1, 0, 1, 0], or export with dynamo=True"] * (
+        exporter == "torchscript"
+    )

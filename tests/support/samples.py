@@ -57,11 +57,11 @@ class Case:
         return {f"x{i}": array for i, (given, array) in pairs if isinstance(given, np.ndarray)}
 
     def model(self, opset=18, shapes="static", dtype=np.float32):
-        """One node with undeclared outputs. `shapes` is static, symbolic or unranked."""
+        """One node with undeclared outputs. `shapes` is constant, static, symbolic or unranked."""
         graph = onnx.GraphProto(name=self.op)
         for index, (given, array) in enumerate(zip(self.inputs, self.arrays(dtype), strict=True)):
             name = f"x{index}"
-            if isinstance(given, Constant):
+            if isinstance(given, Constant) or (shapes == "constant" and given is not None):
                 graph.initializer.append(numpy_helper.from_array(array, name))
             elif given is not None:
                 shape = array.shape

@@ -1,7 +1,7 @@
 """Col2Im in its ONNX, CANN and PyTorch forms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ortops.definition import (
@@ -9,18 +9,22 @@ from ortops.definition import (
     Builder,
     DataType,
     Dim,
+    Note,
     Operator,
     TensorType,
     Value,
     agree,
     equal,
+    error,
     exact_div,
     known,
     operator,
     require,
+    warning,
 )
 from ortops.definition.base import LeaveAsIs
-from ortops.definition.dtypes import INDICES, NUMBERS
+from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
+from ortops.definition.notes import USE_ORTOPS, opsets, stock_refuses
 from ortops.errors import OrtOpsError
 from ortops.ops.col2im import decomposition, kernel
 from ortops.ops.col2im.geometry import Axis, validate
@@ -98,6 +102,8 @@ class Col2Im(_Fold):
     image may instead have CANN's two pads, each for both sides. Halves are summed in float32.
     """
 
+    cann_opsets = {"": opsets(18, 18)}
+
     dilations: tuple[int, ...] = ()
     pads: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
@@ -149,11 +155,44 @@ class Col2Im(_Fold):
             return g.reshape(y, [g.Slice(g.Shape(y), [3 - x.rank], [len(layout.axes) + 2])])
         return y if x.rank == 3 else g.Squeeze(y, axes=[0])
 
+    def caveats(self, *inputs: TensorType) -> Iterator[Note]:
+        pads = self.pads
+        if (
+            self.site.producer == "pytorch"
+            and len(pads) == 4
+            and pads[0] == pads[1] != pads[2] == pads[3]
+        ):
+            cause = (
+                f"pads {list(pads)} is how PyTorch's TorchScript exporter miswrites "
+                f"Fold(padding={pads[::2]}), so the result is not PyTorch's"
+            )
+            yield warning(cause, f"set pads to {list(pads[::2] * 2)}, or export with dynamo=True")
+
+    def on_cann(self, x: TensorType, *shapes: TensorType) -> Iterator[Note]:
+        for name in ("pads", "strides", "dilations"):
+            if len(found := getattr(self, name)) != 2:
+                cause = (
+                    f"{name} is {list(found) or 'missing'}; the parser needs exactly two entries"
+                )
+                yield error(cause, "give one for each axis of a 2-D image, or run `ortops lower`")
+        if (rank := self._rank(*shapes)) not in (2, None) or (known(x.rank) and x.rank != 3):
+            found = "x has no batch axis" if rank == 2 else f"the image is {rank}-D"
+            yield error(f"{found}; CANN takes batches of 2-D images", "run `ortops lower`")
+        yield from _cann_type(x, (DataType.FLOAT, DataType.FLOAT16))
+
+    def on_stock_runtime(self, x: TensorType, *shapes: TensorType) -> Iterator[Note]:
+        if x.dtype not in (DataType.FLOAT, DataType.FLOAT16):
+            yield stock_refuses(f"it has no {type_name(x.dtype)} kernel for this operator")
+        elif self._rank(*shapes) != 2 and set(self.dilations) - {1}:
+            cause = "stock ONNX Runtime silently computes wrong results for dilated images that are not 2-D"
+            yield warning(cause, USE_ORTOPS)
+
 
 @operator()
 class Col2im(_Fold):
     """CANN's older 2-D Col2Im: `x` is [N, C, kH·kW, L], and the block is an attribute."""
 
+    cann_opsets = {"": opsets(8, 18)}
     alias_of = "Col2Im"
 
     kernel_size: tuple[int, ...]
@@ -180,6 +219,17 @@ class Col2im(_Fold):
     def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
         batch, channels, taps, positions = x.dims(4)
         return g.reshape(x, [batch, channels * taps, positions])
+
+    def on_cann(self, x: TensorType, output_size: TensorType) -> Iterator[Note]:
+        if output_size.constant is None or output_size.dtype != DataType.INT32:
+            yield error("output_size is not an int32 constant, as CANN needs", "make it one")
+        yield from _cann_type(x, (DataType.FLOAT, *HALVES))
+
+
+def _cann_type(x: TensorType, taken: Sequence[DataType]) -> Iterator[Note]:
+    if x.dtype and x.dtype not in taken:
+        cause = f"x has type {type_name(x.dtype)}; CANN takes {', '.join(map(type_name, taken))}"
+        yield error(cause, "cast around the node")
 
 
 def _extents(tensor: TensorType, rank: int) -> tuple[Dim, ...]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,18 @@ from ortops.definition import (
     Array,
     Builder,
     DataType,
+    Note,
     Operator,
     TensorType,
     Value,
+    error,
     operator,
     require,
+    warning,
 )
 from ortops.definition.base import LeaveAsIs
-from ortops.definition.dtypes import FLOATS, HALVES, widened
+from ortops.definition.dtypes import FLOATS, HALVES, type_name, widened
+from ortops.definition.notes import opsets, stock_refuses
 from ortops.limits import MAX_ELEMENTS, MAX_RANK
 from ortops.ops.random import generators, philox
 
@@ -26,6 +31,7 @@ from ortops.ops.random import generators, philox
 class _Uniform(Operator):
     source = "CANN `ops-math`, `random_uniform_like_onnx_plugin.cpp` and `random/random_uniform_v2`"
     confidence = "certain for the Ascend 950 kernel; likely for other chips and for float64"
+    cann_opsets = {"": opsets(8, 18)}
     shape_only = True
     stateful = True
 
@@ -45,6 +51,31 @@ class _Uniform(Operator):
         wanted = "1 (float32), 10 (float16), 11 (float64) or 16 (bfloat16)"
         require(code in FLOATS, f"the output type is {int(code)}, expected {wanted}")
         return DataType(code)
+
+    def _cann_notes(self, dtype: DataType, taken: Collection[DataType]) -> Iterator[Note]:
+        if dtype not in taken and self.dtype is not None:
+            wanted = ", ".join(map(type_name, taken))
+            yield error(
+                f"dtype is {type_name(dtype)}; the parser takes {wanted}", "cast the result"
+            )
+        if self.dtype is None and dtype != DataType.FLOAT:
+            cause = (
+                f"without dtype, the parser may give float32 where the model has {type_name(dtype)}"
+            )
+            yield warning(cause, "set dtype")
+        if not float(self.seed).is_integer():
+            yield warning(
+                f"the seed {self.seed:g} is truncated to {int(self.seed)}", "use a whole number"
+            )
+        if int(self.seed) == 0:
+            cause = "a seed of 0, or none, means fresh entropy: no run can be reproduced"
+            yield warning(cause, "set a seed of 1 or more to compare with the chip")
+
+    def _stock_notes(self, dtype: DataType) -> Iterator[Note]:
+        if self.site.opset >= generators.FIRST_OPSET_WITHOUT_KERNELS:
+            yield stock_refuses(f"it has no kernel for this operator at opset {self.site.opset}")
+        elif dtype in HALVES:
+            yield stock_refuses(f"it has no {type_name(dtype)} kernel for this operator")
 
     def _bounds(self, dtype: DataType) -> tuple[Any, Any]:
         """The width and the start of the range: float32 numbers, rounded to `dtype`, widened."""
@@ -115,6 +146,16 @@ class RandomUniformLike(_Uniform):
     def accelerate(self, g: Builder, x: Value) -> list[Value]:
         return g.python_op(self, x)
 
+    def on_cann(self, x: TensorType) -> Iterator[Note]:
+        taken = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
+        return self._cann_notes(self._type(x.dtype), taken)
+
+    def on_stock_runtime(self, x: TensorType) -> Iterator[Note]:
+        if self.dtype is None and x.dtype != self._type(x.dtype):
+            yield stock_refuses(f"without dtype, it takes the input's type, {type_name(x.dtype)}")
+        else:
+            yield from self._stock_notes(self._type(x.dtype))
+
 
 @operator()
 class RandomUniform(_Uniform):
@@ -147,3 +188,9 @@ class RandomUniform(_Uniform):
 
     def accelerate(self, g: Builder) -> list[Value]:
         return g.python_op(self)
+
+    def on_cann(self) -> Iterator[Note]:
+        return self._cann_notes(self._type(), (DataType.FLOAT, DataType.FLOAT16))
+
+    def on_stock_runtime(self) -> Iterator[Note]:
+        return self._stock_notes(self._type())

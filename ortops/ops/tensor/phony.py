@@ -1,21 +1,27 @@
 """PhonyConcat and PhonySplit, which lay tiles out on a grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ortops.definition import (
     Array,
     Builder,
+    DataType,
     Dim,
+    Note,
     Operator,
     TensorType,
     Value,
+    error,
+    known,
     maximum,
     operator,
     require,
+    warning,
 )
+from ortops.definition.notes import opsets
 from ortops.ops.tensor.split import piece_length
 
 Steps = list[tuple[int, int]]
@@ -33,6 +39,7 @@ class PhonyConcat(Operator):
 
     source = "CANN `ops-math`, `phony_concat_onnx_plugin.cpp`; `ge`, the local engine"
     confidence = "certain for the order of tiles; likely for the output shape"
+    cann_opsets = {"": opsets(8, 18)}
     moves_data = True
 
     concat_dim: tuple[int, ...] = (0,)
@@ -67,9 +74,18 @@ class PhonyConcat(Operator):
             ]
         return parts[0]
 
-    def caveats(self, *tiles: TensorType) -> Sequence[str]:
+    def caveats(self, *tiles: TensorType) -> Iterator[Note]:
         steps = self._steps(len(tiles))[::-1]
         return _caveats(tiles[0], steps, "concat_dim", "keep_input_offset", self.keep_input_offset)
+
+    def on_cann(self, *tiles: TensorType) -> Iterator[Note]:
+        yield from _static(tiles)
+        tile = tiles[0]
+        if known(tile.size) and tile.dtype not in (DataType.UNDEFINED, DataType.STRING):
+            size = tile.size * tile.dtype.bitwidth // 8
+            if size == 0 or size % 32:
+                cause = f"a tile has {size} bytes; GE needs a positive multiple of 32 for alignment"
+                yield error(cause, "pad the tiles, or use Concat")
 
 
 @operator()
@@ -84,6 +100,7 @@ class PhonySplit(Operator):
     source = "CANN `ops-math`, `phony_split_onnx_plugin.cpp`; `ge`, the local engine"
     confidence = PhonyConcat.confidence
     outputs = ("*tiles",)
+    cann_opsets = {"": opsets(8, 18)}
     moves_data = True
 
     split_dim: tuple[int, ...] = (0,)
@@ -120,10 +137,13 @@ class PhonySplit(Operator):
             parts = [piece for part in parts for piece in g.split(part, axis, [length] * count)]
         return parts
 
-    def caveats(self, x: TensorType) -> Sequence[str]:
+    def caveats(self, x: TensorType) -> Iterator[Note]:
         return _caveats(
             x, self._steps(), "split_dim", "keep_output_offset", self.keep_output_offset
         )
+
+    def on_cann(self, x: TensorType) -> Iterator[Note]:
+        return _static([x])
 
 
 def _steps(
@@ -156,17 +176,28 @@ def _views(whole: Array, coarse_to_fine: Steps) -> list[Array]:
     return parts
 
 
-def _caveats(x: TensorType, coarse_to_fine: Steps, name: str, flag: str, kept: bool) -> list[str]:
+def _caveats(
+    x: TensorType, coarse_to_fine: Steps, name: str, flag: str, kept: bool
+) -> Iterator[Note]:
     outcome = "ortops gives the logical result, which the device may not"
-    if not kept:
-        return [f"{flag} is 0, so on the device all tiles start at the same address; {outcome}"]
     axes = [axis for axis, count in coarse_to_fine if count > 1]
-    if x.shape is not None:
+    if x.shape:
         axes = [axis % len(x.shape) for axis in axes]
-    elif min(axes, default=0) < 0 <= max(axes):
-        return []
-    if axes == sorted(axes):
-        return []
-    return [
-        f"with the axes of {name} in this order, the device's tile offsets are wrong; {outcome}"
-    ]
+    comparable = len({axis < 0 for axis in axes}) == 1
+    if not kept:
+        cause = f"{flag} is 0, so on the device all tiles start at the same address; {outcome}"
+        yield warning(cause, f"set {flag} to 1, unless custom kernels lay the tiles out")
+    elif comparable and axes != sorted(axes):
+        cause = f"with the axes of {name} in this order, the device's tile offsets are wrong"
+        order = "falling" if name == "concat_dim" else "rising"
+        yield warning(
+            f"{cause}; {outcome}", f"list the axes in {order} order, and the tiles to match"
+        )
+
+
+def _static(tensors: Sequence[TensorType]) -> Iterator[Note]:
+    for x in [each for each in tensors if each.dtype and not known(each.rank, *each.shape or ())][
+        :1
+    ]:
+        cause = f"the shape of {x.name} is not static, but GE needs static shapes here"
+        yield error(cause, "compile with a fixed --input_shape, or use the standard operator")

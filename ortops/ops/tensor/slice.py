@@ -1,17 +1,34 @@
 """ATB's Slice, and torch_npu's spelling of it."""
 
+from collections.abc import Iterator
+
 from ortops.definition import (
     Array,
     Builder,
+    DataType,
     Dim,
+    Note,
     Operator,
     TensorType,
     Value,
     equal,
+    error,
     operator,
     require,
+    warning,
 )
 from ortops.definition.dims import INT64_MAX
+from ortops.definition.dtypes import HALVES, type_name
+from ortops.definition.notes import NPU_OPSETS
+
+_ATB_TYPES = (
+    *HALVES,
+    DataType.FLOAT,
+    DataType.INT8,
+    DataType.BOOL,
+    DataType.INT32,
+    DataType.UINT32,
+)
 
 
 @operator(domain="ortops")
@@ -50,6 +67,19 @@ class Slice(Operator):
         require(extent >= (-offset if offset < 0 else offset + max(size, 0)), message, extent)
         return size if size >= 0 else -offset if offset < 0 else extent - offset
 
+    def on_cann(self, x: TensorType) -> Iterator[Note]:
+        if not 1 <= len(self.offsets) <= 8:
+            yield error(
+                f"x has rank {len(self.offsets)}; ATB takes 1 to 8", "reshape around the node"
+            )
+        if x.dtype and x.dtype not in _ATB_TYPES:
+            wanted = ", ".join(map(type_name, _ATB_TYPES))
+            yield error(
+                f"x has type {type_name(x.dtype)}; ATB takes {wanted}", "cast around the node"
+            )
+        if 0 in self.size or x.size == 0:
+            yield error("ATB refuses empty tensors", "remove the node")
+
     def compute(self, x: Array) -> Array:
         for axis, (offset, size) in enumerate(zip(self.offsets, self.size, strict=True)):
             rest = x[(slice(None),) * axis + (slice(offset, None),)]
@@ -71,6 +101,7 @@ class NPUSlice(Slice):
     """Slice as torch_npu exports it: other attribute names, and no negative offsets."""
 
     source = "CANN `ops-math`, `conversion/slice`"
+    cann_opsets = NPU_OPSETS
     alias_of = "Slice"
     attribute_names = {"offsets": "offsetss", "size": "sizes"}
 
@@ -82,3 +113,9 @@ class NPUSlice(Slice):
             min(self.offsets, default=0) >= 0, "offsetss is {}, expected 0 or more", self.offsets
         )
         return super().infer(x)
+
+    def on_cann(self, x: TensorType) -> Iterator[Note]:
+        if max((*self.offsets, *self.size), default=0) >= 2**31:
+            yield warning(
+                "the parser narrows offsetss and sizes to int32", "write -1 for 'to the end'"
+            )

@@ -1,20 +1,26 @@
 """GE's Split."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ortops.definition import (
     Array,
     Builder,
+    DataType,
     Dim,
+    Note,
     Operator,
     TensorType,
     Value,
     between,
     ceil_div,
+    error,
     exact_div,
     known,
     operator,
     require,
+    warning,
 )
 from ortops.definition.dtypes import INDICES
 
@@ -47,6 +53,12 @@ class Split(Operator):
         # Any axis may be the one that is cut. If there is just one, it must be.
         shape = [between(ceil_div(d, count), d // count if x.rank == 1 else d) for d in x.shape]
         return [TensorType(x.dtype, shape)] * count
+
+    def on_cann(self, split_dim: TensorType, x: TensorType) -> Iterator[Note]:
+        if split_dim.dtype == DataType.INT64:
+            yield warning("only the Ascend 950 takes an int64 split_dim", "make it int32")
+        if x.dtype == DataType.STRING:
+            yield error("x has type string; GE takes numbers and bool", "use the standard Split")
 
     def compute(self, split_dim: Array, x: Array) -> list[Array]:
         return np.split(x, self.num_split, split_dim.item())

@@ -1,0 +1,33 @@
+"""What an operator has to say of a node to `check`."""
+
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning"]
+
+USE_ORTOPS = "run it with ortops, or run `ortops lower` first"
+
+
+class Note(NamedTuple):
+    severity: Severity
+    cause: str
+    advice: str
+
+
+def error(cause: str, advice: str) -> Note:
+    return Note("error", cause, advice)
+
+
+def warning(cause: str, advice: str) -> Note:
+    return Note("warning", cause, advice)
+
+
+def stock_refuses(reason: str) -> Note:
+    return warning(f"stock ONNX Runtime refuses this node: {reason}", USE_ORTOPS)
+
+
+def opsets(first: int, last: int) -> range:
+    return range(first, last + 1)
+
+
+NPU_OPSETS = {"npu": opsets(1, 1), "": opsets(11, 18)}
+"""Where Huawei's parser has most of the operators that torch_npu exports."""

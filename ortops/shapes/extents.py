@@ -1,0 +1,75 @@
+"""Extents that ONNX Runtime computes in a way that plain arithmetic only nearly matches.
+
+Ranges use the exact function. A file gets the plain spelling, which differs only in the corner
+that each class names.
+"""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ortops.definition.dims import Dim, known, plain
+
+
+class Exact(sympy.Function):  # type: ignore[misc]
+    """A function that never falls as its first argument rises. The others are numbers."""
+
+    is_integer = True
+
+    @staticmethod
+    def at(*numbers: Any) -> int:
+        raise NotImplementedError
+
+    def spelling(self) -> Dim:
+        raise NotImplementedError
+
+    @classmethod
+    def of(cls, *arguments: Any) -> Dim:
+        return cls.at(*arguments) if known(arguments[0]) else cls(*arguments)
+
+
+class Truncated(Exact):
+    """Division toward zero. It differs from `floor` for a window larger than its input."""
+
+    @staticmethod
+    def at(*numbers: Any) -> int:
+        return int(Fraction(int(numbers[0]), int(numbers[1])))
+
+    def spelling(self) -> Dim:
+        return self.args[0] // self.args[1]
+
+
+class Scaled(Exact):
+    """An extent times a scale, in float32. It differs where that rounding crosses an integer."""
+
+    is_nonnegative = True
+
+    @staticmethod
+    def at(*numbers: Any) -> int:
+        extent, scale = int(numbers[0]), float(numbers[1])
+        if abs(extent) > 2**63:
+            return math.floor(extent * Fraction(scale))
+        return math.floor(np.float32(extent) * np.float32(scale))
+
+    def spelling(self) -> Dim:
+        return sympy.floor(self.args[0] * sympy.Rational(str(np.float32(self.args[1]))))
+
+
+class Broadcast(sympy.Function):  # type: ignore[misc]
+    """The extent that several broadcast to. It differs from `Max` where 0 meets 1."""
+
+    is_integer = True
+    is_nonnegative = True
+
+    def spelling(self) -> Dim:
+        return sympy.Max(*self.args)
+
+
+def spelt(dim: sympy.Expr) -> Dim:
+    """`dim` in the functions that other tools know."""
+    return plain(
+        dim.replace(lambda part: isinstance(part, Exact | Broadcast), lambda part: part.spelling())
+    )

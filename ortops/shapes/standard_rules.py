@@ -1,0 +1,332 @@
+"""Symbolic rules for the standard operators on which onnx-shape-inference is silent or unsound.
+
+It assumes that a Slice never clamps and that two symbols which broadcast are equal, and it gives
+no bounds and no requirements. Each rule here returns shapes, in which None leaves an extent to
+the other rules. onnx's own rule has already checked the node and found the ranks.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import sympy
+
+from ortops.definition.dims import (
+    Dim,
+    agree,
+    between,
+    ceil_div,
+    equal,
+    exact_div,
+    known,
+    maximum,
+    minimum,
+    require,
+)
+from ortops.definition.tensor_type import TensorType
+from ortops.shapes.extents import Broadcast, Scaled, Truncated
+
+Shape = Sequence[Dim | None]
+
+
+class Call(NamedTuple):
+    op_type: str
+    settings: dict[str, Any]
+    inputs: dict[str, TensorType]
+    """By the names in the operator's schema."""
+    tensors: list[TensorType]
+    """The inputs that are present. All have a rank."""
+    outputs: int
+
+    @property
+    def shapes(self) -> list[list[Dim]]:
+        return [list(each.shape or ()) for each in self.tensors]
+
+    def numbers(self, name: str, default: Sequence[Dim] | None = None) -> Sequence[Dim] | None:
+        """An argument that is an attribute at some opsets and an input at others."""
+        if name in self.inputs:
+            return self.inputs[name].values
+        return self.settings.get(name, default)
+
+
+Rule = Callable[[Call], Sequence[Shape]]
+RULES: dict[str, Rule] = {}
+
+
+def _rule(names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names.split(), rule))
+        return rule
+
+    return register
+
+
+def _broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        extents = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        extents = list(dict.fromkeys(each for each in extents if each != 1)) or [1]
+        for a, b in itertools.pairwise(extents):
+            fits = equal(a, b) | equal(a, 1) | equal(b, 1)
+            require(fits, "the extents {} and {} do not broadcast", a, b)
+        fixed = [each for each in extents if known(each)]
+        parts = {p for e in extents for p in (e.args if isinstance(e, Broadcast) else [e])}
+        result.append(
+            (fixed or extents)[0] if fixed or len(parts) == 1 else Broadcast(*sympy.ordered(parts))
+        )
+    return result
+
+
+@_rule(
+    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "
+    "LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
+)
+def _elementwise(call: Call) -> list[Shape]:
+    return [_broadcast(*call.shapes)]
+
+
+@_rule("Expand")
+def _expand(call: Call) -> list[Shape]:
+    target = call.numbers("shape")
+    return [] if target is None else [_broadcast(call.shapes[0], target)]
+
+
+@_rule("MatMul MatMulInteger")
+def _matmul(call: Call) -> list[Shape]:
+    a, b = call.shapes[:2]
+    agree(a[-1], b[-2:][0], "the inner extent of the first input")
+    return [[*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]]
+
+
+@_rule("Gemm")
+def _gemm(call: Call) -> list[Shape]:
+    a, b = call.shapes[:2]
+    inner = (a[not call.settings.get("transA")], b[bool(call.settings.get("transB"))])
+    agree(*inner, "the inner extent of the first input")
+    return []
+
+
+@_rule("Concat")
+def _concat(call: Call) -> list[Shape]:
+    shape, axis = call.shapes[0], call.settings["axis"] % len(call.shapes[0])
+    for other in call.shapes[1:]:
+        shape = [
+            a + b if index == axis else agree(b, a, f"axis {index} of an input")
+            for index, (a, b) in enumerate(zip(shape, other, strict=True))
+        ]
+    return [shape]
+
+
+@_rule("Split")
+def _split(call: Call) -> list[Shape]:
+    x, axis, count = call.tensors[0], call.settings.get("axis", 0), call.outputs
+    extent, sizes = x.extent(axis), call.numbers("split")
+    if sizes:
+        agree(extent, sum(sizes), f"the extent of axis {axis}")
+    elif "split" in call.inputs:
+        sizes = [between(0, extent) for _ in range(count)]
+    elif "num_outputs" in call.settings:
+        most = ceil_div(extent, count)
+        sizes = [*[most] * (count - 1), extent - most * (count - 1)]
+        require(sizes[-1] >= 0, f"the extent {{}} cannot be cut into {count} pieces", extent)
+    else:
+        message = f"axis {axis} has extent {{}}, expected a multiple of {count}"
+        sizes = [exact_div(extent, count, message, extent)] * count
+    return [x.with_extent(axis, size).shape or () for size in sizes]
+
+
+@_rule("Slice")
+def _slice(call: Call) -> list[Shape]:
+    shape, starts, ends = call.shapes[0], call.numbers("starts"), call.numbers("ends")
+    count = len(starts) if starts is not None else call.inputs["starts"].size
+    axes = call.numbers("axes", range(count)) if known(count) else None
+    if axes is None or not known(*axes):
+        return [[between(0, extent) for extent in shape]]
+    steps = call.numbers("steps", [1] * len(axes))
+    for index, axis in enumerate(axes):
+        if starts is None or ends is None or steps is None or not known(steps[index]):
+            shape[axis] = between(0, shape[axis])
+        else:
+            shape[axis] = _slice_length(shape[axis], starts[index], ends[index], steps[index])
+    return [shape]
+
+
+def _slice_length(extent: Dim, start: Dim, end: Dim, step: int) -> Dim:
+    require(step != 0, "a step is 0")
+
+    def position(index: Dim) -> Dim | None:
+        """Counted from the front, and not yet clamped. Exporters write "the end" as a limit."""
+        if known(index) and abs(index) >= 2**31 - 1:
+            return extent if index > 0 else -1
+        sign = sympy.sympify(index)
+        return index if sign.is_nonnegative else extent + index if sign.is_negative else None
+
+    first, stop = position(start), position(end)
+    if first is None or stop is None:
+        return between(0, ceil_div(extent, abs(step)))
+    if step > 0:
+        distance = minimum(stop, extent) - maximum(first, 0)
+    else:
+        # ONNX Runtime takes the largest integer for "to the end" in this direction too.
+        stop = -1 if known(end) and end in (2**31 - 1, 2**63 - 1) else stop
+        distance = minimum(maximum(first, 0), extent - 1) - maximum(stop, -1)
+    return ceil_div(maximum(distance, 0), abs(step))
+
+
+@_rule("Reshape")
+def _reshape(call: Call) -> list[Shape]:
+    x, target = call.tensors[0], call.numbers("shape")
+    if target is None:
+        length = call.inputs["shape"].size
+        filled = known(x.size) and x.size > 0
+        return (
+            [[between(1, x.size) if filled else None for _ in range(length)]]
+            if known(length)
+            else []
+        )
+    copies = not call.settings.get("allowzero")
+    shape = [x.extent(i) if each == 0 and copies else each for i, each in enumerate(target)]
+    if -1 not in shape:
+        # A computed entry may turn out as -1, and then fits whatever the size is.
+        signed = [each for each in shape if not sympy.sympify(each).is_nonnegative]
+        require(
+            equal(x.size, math.prod(shape)) | sympy.Or(*(each < 0 for each in signed)),
+            "the input has {} elements, expected {}",
+            x.size,
+            math.prod(shape),
+        )
+        return [shape]
+    rest = math.prod(each for each in shape if each != -1)
+    require(rest > 0, "-1 stands beside an extent of 0")
+    top, bottom = sympy.factor_terms(sympy.sympify(x.size) / rest).as_numer_denom()
+    message = "the input has {} elements, expected a multiple of {}"
+    inferred = exact_div(top, bottom, message, x.size, rest)
+    return [[inferred if each == -1 else each for each in shape]]
+
+
+@_rule("Conv ConvInteger MaxPool AveragePool LpPool")
+def _window(call: Call) -> list[Shape]:
+    convolves, settings = "Conv" in call.op_type, call.settings
+    image = call.shapes[0][2:]
+    kernel, rank = settings.get("kernel_shape") or call.shapes[1][2:], len(image)
+    pads = settings.get("pads") or [0] * 2 * rank
+    shape: list[Dim | None] = [None, None]
+    if convolves:
+        agree(call.shapes[0][1], call.shapes[1][1] * settings.get("group", 1), "the channel count")
+    for axis, extent in enumerate(image):
+        stride, dilation = ((settings.get(n) or [1] * rank)[axis] for n in ("strides", "dilations"))
+        span = dilation * (kernel[axis] - 1) + 1
+        slack = extent + pads[axis] + pads[rank + axis] - span
+        if str(settings.get("auto_pad")).startswith("SAME"):
+            # ONNX Runtime's pools leave the dilation out of this padding.
+            short = 0 if convolves else span - kernel[axis]
+            slack = (ceil_div(extent, stride) - 1) * stride - short
+        message = f"on axis {axis + 2}, the window spans {{}}, but the input has extent {{}}"
+        # Its pools, unlike its Conv, take a window that is somewhat too large.
+        require(
+            slack >= 0 if convolves else (slack > -2 * stride) & (extent > 0), message, span, extent
+        )
+        if settings.get("ceil_mode"):
+            shape.append(
+                minimum(ceil_div(slack, stride) + 1, ceil_div(extent + pads[axis], stride))
+            )
+        elif convolves or stride == 1 or sympy.sympify(slack - extent + 1).is_nonnegative:
+            shape.append(slack // stride + 1)
+        else:
+            shape.append(Truncated.of(slack, stride) + 1)
+    return [shape] * call.outputs
+
+
+@_rule("Resize Upsample")
+def _resize(call: Call) -> list[Shape]:
+    shape: list[Dim | None] = list(call.shapes[0])
+    axes, sizes = call.settings.get("axes", range(len(shape))), call.numbers("sizes")
+    scales = call.settings.get("scales", ())
+    if "scales" in call.inputs and (stored := call.inputs["scales"].constant) is not None:
+        scales = stored.numpy().tolist()
+    plain_crop = call.settings.get("coordinate_transformation_mode") != "tf_crop_and_resize"
+    stretches = call.settings.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    for index, axis in enumerate(axes):
+        if sizes and stretches:
+            shape[axis] = sizes[index]
+        elif scales and plain_crop and 0 < scales[index] < 2**31:
+            extent, scale = call.shapes[0][axis], Fraction(scales[index])
+            exact = max(scale.numerator, scale.denominator) <= 64
+            shape[axis] = (
+                extent * scale.numerator // scale.denominator
+                if exact
+                else Scaled.of(extent, scales[index])
+            )
+        else:
+            shape[axis] = None
+    return [shape]
+
+
+@_rule("Pad")
+def _pad(call: Call) -> list[Shape]:
+    shape = call.shapes[0]
+    pads, axes = call.numbers("pads"), call.numbers("axes", range(len(shape)))
+    if pads is None or axes is None or not known(*axes):
+        return []
+    for index, axis in enumerate(axes):
+        shape[axis] += pads[index] + pads[len(axes) + index]
+        require(shape[axis] >= 0, f"the pads leave axis {axis} with the extent {{}}", shape[axis])
+    return [shape]
+
+
+@_rule("Range")
+def _range(call: Call) -> list[Shape]:
+    start, limit, delta = (each.values[0] if each.values else None for each in call.tensors)
+    if start is None or limit is None or not delta or not known(delta):
+        return []
+    return [[maximum(ceil_div((limit - start) * (1 if delta > 0 else -1), abs(delta)), 0)]]
+
+
+@_rule("TopK")
+def _top_k(call: Call) -> list[Shape]:
+    x, axis = call.tensors[0], call.settings.get("axis", -1)
+    k = call.settings["k"] if "k" in call.settings else (call.numbers("K") or [None])[0]
+    if k is not None:
+        require(k <= x.extent(axis), "k is {}, but the axis has extent {}", k, x.extent(axis))
+    return [x.with_extent(axis, between(0, x.extent(axis)) if k is None else k).shape or ()] * 2
+
+
+@_rule("Squeeze")
+def _squeeze(call: Call) -> list[Shape]:
+    for axis in call.numbers("axes") or ():
+        agree(call.tensors[0].extent(axis), 1, f"the extent of axis {axis}")
+    return []
+
+
+@_rule("NonZero")
+def _non_zero(call: Call) -> list[Shape]:
+    return [[None, between(0, call.tensors[0].size)]]
+
+
+@_rule("Compress")
+def _compress(call: Call) -> list[Shape]:
+    (x, condition), axis = call.tensors, call.settings.get("axis")
+    kept = between(0, minimum(condition.size, x.size if axis is None else x.extent(axis)))
+    return [[kept] if axis is None else x.with_extent(axis, kept).shape or ()]
+
+
+@_rule("Unique")
+def _unique(call: Call) -> list[Shape]:
+    x, axis = call.tensors[0], call.settings.get("axis")
+    total = x.size if axis is None else x.extent(axis)
+    count = between(minimum(total, 1), total)
+    return [
+        [count] if axis is None else x.with_extent(axis, count).shape or (),
+        [count],
+        [total],
+        [count],
+    ]
+
+
+@_rule("NonMaxSuppression")
+def _suppression(call: Call) -> list[Shape]:
+    batch, classes, boxes = call.tensors[1].dims(3)
+    (limit,) = call.numbers("max_output_boxes_per_class", [0]) or [boxes]
+    return [[between(0, batch * classes * minimum(boxes, maximum(limit, 0))), 3]]

@@ -1,0 +1,161 @@
+import json
+import re
+
+import onnx
+import pytest
+
+import ortops
+from ortops.model.support import newest_opset
+from tests.support.command import ortops_command
+from tests.support.findings import assert_findings
+from tests.support.routes import ROOT, parse
+from tests.support.samples import NODE, declared
+
+BROKEN = parse("""g (float[5, 4] x, double[2] d) => (y) <float[9, 9] false> {
+    [typo] a = PhonyConcatt(x, x)
+    [behind] b = ortops.Slice <offsets = [0, 0], size = [-2, 1]> (a)
+    [odd] c = Relu <alpha = 1.0> (b)
+    [uneven] e, f = PhonySplit <splitdim = [1]> (x)
+    [product] g = MatMul(x, x)
+    [mixed] h = Add(x, d)
+    [kernel] i = Erf(d)
+    [lie] false = Relu(x)
+    [text] y = RandomUniformLike <low = "0"> (x)
+}""")
+
+
+def test_all_faults_come_in_one_go():
+    assert_findings(
+        ortops.check(BROKEN),
+        "error.*'typo'.*did you mean PhonyConcat",
+        "error.*'behind'.*size is -2",
+        "error.*'odd'.*alpha",
+        "error.*'uneven'.*extent 5",
+        "warning.*'uneven'.*'splitdim' is ignored; did you mean split_dim",
+        "error.*'product'",
+        "error.*'mixed'",
+        "error.*'kernel'.*no CPU kernel",
+        r"warning.*'lie'.*\[9,9\]",
+        "error.*'text'.*STRING",
+    )
+
+
+@pytest.mark.parametrize("sample", declared("SAMPLES"), ids=str)
+def test_what_ortops_runs_has_no_errors(sample):
+    assert [f for f in ortops.check(sample.model()) if f.severity == "error"] == []
+    assert all(finding.advice for finding in ortops.check(sample.model(), "cann"))
+
+
+@pytest.mark.parametrize("case", declared("INVALID"), ids=str)
+def test_what_is_invalid_before_the_run_is_an_error_for_both_targets(case):
+    for target in ("onnxruntime", "cann"):
+        findings = ortops.check(case.model(shapes="constant"), target)
+        assert any(
+            (f.severity, f.node) == ("error", NODE) and re.search(case.says, f.message)
+            for f in findings
+        )
+
+
+def model_of(body, inputs="float[2, 8] x", opset=18, imports='"ortops": 1, "npu": 1'):
+    return parse(f"g ({inputs}) => (y) {{ {body} }}", opset, imports)
+
+
+def col2im(image, block, attributes):
+    shapes = f"i = Constant <value_ints = {image}> () b = Constant <value_ints = {block}> ()"
+    return f"{shapes} y = Col2Im {attributes} (x, i, b)"
+
+
+TWO_PADS = col2im([2, 3], [2, 2], "<pads = [1, 0], strides = [1, 1], dilations = [1, 1]>")
+FOUR_PADS = col2im([2, 3], [2, 2], "<pads = [1, 0, 1, 0]>")
+DILATED = col2im([3, 1, 1], [2, 1, 1], "<dilations = [2, 1, 1]>")
+SEEDED = "y = RandomUniformLike <seed = 1.0> (x)"
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (model_of("y = Relu(x)"), []),
+        (model_of(FOUR_PADS, "float[1, 4, 6] x"), []),
+        (model_of(SEEDED), []),
+        (model_of("y = PhonyConcat(x, x)"), ["warning.*stock ONNX Runtime refuses"]),
+        (model_of(TWO_PADS, "float[1, 4, 6] x"), ["warning.*refuses"]),
+        (model_of(FOUR_PADS, "double[1, 4, 6] x"), ["warning.*no float64 kernel"]),
+        (model_of(DILATED, "float[1, 2, 1] x"), ["warning.*wrong results for dilated"]),
+        (model_of(SEEDED, opset=22), ["warning.*at opset 22"]),
+        (model_of(SEEDED, "float16[2] x"), ["warning.*no float16 kernel"]),
+        (model_of("y = Relu(x)", opset=newest_opset() + 1), ["error: the model.*runs none after"]),
+        (model_of("y = Gelu(x)"), ["error.*came with opset 20"]),
+        (
+            model_of("y = npu.PhonyConcat(x)", imports=""),
+            ["warning.*no opset import", "warning.*refuses"],
+        ),
+        (model_of("y = com.microsoft.Gelu(x)", imports='"com.microsoft": 1'), []),
+    ],
+)
+def test_for_onnx_runtime(model, expected):
+    assert_findings(ortops.check(model), *expected)
+
+
+ATB = "y = ortops.Slice <offsets = {0}, size = {1}> (x)"
+NO_PLUGIN = "warning.*no plugin"
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (model_of("y = PhonyConcat(x, x)"), []),
+        (model_of(TWO_PADS, "float[1, 4, 6] x"), []),
+        (model_of(SEEDED), []),
+        (
+            model_of("y = PhonyConcat(x, x)", opset=19),
+            ["warning: the model", "error.*opset 19.*8 to 18"],
+        ),
+        (model_of("y = npu.PhonyConcat(x, x)"), ["error.*domain 'npu'"]),
+        (
+            model_of("y = npu.NPUSlice <offsetss = [0, 0], sizes = [1, 1]> (x)", imports=""),
+            ["error.*no opset import"],
+        ),
+        (
+            model_of(
+                "y = npu.NPUSlice <offsetss = [0, 0], sizes = [1, 1]> (x)", imports='"npu": 2'
+            ),
+            ["error.*opset 2"],
+        ),
+        (model_of(TWO_PADS, "float[1, 4, 6] x", 17), ["error.*opset 17"]),
+        (
+            model_of(FOUR_PADS, "float[1, 4, 6] x"),
+            ["error.*pads is .1, 0, 1, 0", "error.*strides is missing", "error.*dilations"],
+        ),
+        (model_of(TWO_PADS, "double[4, 6] x"), ["error.*no batch axis", "error.*float64"]),
+        (model_of("y = RandomUniformLike <seed = 2.5> (x)"), ["warning.*truncated to 2"]),
+        (
+            model_of("y = RandomUniformLike <seed = 0.9> (x)"),
+            ["warning.*truncated to 0", "warning.*entropy"],
+        ),
+        (model_of("y = RandomUniformLike <seed = 3> (x)"), ["warning.*'seed' is INT.*only FLOAT"]),
+        (model_of(SEEDED, "float16[2] x"), ["warning.*without dtype.*float32"]),
+        (model_of("y = RandomUniformLike <seed = 1.0, dtype = 16> (x)"), ["error.*bfloat16"]),
+        (model_of("y = PhonyConcat <concat_dim = 1> (x, x)"), ["warning.*'concat_dim' is INT"]),
+        (model_of("y = PhonyConcat(x, x)", "int8[2, 3] x"), ["error.*6 bytes.*multiple of 32"]),
+        (model_of("y, z = PhonySplit(x)", "float[n, 8] x"), ["error.*not static"]),
+        (
+            model_of("y = PhonyConcat <concat_dim = [0, 1], N = [2, 2]> (x, x, x, x)"),
+            ["warning.*falling order"],
+        ),
+        (model_of(ATB.format([0], [1]), "int64[2] x"), [NO_PLUGIN, "error.*int64; ATB takes"]),
+        (model_of(ATB.format([0] * 9, [1] * 9), f"float{[1] * 9} x"), [NO_PLUGIN, "error.*rank 9"]),
+    ],
+)
+def test_for_cann(model, expected):
+    assert_findings(ortops.check(model, "cann"), *expected)
+
+
+def test_the_command(tmp_path):
+    onnx.save(BROKEN, path := tmp_path / "m.onnx")
+    table, report = ortops_command("check", path), ortops_command("check", path, "--json")
+    assert table.exit_code == report.exit_code == 1
+    assert table.stdout.endswith("errors: 8, warnings: 2\n")
+    first = json.loads(report.stdout)["findings"][0]
+    assert list(first) == ["severity", "node", "operator", "message", "advice"]
+    assert ortops_command("check", ROOT / "graphs/example.onnxtxt").exit_code == 0
+    assert ortops_command("check", path, "--target", "tpu").exit_code == 2
