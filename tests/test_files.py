@@ -236,3 +236,50 @@ def test_a_contrib_operator_in_between_is_left_to_onnx_runtime():
     lowered = lower_quietly(model)
     assert lowered.graph.node[0] == model.graph.node[0]
     np.testing.assert_allclose(stock(lowered).run(None, {"x": X + 9})[0], X[:, 2:] + 9)
+
+
+@every_route
+def test_a_contrib_operator_needs_no_declared_type(route):
+    text = "g (float[2, 4] x) => (y) { a = com.microsoft.Gelu(x) y = PhonyConcat(a) }"
+    assert_same(run(route, parse(text, imports='"com.microsoft": 1'), {"x": X + 9}), [X + 9], 1e-6)
+
+
+@every_route
+@pytest.mark.parametrize(
+    ("node", "extent"),
+    [
+        ("s = Constant <value = float[3] {1, 1, 0.7}> () p = Resize(x, , s)", 7),
+        ("p = MaxPool <kernel_shape = [3], strides = [3], pads = [2, 2], ceil_mode = 1> (x)", 4),
+    ],
+)
+def test_extents_that_onnx_infers_wrongly(route, node, extent):
+    feeds = {"x": counting(1, 1, 10)}
+    (p,) = stock(parse(f"g (float[1, 1, 10] x) => (p) {{ {node} }}", imports="")).run(None, feeds)
+    cut = "y = ortops.Slice <offsets = [0, 0, 0], size = [1, 1, {}]> (p) z = RandomUniformLike(p)"
+    model = parse(f"g (float[1, 1, 10] x) => (y, z) {{ {node} {cut.format(extent)} }}")
+    y, z = run(route, model, feeds)
+    assert_same([y], [p])
+    assert z.shape == p.shape == (1, 1, extent)
+    with pytest.raises(ortops.OrtOpsError, match=f"extent {extent}"):
+        run(
+            route,
+            parse(f"g (float[1, 1, 10] x) => (y, z) {{ {node} {cut.format(extent + 1)} }}"),
+            feeds,
+        )
+
+
+@every_route
+def test_a_check_stays_when_only_the_shape_of_its_result_is_read(route):
+    model = parse(
+        "g (float[n] x) => (y) { [cut] a = ortops.Slice <offsets = [0], size = [5]> (x) y = Shape(a) }"
+    )
+    with pytest.raises(Exception, match="cut"):
+        run(route, model, {"x": counting(3)})
+
+
+@every_route
+def test_a_float16_overflow_reaches_the_next_node(route):
+    model = parse("""g (float16[1, 2, 2] x, float16[1] four) => (y) <int64[1] i = {3}, int64[1] b = {2}> {
+        p = Col2Im(x, i, b) y = Div(p, four) }""")
+    feeds = {"x": np.float16([[[0, 60_000], [60_000, 0]]]), "four": np.float16([4])}
+    assert run(route, model, feeds)[0].ravel().tolist() == [0, np.inf, 0]

@@ -194,3 +194,13 @@ def test_a_lowered_model_runs_where_ortops_was_never_imported(tmp_path):
         python(code, tmp_path / "lowered.onnx").strip()
         == "[[86.0, 186.0, 100.0], [90.0, 194.0, 104.0]]"
     )
+
+
+def test_bfloat16_beside_a_sequence_and_odd_feeds():
+    model = parse("""g (bfloat16[1] x, float[2] f) => (y, seq(float[2]) s) {
+        y = PhonyConcat(x) s = SequenceConstruct(f, f) }""")
+    session, x = open_session("auto", model), np.ones(1, ml_dtypes.bfloat16)
+    _, sequence = session.run(None, {"x": x, "f": np.array([1, 2], ">f4")})
+    assert [each.tolist() for each in sequence] == [[1, 2]] * 2
+    with pytest.raises(ortops.OrtOpsError, match="input 'x'"):
+        session.run(None, {"x": object(), "f": [1, 2]})

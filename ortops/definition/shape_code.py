@@ -19,7 +19,7 @@ from ortops.errors import OrtOpsError
 if TYPE_CHECKING:
     from ortops.definition.builder import Builder
 
-_FIELD = 2**31
+_FIELD, _MOST = 2**30, 2**28
 
 
 class Guard(NamedTuple):
@@ -35,12 +35,18 @@ class Guard(NamedTuple):
         return [fact for fact in self.requirement.facts if not known(fact)][:2]
 
     def packed(self) -> Dim:
-        packed = sum((fact + _FIELD // 4) * _FIELD**n for n, fact in enumerate(self.reported))
+        # A value read from a tensor may be anything, and must not spill into the other's field.
+        fields = [
+            dims.minimum(dims.maximum(fact, -_MOST), _MOST) if fact.has(dims.Element) else fact
+            for fact in map(sympy.sympify, self.reported)
+        ]
+        packed = sum((field + _MOST) * _FIELD**index for index, field in enumerate(fields))
         return 4 * packed + 1  # Never 0 or -1, the valid indices, even if it overflows.
 
     def explain(self, index: int) -> str:
-        numbers = (part - _FIELD // 4 for part in reversed(divmod(index // 4, _FIELD)))
-        found = dict(zip(self.reported, numbers, strict=False))
+        numbers = (part - _MOST for part in reversed(divmod(index // 4, _FIELD)))
+        shown = (f"{number} or beyond" if abs(number) == _MOST else number for number in numbers)
+        found = dict(zip(self.reported, shown, strict=False))
         facts = tuple(f if known(f) else found.get(f, f) for f in self.requirement.facts)
         return str(dataclasses.replace(self.requirement, facts=facts))
 
@@ -75,6 +81,15 @@ class ShapeCode:
         """Fail the run at a node of this name, which is what any runtime will print."""
         self.passed = self.g.Gather([0] if self.passed is None else self.passed, index)
         self.g.nodes[-1].meta.update(name=name, guard=guard)
+
+    def anchor(self) -> None:
+        """Give the guards a reader of their own.
+
+        If only the shape of a result is read, ONNX Runtime removes all that nothing else reads.
+        """
+        if self.passed is not None:
+            self.g.Neg(self.passed)
+            self.g.nodes[-1].meta.update(name="checked", guard=None)
 
     def gate(self, x: Value) -> Value:
         """`x`, but not before the guards have passed. ONNX Runtime copies nothing for this."""

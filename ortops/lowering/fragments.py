@@ -20,8 +20,18 @@ Emit = Callable[[Builder, Operator, Sequence[Value | None]], Sequence[Value]]
 
 def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
     inputs = [g.adopt(ir.Value(), _as_run(each)) if each else None for each in checked.arguments]
-    outputs = emit(g, checked.op, inputs)
+    results = zip(emit(g, checked.op, inputs), checked.op.site.consumed, strict=True)
+    outputs = [_rounded_for_good(g, y) if consumed else y for y, consumed in results]
+    g.shapes.anchor()
     return Fragment([x.handle if x else None for x in inputs], g.nodes, [v.handle for v in outputs])
+
+
+def _rounded_for_good(g: Builder, y: Value) -> Value:
+    """ONNX Runtime drops a Cast to float16 if the next node computes in float32, overflow and all."""
+    producer = y.handle.producer()
+    if y.dtype != ir.DataType.FLOAT16 or producer is None or producer.op_type != "Cast":
+        return y
+    return g.cast(g.cast(y, ir.DataType.FLOAT), y.dtype)
 
 
 def _as_run(argument: TensorType) -> TensorType:

@@ -13,6 +13,7 @@ from ortops.definition.standard import NeedsOpset
 from ortops.errors import NodeError, OrtOpsError, blame, warn
 from ortops.lowering.fragments import Emit, build
 from ortops.lowering.opset import conversions, set_opset
+from ortops.lowering.pin import pin_extents
 from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label, subgraphs
 from ortops.model.splice import Splicer
@@ -61,6 +62,8 @@ def rewrite(
     repair_declarations(inference, builds.keys())
     splicer, origins = Splicer(model), {}
     _add_run_number(model, splicer, [g for g, _ in builds.values()])
+    for value, shape in inference.disputed.items() if builds else ():
+        pin_extents(splicer, value, shape)
     for node, (_, fragment) in builds.items():
         origin = Origin(label(node), node.op_type)
         origins.update(dict.fromkeys(splicer.replace(node, fragment), origin))

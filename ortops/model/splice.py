@@ -31,6 +31,13 @@ class Splicer:
         self.value_names = Names(value.name for graph in graphs for value in values_of(graph))
         self._node_names = Names(node.name for graph in graphs for node in graph)
 
+    def name(self, origin: str, nodes: Iterable[ir.Node]) -> None:
+        """Name new nodes and their outputs after the node that they stand for."""
+        for node in _with_nested(nodes):
+            node.name = self._node_names.fresh(f"{origin}/{node.meta.get('name', node.op_type)}")
+            for output in node.outputs:
+                output.name = self.value_names.fresh(f"{origin}/{node.op_type}")
+
     def replace(self, old: ir.Node, fragment: Fragment) -> list[ir.Node]:
         """Put a fragment in the place of a node. Returns the nodes that were needed."""
         pairs = [
@@ -40,19 +47,13 @@ class Splicer:
         ]
         nodes = _needed(fragment, [new for value, new in pairs if is_read(value)])
         kept, taken = set(nodes), set()
-        for node in _with_nested(nodes):
-            stem = f"{label(old)}/{node.op_type}"
-            node.name = self._node_names.fresh(
-                f"{label(old)}/{node.meta.get('name', node.op_type)}"
-            )
-            for output in node.outputs:
-                output.name = self.value_names.fresh(stem)
+        self.name(label(old), nodes)
         for before, after in pairs:
             if not is_read(before) and (after.producer() not in kept or not before.name):
                 continue
             if after.producer() is None or after in taken:
-                name = self._node_names.fresh(f"{label(old)}/Identity")
-                nodes.append(ir.node("Identity", [after], name=name))
+                nodes.append(ir.node("Identity", [after]))
+                self.name(label(old), nodes[-1:])
                 after = nodes[-1].outputs[0]
             taken.add(after)
             after.name, after.type, after.shape = before.name, before.type, before.shape

@@ -28,12 +28,18 @@ def to_ort_value(name: str, feed: Any, declared: str | None) -> OrtValue:
     if declared is not None and declared not in TENSOR_TYPES:
         raise OrtOpsError(f"input '{name}' is a {declared}; give it as an OrtValue")
     dtype = TENSOR_TYPES.get(declared or "")
-    array = (
-        feed if isinstance(feed, np.ndarray) else np.asarray(feed, dtype.numpy() if dtype else None)
-    )
-    if array.dtype.kind in "OSU":
-        return _string_value(array)
-    tensor = ir.Tensor(array)
+    try:
+        array = (
+            feed
+            if isinstance(feed, np.ndarray)
+            else np.asarray(feed, dtype.numpy() if dtype else None)
+        )
+        if array.dtype.kind in "OSU":
+            return _string_value(array)
+        array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+        tensor = ir.Tensor(array)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise OrtOpsError(f"input '{name}' is no valid {declared}: {error}") from error
     if schema_type(tensor.dtype) not in ML_DTYPES:
         return OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
     value = OrtValue.ortvalue_from_shape_and_type(list(array.shape), int(tensor.dtype))
@@ -45,25 +51,26 @@ def to_ort_value(name: str, feed: Any, declared: str | None) -> OrtValue:
 def _string_value(array: Array) -> OrtValue:
     """ONNX Runtime makes a string OrtValue only as the result of a model."""
     tensor = onnx.numpy_helper.from_array(array.astype(object))
-    graph = onnx.helper.make_graph(
-        [onnx.helper.make_node("Constant", [], ["y"], value=tensor)],
-        "strings",
-        [],
-        [onnx.helper.make_tensor_value_info("y", tensor.data_type, None)],
-    )
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)])
-    model.ir_version = 8
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), None, ["CPUExecutionProvider"]
-    )
-    return session.run_with_ort_values(None, {})[0]
+    model = _one_node("() => (string[] y) { y = Constant <value_int = 0> () }")
+    model.graph.node[0].attribute[0].CopyFrom(onnx.helper.make_attribute("value", tensor))
+    return _session(model).run_with_ort_values(None, {})[0]
 
 
-def from_ort_value(value: OrtValue) -> Array | OrtValue | None:
+def _one_node(graph: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 16]> g {graph}')
+
+
+def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
+
+
+def from_ort_value(value: OrtValue) -> Any:
     if not value.has_value():
         return None
-    if not value.is_tensor():
-        return value
+    if not value.is_tensor():  # Only `run` unpacks a sequence.
+        kind = value.data_type().replace("tensor(", "").replace("))", "[])")
+        model = _one_node(f"({kind} x) => ({kind} y) {{ y = Identity(x) }}")
+        return _session(model).run(None, {"x": value})[0]
     dtype = ML_DTYPES.get(value.data_type())
     if dtype is None:
         return np.array(value.numpy())

@@ -31,7 +31,10 @@ def python_op(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[
 
     # An exception that left the kernel would abort the process, so a standard node fails instead.
     g.shapes.fail_unless_zero(status, "check: its Python kernel failed")
-    results = [g.shapes.gate(result) for result in results]
+    # Holding back a result that only the caller reads would copy it, and the run fails anyway.
+    results = [
+        g.shapes.gate(y) if read else y for y, read in zip(results, op.site.consumed, strict=True)
+    ]
     pool = g.Concat(*(g.Reshape(x, [-1]) for x in strings), axis=0) if strings else None
     return [
         g.Gather(pool, result) if dtype == DataType.STRING else g.cast(result, dtype)

@@ -46,6 +46,7 @@ def read_node(
     site = Site(
         label=label(node),
         declared=tuple(output.dtype or None for output in node.outputs),
+        consumed=tuple(bool(output.uses()) for output in node.outputs),
         attributes=frozenset(node.attributes),
         standard=_is_standard(node, inputs, opset),
         opset=opset,

@@ -18,11 +18,14 @@ from ortops.errors import NodeError, OrtOpsError
 from ortops.model.nodes import constant_tensor, definition_of, label, subgraphs
 from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
-from ortops.shapes.onnx_rule import apply_onnx_rule
+from ortops.shapes.library_rule import apply_library_rule
+from ortops.shapes.onnx_rule import MAX_READ, apply_onnx_rule
 from ortops.shapes.protos import Type, declared_type, unknown_dim
+from ortops.shapes.standard_rules import apply_own_rule, filled
 
 Types = Sequence[Type | None]
 
+_DISPUTED = ("AveragePool", "LpPool", "MaxPool", "Resize", "Upsample")
 _UNTYPED = TensorType(ir.DataType.UNDEFINED)
 
 
@@ -40,6 +43,8 @@ class Inference:
         self.read: dict[ir.Node, Read] = {}
         self.checked: dict[ir.Node, Checked] = {}
         self.faults: dict[ir.Node, NodeError] = {}
+        self.disputed: dict[ir.Value, list[int]] = {}
+        """Values whose extents onnx gets wrong: the true ones, and 0 where it is right."""
         self.bounds: dict[sympy.Symbol, tuple[Dim, Dim]] = {}
         """The least and greatest value of the symbols that stand for data-dependent extents."""
         self._visit(Scope(model.opset_imports, {}), model.graph, self._input_types())
@@ -91,8 +96,9 @@ class Inference:
         rule = None if node.domain else control_flow.RULES.get(node.op_type)
         if rule and (opset > 8 or node.op_type != "Scan"):
             return rule(visit, attributes, inputs)
-        for body in subgraphs(node):
-            visit(body, [])
+        results = [visit(body, []) for body in subgraphs(node)]
+        if rule and results:  # The Scan of opset 8.
+            return [TensorType(t.dtype) if isinstance(t, TensorType) else None for t in results[0]]
         untyped = [value and not found for value, found in zip(node.inputs, inputs, strict=True)]
         if definition := definition_of(node):
             # Even without its inputs' types, a node can be found faulty.
@@ -114,9 +120,27 @@ class Inference:
         self, node: ir.Node, opset: int, attributes: Mapping[str, ir.Attr], inputs: Types
     ) -> Types:
         schema = standard_schema(node.op_type, opset, node.domain)
-        if schema is None or not node.outputs or any(subgraphs(node)):
+        tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
+        if schema is None and len(tensors) == len(inputs):  # One of ONNX Runtime's own, perhaps.
+            guessed = apply_library_rule(node, opset, attributes, tensors)
+            return [TensorType(each.dtype) if each else None for each in guessed]
+        if schema is None or not node.outputs or next(subgraphs(node), None) is not None:
             return []
-        return apply_onnx_rule(schema, node, attributes, inputs)
+        outputs = apply_onnx_rule(schema, node, attributes, inputs)
+        first = outputs[0]
+        if (
+            node.op_type in _DISPUTED
+            and isinstance(first, TensorType)
+            and any(map(known, (first.shape or ())[1:]))
+        ):
+            shapes = apply_own_rule(node, schema, attributes, tensors)
+            for index, (value, shape) in enumerate(zip(node.outputs, shapes, strict=False)):
+                pairs = list(zip(first.shape or (), shape, strict=True))
+                true = [b if b is not None and known(a, b) and a != b else None for a, b in pairs]
+                if any(each is not None for each in true):
+                    self.disputed[value] = [int(each or 0) for each in true]
+                    outputs[index] = filled(outputs[index], true)
+        return outputs
 
     def _fallback(self, value: ir.Value) -> Type | None:
         """The type of a value that no rule gives."""
@@ -161,6 +185,8 @@ def _attributes(node: ir.Node, scope: Scope) -> Mapping[str, ir.Attr]:
 
 def _stored_type(tensor: ir.TensorProtocol) -> TensorType:
     try:
+        if tensor.size <= MAX_READ:
+            tensor.numpy()
         return TensorType.of(tensor)
     except (ValueError, TypeError) as error:
         raise OrtOpsError(f"the data of tensor '{tensor.name}' is damaged: {error}") from error

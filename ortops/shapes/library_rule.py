@@ -10,6 +10,7 @@ import sympy
 
 from ortops.definition.dims import Dim, known
 from ortops.definition.tensor_type import TensorType
+from ortops.shapes.onnx_rule import MAX_READ
 from ortops.shapes.protos import Spellings
 
 library.registry.collect()
@@ -34,7 +35,7 @@ def apply_library_rule(
         shape = None if given.shape is None else ir.Shape(spelt(given.shape))
         value = ir.Value(name="input", type=ir.TensorType(given.dtype), shape=shape)
         # The library reads whole constants, and renames them.
-        if given.constant is not None and given.constant.size <= 1024:
+        if given.constant is not None and given.constant.size <= MAX_READ:
             value.const_value = ir.Tensor(np.array(given.constant.numpy()))
         elif given.values is not None:
             context.set_symbolic_value(value, spelt(given.values))

@@ -13,7 +13,8 @@ from ortops.errors import OrtOpsError
 from ortops.shapes.protos import Spellings, Type
 from ortops.shapes.values import with_values
 
-_MAX_PASSED = 1024
+MAX_READ = 1024
+"""Constants up to this size may be shapes, axes or scales, so rules get to read them."""
 
 
 def apply_onnx_rule(
@@ -57,6 +58,6 @@ def small_constant(tensor: TensorType) -> onnx.TensorProto | None:
     if tensor.values is not None and known(*tensor.values):
         array = np.array(tensor.values, tensor.dtype.numpy()).reshape(tensor.shape)
         return onnx.numpy_helper.from_array(array)
-    if tensor.constant is None or tensor.dtype.is_string() or tensor.size > _MAX_PASSED:
+    if tensor.constant is None or tensor.dtype.is_string() or tensor.size > MAX_READ:
         return None
     return onnx.numpy_helper.from_array(tensor.constant.numpy())

@@ -7,11 +7,13 @@ the other rules. onnx's own rule has already checked the node and found the rank
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import onnx_ir as ir
 import sympy
+from onnx.defs import OpSchema
 
 from ortops.definition.dims import (
     Dim,
@@ -26,7 +28,9 @@ from ortops.definition.dims import (
     require,
 )
 from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError
 from ortops.shapes.extents import Broadcast, Scaled, Truncated
+from ortops.shapes.protos import Type
 
 Shape = Sequence[Dim | None]
 
@@ -61,6 +65,35 @@ def _rule(names: str) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+def apply_own_rule(
+    node: ir.Node,
+    schema: OpSchema,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Sequence[TensorType | None],
+) -> Sequence[Shape]:
+    present = [each for each in inputs if each]
+    if any(each.shape is None for each in present):
+        return []
+    named = {formal.name: each for formal, each in zip(schema.inputs, inputs, strict=False) if each}
+    settings = {name: attribute.value for name, attribute in attributes.items()}
+    try:
+        return RULES[node.op_type](Call(node.op_type, settings, named, present, len(node.outputs)))
+    except (LookupError, ValueError, TypeError, ZeroDivisionError) as error:
+        given = ", ".join(map(repr, present))
+        raise OrtOpsError(f"its attributes {settings} do not fit its inputs {given}") from error
+
+
+def filled(found: Type | None, shape: Shape | None) -> Type | None:
+    """The type that onnx's rule found, with the extents of a better rule."""
+    if not isinstance(found, TensorType) or shape is None or found.rank != len(shape):
+        return found
+
+    def better(old: Dim, new: Dim | None) -> Dim:
+        return old if new is None or (known(old) and not known(new)) else new
+
+    return TensorType(found.dtype, list(map(better, found.shape or (), shape)))
 
 
 def _broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
@@ -180,11 +213,9 @@ def _reshape(call: Call) -> list[Shape]:
     x, target = call.tensors[0], call.numbers("shape")
     if target is None:
         length = call.inputs["shape"].size
-        filled = known(x.size) and x.size > 0
+        full = known(x.size) and x.size > 0
         return (
-            [[between(1, x.size) if filled else None for _ in range(length)]]
-            if known(length)
-            else []
+            [[between(1, x.size) if full else None for _ in range(length)]] if known(length) else []
         )
     copies = not call.settings.get("allowzero")
     shape = [x.extent(i) if each == 0 and copies else each for i, each in enumerate(target)]

@@ -35,6 +35,7 @@ INVALID = [
     invalid("uneven, fed axis", np.array(1), X, 4, "axis 1 of x has extent 6, .*multiple of 4"),
     invalid("axis too large", constant(2), X, 2, "axis 2 is out of range for x of rank 2"),
     invalid("fed axis too small", np.array(-3), X, 2, "axis -3 is out of range for x of rank 2"),
+    invalid("huge fed axis", np.array(2**40), X, 2, r"axis (1099511627776|\d+ or beyond) is out"),
     invalid("scalar", constant(0), counting(), 1, "rank 0"),
     invalid("two axes", constant([0, 1]), X, 2, "length of split_dim is 2, expected 1"),
     invalid("float axis", constant(1, np.float64), X, 2, "float64, expected int32 or int64"),

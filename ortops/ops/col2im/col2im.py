@@ -25,11 +25,14 @@ from ortops.definition import (
 from ortops.definition.base import LeaveAsIs
 from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
 from ortops.definition.notes import USE_ORTOPS, opsets, stock_refuses
-from ortops.errors import OrtOpsError
+from ortops.errors import OrtOpsError, warn
 from ortops.ops.col2im import decomposition, kernel
 from ortops.ops.col2im.geometry import Axis, validate
 
 _STANDARD_SINCE = 18
+_WRONG_ON_STOCK = (
+    "stock ONNX Runtime silently computes wrong results for dilated images that are not 2-D"
+)
 
 
 class Layout(NamedTuple):
@@ -67,9 +70,11 @@ class _Fold(Operator):
         return self._restored(g, x, y, layout)
 
     def standardize(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        layout = self._layout(x, *shapes)
+        if len(layout.axes) != 2 and any(axis.dilation > 1 for axis in layout.axes):
+            warn(f"node '{self.site.label}' stays a Col2Im, but {_WRONG_ON_STOCK}")
         if self.site.standard and g.opset >= _STANDARD_SINCE and x.rank == 3:
             raise LeaveAsIs
-        layout = self._layout(x, *shapes)
         return self._restored(g, x, _standard_node(g, self._columns(g, x, layout), layout), layout)
 
     def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
@@ -122,6 +127,11 @@ class Col2Im(_Fold):
         if len(self.pads) > 2:
             hints.append(len(self.pads) // 2)
         return next((int(hint) for hint in hints if known(hint)), None)
+
+    def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        if self._rank(*shapes) is None:
+            return g.python_op(self, x, *shapes)[0]
+        return super().accelerate(g, x, *shapes)
 
     def _layout(self, x: TensorType, image: TensorType, block: TensorType) -> Layout:
         rank = self._rank(image, block)
@@ -184,8 +194,7 @@ class Col2Im(_Fold):
         if x.dtype not in (DataType.FLOAT, DataType.FLOAT16):
             yield stock_refuses(f"it has no {type_name(x.dtype)} kernel for this operator")
         elif self._rank(*shapes) != 2 and set(self.dilations) - {1}:
-            cause = "stock ONNX Runtime silently computes wrong results for dilated images that are not 2-D"
-            yield warning(cause, USE_ORTOPS)
+            yield warning(_WRONG_ON_STOCK, USE_ORTOPS)
 
 
 @operator()
