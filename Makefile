@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint interop generated
+.PHONY: demo test lint interop generated benchmarks test-fast
 
 demo: $(VENV)/.test
 	$(BIN)/python tools/demo.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+# The same tests again where numba is installed, as far as it plays a part.
+test-fast: $(VENV)/.test $(VENV)/.fast
+	$(BIN)/python -m pytest -q -n auto tests/fast
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
@@ -20,6 +24,9 @@ interop: $(VENV)/.test $(VENV)/.interop
 
 generated: $(VENV)/.test
 	$(BIN)/python -m tools.generate
+
+benchmarks: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -27,7 +27,7 @@ class LeaveAsIs(Exception):
 
 @dataclass(frozen=True)
 class Site:
-    """What the graph says of a node, beside its attributes and inputs."""
+    """What is known of a node, beside its attributes and inputs."""
 
     label: str = ""
     declared: tuple[DataType | None, ...] = (None,)
@@ -41,6 +41,8 @@ class Site:
     opset: int = 0
     """The version of the node's domain."""
     producer: str = ""
+    threads: int = 0
+    """How many threads a kernel may use. 0 means one for each core."""
 
 
 class Parameter(NamedTuple):

@@ -18,7 +18,7 @@ from ortops.runtime.bind import SESSION, load_library, register_python_ops, shar
 from ortops.runtime.failures import Failures
 from ortops.runtime.kernel import Kernel
 from ortops.runtime.python_op import python_op
-from ortops.runtime.spec import ATTRIBUTE
+from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.shapes.inference import Inference
 
 Backend = Literal["auto", "graph", "python"]
@@ -39,11 +39,12 @@ def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend
     require_runnable_opset(model.opset_imports[""])
     rewritten: Rewritten = rewrite(Inference(model), BACKENDS[backend], SESSION)
     specs, kernels = register_python_ops(model), []
-    for node, spec in specs.items():
-        kernels.append(Kernel(dataclasses.replace(spec, token=secrets.token_hex(8))))
-        node.attributes.add(ir.AttrString(ATTRIBUTE, text := kernels[-1].spec.encode()))
-        state.pinned[text] = kernels[-1]
     options = _own_options(model, options)
+    for node, spec in specs.items():
+        text = dataclasses.replace(spec, token=secrets.token_hex(8)).encode()
+        node.attributes.add(ir.AttrString(ATTRIBUTE, text))
+        kernels.append(Kernel(Spec.decode(text, options.intra_op_num_threads)))
+        state.pinned[text] = kernels[-1]
     load_library(options, specs)
     share_external_data(model, options)
     try:

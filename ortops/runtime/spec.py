@@ -73,7 +73,7 @@ class Spec:
         )
 
     @classmethod
-    def decode(cls, text: str) -> Self:
+    def decode(cls, text: str, threads: int = 0) -> Self:
         """A spec with an operator instance of its own, and so with fresh state."""
         try:
             found = json.loads(text)
@@ -95,7 +95,7 @@ class Spec:
                 tuple(None if code is None else DataType(code) for code in found[key])
                 for key in ("declared", "inputs")
             )
-            op = definition(site=Site(found["node"], declared), **fields)
+            op = definition(site=Site(found["node"], declared, threads=threads), **fields)
             return cls(op, inputs, tuple(map(DataType, found["outputs"])), found["token"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise OrtOpsError(f"its attribute '{ATTRIBUTE}' is damaged: {error!r}") from error

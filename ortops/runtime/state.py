@@ -32,15 +32,18 @@ def kernel_for(spec: str) -> Kernel:
     # Plain sessions of one bound model have equal specs, so the caller tells them apart.
     session = _calling_session()
     kernels = _ownerless if session is None else _by_session.setdefault(session, {})
-    return kernels.get(spec) or kernels.setdefault(spec, Kernel(Spec.decode(spec)))
+    if kernel := kernels.get(spec):
+        return kernel
+    threads = 0 if session is None else session.get_session_options().intra_op_num_threads
+    return kernels.setdefault(spec, Kernel(Spec.decode(spec, threads)))
 
 
-def _calling_session() -> object | None:
+def _calling_session() -> onnxruntime.InferenceSession | None:
     """None on ONNX Runtime's own threads: in its parallel mode, and under `run_async`."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_code.co_filename == _SESSION_FILE and "self" in frame.f_code.co_varnames:
-            return frame.f_locals["self"]  # type: ignore[no-any-return]
+            return frame.f_locals["self"]
         frame = frame.f_back
     return None
 

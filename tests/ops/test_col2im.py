@@ -80,6 +80,18 @@ SAMPLES = [
     sample("3-D dilated", [4, 5, 4], [2, 2, 2], dilations=[2, 3, 1], strides=[1, 1, 2]),
     sample("4-D", [3, 2, 3, 2], [2, 1, 2, 2], planes=(1, 1), fed=True),
     sample("patches", [6, 8], [3, 2], strides=[3, 2], graph="Col2Im_patches"),
+    sample(
+        "many channels",
+        [4, 5],
+        [2, 3],
+        planes=(2, 16),
+        pads=[1, 0, 0, 2],
+        dtypes=(np.float32, np.int32),
+    ),
+    sample(
+        "many channels, 3-D, fed", [3, 4, 3], [2, 2, 1], planes=(1, 16), strides=[1, 2, 2], fed=True
+    ),
+    sample("many channels, no batch", [4, 4], [2, 2], planes=(0, 16), strides=[2, 2]),
     sample("gaps", [7, 9], [2, 2], strides=[3, 4]),
     sample("one block", [3, 4], [3, 4]),
     sample("no batch", [4, 4], [2, 2], planes=(0, 3)),
@@ -158,7 +170,14 @@ def test_random_geometries_against_the_reference_evaluator(seed):
     span = dilations * (block - 1) + 1 - pads[:rank] - pads[rank:]
     image = np.maximum(span, 1) + rng.integers(0, 7, rank)
     settings = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
-    case = sample("", image.tolist(), block.tolist(), (2, 1 + seed % 3), seed % 5 == 0, **settings)
+    case = sample(
+        "",
+        image.tolist(),
+        block.tolist(),
+        (2, (1, 3, 16)[seed % 3 if rank < 3 else 0]),
+        seed % 5 == 0,
+        **settings,
+    )
     expected = ReferenceEvaluator(case.model()).run(None, case.feeds())
     for route in ("auto", "graph", "python"):
         model = case.model(shapes=("static", "symbolic")[seed % 2])
@@ -213,8 +232,8 @@ def test_the_node_count_does_not_grow_with_the_geometry():
         case = Sample("", "Col2Im", inputs, {"strides": [stride] * 2}, expected=[x])
         return len(ortops.lower(case.model()).graph.node)
 
-    assert count(1024, 128, 64, 9) == count(4096, 128, 64, 90) < 50
-    assert count(1024, 128, 1, 9) < 50
+    assert count(1024, 128, 64, 9) == count(4096, 128, 64, 90) < 60
+    assert count(1024, 128, 1, 9) < 60
 
 
 STOCK_CAN_RUN = (

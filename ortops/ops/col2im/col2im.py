@@ -61,7 +61,7 @@ class _Fold(Operator):
     def compute(self, x: Array, *shapes: Array) -> Array:
         batch, channels, axes = self._layout(*map(TensorType.of, (x, *shapes)))
         taps, positions = [a.block for a in axes], [a.positions for a in axes]
-        image = kernel.fold(x.reshape(batch * channels, *taps, *positions), axes)
+        image = kernel.fold(x.reshape(batch * channels, *taps, *positions), axes, self.site.threads)
         return image.reshape(*[batch] * (x.ndim > 2), channels, *image.shape[1:])
 
     def decompose(self, g: Builder, x: Value, *shapes: Value) -> Value:

@@ -2,10 +2,13 @@
 
 The shorter ways are wrong. ScatterND's additions race on several threads. ConvTranspose multiplies
 by zero, so that one infinite entry turns its neighbours into NaN.
+
+Gather is fast only on whole rows, so the data is laid out to make rows long. N and C, which may be
+0, never change axes in a Reshape.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,36 +16,85 @@ from ortops.definition import Builder, DataType, Dim, Value, ceil_div, known, mi
 from ortops.definition.dtypes import INTEGERS
 from ortops.ops.col2im.geometry import Axis
 
+_MANY_CHANNELS = 16
 _MAX_STORED_TABLE = 2**22
+_NOWHERE = -(2**56)  # Stays negative whatever index is added to it.
+
+
+class Sources(NamedTuple):
+    """Which rows to add up for each pixel."""
+
+    index: Value
+    """[terms, ...]. Negative where a pixel has fewer terms than others."""
+    terms: Dim
+    gaps: bool
 
 
 def fold(g: Builder, x: Value, batch: Dim, channels: Dim, axes: list[Axis]) -> Value:
-    """[N, C·taps, L] to [N, C, *image]. N and C, which may be 0, stay on their axes throughout."""
-    dtype, rank, lead = x.dtype, len(axes), [batch, channels]
+    """[N, C·taps, L] to [N, C, *image]."""
+    dtype, lead = x.dtype, [batch, channels]
     x = g.cast(x, DataType.INT64) if dtype in INTEGERS else x
-    x = g.reshape(x, [*lead, *(a.block for a in axes), *(a.positions for a in axes)])
-    x = g.Transpose(x, perm=[0, 1, *(2 + i + half for i in range(rank) for half in (0, rank))])
-    for index, axis in enumerate(axes):
-        done = math.prod(each.image for each in axes[:index])
-        rest = math.prod(each.block * each.positions for each in axes[index + 1 :])
-        x = g.reshape(x, [*lead, done, axis.block * axis.positions, rest])
-        zeros = g.Expand(g.constant(0, x.dtype), [*lead, done, 1, rest])
-        x = _sum(g, g.Gather(g.Concat(x, zeros, axis=3), _sources(g, axis), axis=3), 3)
-    return g.cast(g.reshape(x, [*lead, *(axis.image for axis in axes)]), dtype)
+    by_channels = len(axes) == 1 or (known(channels) and channels >= _MANY_CHANNELS)
+    y = (_channels_as_rows if by_channels else _axis_by_axis)(g, x, lead, axes)
+    return g.cast(g.reshape(y, [*lead, *(axis.image for axis in axes)]), dtype)
 
 
-def _sources(g: Builder, axis: Axis) -> Any:
-    """[terms, image]: tap·positions + position of each entry that lands on a pixel, or else -1."""
+def _channels_as_rows(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -> Value:
+    rank, length = len(axes), math.prod(axis.positions for axis in axes)
+    tables, parts = [], []
+    for i, axis in enumerate(axes):
+        tap_step = length * math.prod(each.block for each in axes[i + 1 :])
+        tables.append(_sources(g, axis, tap_step, math.prod(a.positions for a in axes[i + 1 :])))
+        others = [each for each in range(2 * rank) if each % rank != i]
+        parts.append(g.Unsqueeze(tables[-1].index, axes=others) if others else tables[-1].index)
+    index = g.Flatten(sum(parts), axis=rank)
+    sources = Sources(index, math.prod(t.terms for t in tables), any(t.gaps for t in tables))
+    entries = length * math.prod(axis.block for axis in axes)
+    x = g.Transpose(g.reshape(x, [*lead, entries]), perm=[0, 2, 1])
+    return g.Transpose(_add_rows(g, x, sources, lead[:1], lead[1]), perm=[0, 2, 1])
+
+
+def _axis_by_axis(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -> Value:
+    done: Dim = 1
+    for i, axis in enumerate(axes[:-1]):
+        taps, row = (
+            math.prod(getattr(a, n) for a in axes[i + 1 :]) for n in ("block", "positions")
+        )
+        sources = _sources(g, axis, taps * axis.positions, 1)
+        index = g.Unsqueeze(sources.index, axes=[2]) + g.Range(0, taps, 1) * axis.positions
+        x = g.reshape(x, [*lead, done, axis.block * taps * axis.positions, row])
+        x = _add_rows(g, x, sources._replace(index=index), [*lead, done], row)
+        done *= axis.image
+    # The last axis has no rows of its own, so the finished axes become them.
+    last, swap = axes[-1], [0, 1, 3, 2]
+    x = g.Transpose(g.reshape(x, [*lead, done, last.block * last.positions]), perm=swap)
+    return g.Transpose(_add_rows(g, x, _sources(g, last, last.positions, 1), lead, done), perm=swap)
+
+
+def _add_rows(g: Builder, x: Value, sources: Sources, outer: list[Dim], row: Dim) -> Value:
+    """`x` is [*outer, rows, row]."""
+    index, axis = sources.index, len(outer)
+    if sources.gaps:
+        x = g.Concat(x, g.Expand(g.constant(0, x.dtype), [*outer, 1, row]), axis=axis)
+        index = g.Where(index < 0, -1, index)
+    if sources.terms == 1:
+        return g.Gather(x, g.Squeeze(index, axes=[0]), axis=axis)
+    terms = g.Gather(x, index, axis=axis)
+    if x.dtype in INTEGERS:  # ONNX Runtime's ReduceSum rounds and saturates large integers.
+        return g.Gather(g.CumSum(terms, axis), -1, axis=axis)
+    return g.ReduceSum(terms, axes=[axis], keepdims=0)
+
+
+def _sources(g: Builder, axis: Axis, per_tap: Dim, per_position: Dim) -> Sources:
+    """[terms, image]: tap·per_tap + position·per_position of the entries that land on each pixel."""
     common = math.gcd(axis.stride, axis.dilation)
     tap_step, position_step = axis.stride // common, axis.dilation // common
     terms = minimum(ceil_div(axis.block, tap_step), ceil_div(axis.positions, position_step))
     # NumPy makes the table if it can. Otherwise the same arithmetic becomes nodes.
-    stored = known(axis.image, axis.block) and terms * axis.image <= _MAX_STORED_TABLE
+    stored = known(*axis, per_tap, per_position) and terms * axis.image <= _MAX_STORED_TABLE
     where: Any = np.where if stored else g.Where
-    pixel: Any = np.arange(int(axis.image)) if stored else g.Range(0, axis.image, 1)
-    term: Any = (
-        np.arange(int(terms))[:, None] if stored else g.Unsqueeze(g.Range(0, terms, 1), axes=[1])
-    )
+    pixel: Any = np.arange(axis.image) if stored else g.Range(0, axis.image, 1)
+    term: Any = np.arange(terms)[:, None] if stored else g.Unsqueeze(g.Range(0, terms, 1), axes=[1])
     # Solve position·stride + tap·dilation = pixel for the least tap, then step through the others.
     pixel = pixel + axis.before
     tap = pixel // common % tap_step * pow(position_step, -1, tap_step) % tap_step
@@ -53,10 +105,5 @@ def _sources(g: Builder, axis: Axis) -> Any:
     lands = (tap < axis.block) & (position > -1)
     if common > 1:
         lands = lands & (pixel % common < 1)
-    return where(lands, tap * axis.positions + position, -1)
-
-
-def _sum(g: Builder, x: Value, axis: int) -> Value:
-    if x.dtype in INTEGERS:  # ONNX Runtime's ReduceSum rounds and saturates large integers.
-        return g.Gather(g.CumSum(x, axis), -1, axis=axis)
-    return g.ReduceSum(x, axes=[axis], keepdims=0)
+    index = where(lands, tap * per_tap + position * per_position, _NOWHERE)
+    return Sources(g.tensor(index), terms, not (stored and lands.all()))

@@ -1,19 +1,23 @@
-"""Col2Im in NumPy."""
+"""Col2Im on arrays."""
 
+import functools
 import itertools
 
 import numpy as np
 
 from ortops.definition import Array
+from ortops.ops import fast
 from ortops.ops.col2im.geometry import Axis
 
 Move = tuple[int | slice, int | slice, slice]
 """The taps, the positions, and the pixels that they are added to."""
 
 
-def fold(x: Array, axes: list[Axis]) -> Array:
+def fold(x: Array, axes: list[Axis], threads: int) -> Array:
     """[planes, *blocks, *positions] to [planes, *image]."""
     rank = len(axes)
+    if rank <= 3 and fast.worthwhile(x.size):
+        return _fold_compiled(x, axes, threads)
     pairs = x.transpose(0, *(1 + index + half for index in range(rank) for half in (0, rank)))
     image = np.zeros((len(x), *(axis.image for axis in axes)), x.dtype)
     with np.errstate(all="ignore"):
@@ -21,6 +25,16 @@ def fold(x: Array, axes: list[Axis]) -> Array:
             source = (part for move in moves for part in move[:2])
             image[:, *(move[2] for move in moves)] += pairs[:, *source]
     return image
+
+
+def _fold_compiled(x: Array, axes: list[Axis], threads: int) -> Array:
+    from ortops.ops.col2im.jit import fold_planes
+
+    three = [Axis(1, 1, 1, 1, 0, 0)] * (3 - len(axes)) + axes
+    x = x.reshape(len(x), *(axis.block for axis in three), *(axis.positions for axis in three))
+    image = np.empty((len(x), *(axis.image for axis in three)), x.dtype)
+    fast.in_parallel(functools.partial(fold_planes, x, image, np.array(three)), len(x), threads)
+    return image.reshape(len(x), *(axis.image for axis in axes))
 
 
 def _moves(axis: Axis) -> list[Move]:

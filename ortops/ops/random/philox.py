@@ -1,12 +1,14 @@
-"""Philox4x32-10 in TensorFlow's arrangement, which is CANN's, in NumPy."""
+"""Philox4x32-10 in TensorFlow's arrangement, which is CANN's."""
 
 import secrets
 import threading
+from typing import Any
 
 import numpy as np
 from onnx_ir import DataType
 
 from ortops.definition import Array
+from ortops.ops import fast
 
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
@@ -70,18 +72,54 @@ def words(key: int, counter: int, blocks: int) -> Array:
     return result
 
 
-def uniform(key: int, counter: int, count: int, dtype: DataType) -> Array:
-    """`count` numbers in [0, 1) that are exact in `dtype`, as float32 or float64."""
-    bits = MANTISSA_BITS[dtype]
+def uniform(
+    key: int,
+    counter: int,
+    count: int,
+    dtype: DataType,
+    bounds: tuple[Any, Any] = (1, 0),
+    threads: int = 1,
+) -> Array:
+    """`count` numbers `u * width + low`, widened. Each u lies in [0, 1) and is exact in `dtype`.
+
+    The product is rounded to `dtype`. The sum is left for the caller to round.
+    """
+    bits, (width, low), compiled = MANTISSA_BITS[dtype], bounds, fast.worthwhile(count)
     if dtype == DataType.DOUBLE:
-        pairs = words(key, counter, -(-count // 2)).reshape(-1, 2)[:count].astype(np.int64)
-        return ((pairs[:, 0] & 2**20 - 1) << 32 | pairs[:, 1]) * 2.0**-bits
-    drawn = words(key, counter, -(-count // 4)).reshape(-1)[:count]
-    # As the mantissa of a float32 with exponent 0, the bits are a number in [1, 2).
-    drawn &= 2**bits - 1
-    if bits < 23:
-        drawn <<= 23 - bits
-    drawn |= 0x3F800000
-    numbers = drawn.view(np.float32)
-    numbers -= 1
-    return numbers
+        blocks = -(-count // 2)
+        drawn = (
+            _in_numba(key, counter, blocks, threads) if compiled else words(key, counter, blocks)
+        )
+        pairs = drawn.reshape(-1, 2)[:count].astype(np.int64)
+        u = ((pairs[:, 0] & 2**20 - 1) << 32 | pairs[:, 1]) * 2.0**-bits
+    elif compiled:
+        fused = bounds if dtype == DataType.FLOAT else (1, 0)
+        u = _in_numba(key, counter, -(-count // 4), threads, bits, *map(np.float32, fused))[:count]
+        if dtype == DataType.FLOAT:
+            return u
+    else:
+        # As the mantissa of a float32 with exponent 0, the bits are a number in [1, 2).
+        drawn = words(key, counter, -(-count // 4)).reshape(-1)[:count]
+        drawn &= 2**bits - 1
+        if bits < 23:
+            drawn <<= 23 - bits
+        drawn |= 0x3F800000
+        u = drawn.view(np.float32)
+        u -= 1
+    if bounds != (1, 0):
+        with np.errstate(all="ignore"):
+            u *= width
+            u = u.astype(dtype.numpy(), copy=False).astype(u.dtype, copy=False)
+            u += low
+    return u
+
+
+def _in_numba(key: int, counter: int, blocks: int, threads: int, *scaling: Any) -> Array:
+    """The words of these blocks, or float32 numbers if `scaling` is given."""
+    from ortops.ops.random import jit
+
+    result = np.empty(4 * blocks, np.float32 if scaling else np.uint32)
+    fill: Any = jit.fill_floats if scaling else jit.fill_words
+    state = tuple(map(np.uint64, (key, counter % 2**64, counter >> 64)))
+    fast.in_parallel(lambda a, b: fill(result[4 * a :], a, b, *state, *scaling), blocks, threads)
+    return result

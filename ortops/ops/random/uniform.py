@@ -87,15 +87,10 @@ class _Uniform(Operator):
 
     def _draw(self, shape: tuple[int, ...], dtype: DataType) -> Array:
         stream, count = self.__dict__["_stream"], math.prod(shape)
-        y = philox.uniform(stream.key, stream.advance(count), count, dtype)
-        width, start = self._bounds(dtype)
-        if (width, start) != (1, 0):
-            with np.errstate(all="ignore"):
-                y *= width
-                if dtype in HALVES:
-                    y = y.astype(dtype.numpy()).astype(y.dtype)
-                y += start
-        return y.reshape(shape)
+        counter, bounds = stream.advance(count), self._bounds(dtype)
+        return philox.uniform(stream.key, counter, count, dtype, bounds, self.site.threads).reshape(
+            shape
+        )
 
     def _decompose(self, g: Builder, shape: Value, dtype: DataType, *like: Value) -> Value:
         """CANN's own decomposition: a generator, Mul and Add, each rounded to the output type."""

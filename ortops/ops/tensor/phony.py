@@ -58,6 +58,8 @@ class PhonyConcat(Operator):
         return whole
 
     def compute(self, *tiles: Array) -> Array:
+        if len(tiles) == 1:
+            return tiles[0]
         steps, shape = self._steps(len(tiles)), list(tiles[0].shape)
         for axis, count in steps:
             shape[axis] *= count

@@ -81,10 +81,15 @@ class Slice(Operator):
             yield error("ATB refuses empty tensors", "remove the node")
 
     def compute(self, x: Array) -> Array:
-        for axis, (offset, size) in enumerate(zip(self.offsets, self.size, strict=True)):
-            rest = x[(slice(None),) * axis + (slice(offset, None),)]
-            x = rest if size == -1 else rest[(slice(None),) * axis + (slice(size),)]
-        return x
+        starts = [
+            offset + extent * (offset < 0)
+            for offset, extent in zip(self.offsets, x.shape, strict=True)
+        ]
+        ends = [
+            None if size < 0 else start + size
+            for start, size in zip(starts, self.size, strict=True)
+        ]
+        return x[*map(slice, starts, ends), ...]
 
     def decompose(self, g: Builder, x: Value) -> Value:
         if not self.offsets:

@@ -1,0 +1,111 @@
+"""Many nodes, and weights beyond protobuf's limit."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import ortops
+from benchmarks.harness import Row, options, parse, race
+
+_WIDTH, _LAYERS = 8192, 12  # 3 GiB of float32.
+
+
+def opening() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, layers, width in (("10 nodes", 5, 8), ("400 nodes and 50 MB", 200, 256)):
+            body = " ".join(
+                f"m{i} = MatMul(v{i}, w{i}) v{i + 1} = Relu(m{i})" for i in range(layers)
+            )
+            model = parse(f"g (float[n, {width}] v0) => (v{layers}) {{ {body} }}")
+            for i in range(layers):
+                weights = np.full((width, width), i, np.float32)
+                model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{i}"))
+            onnx.save(model, path := str(Path(folder, "plain.onnx")))
+            ways = {
+                "ours": functools.partial(ortops.InferenceSession, path, options()),
+                "stock": functools.partial(onnxruntime.InferenceSession, path, options()),
+            }
+            t = race(ways, repeat=1 if layers > 5 else 20)
+            yield Row(
+                f"Opening a standard model of {name}", "stock ORT", t["ours"], t["stock"], 1.2
+            )
+
+
+def _chain(nodes: int) -> onnx.ModelProto:
+    steps = (
+        f"""a{i} = PhonyConcat(v{i}, v{i}) b{i} = Relu(a{i}) c{i}, d{i} = PhonySplit(b{i})
+        e{i} = Add(c{i}, d{i}) v{i + 1} = ortops.Slice <offsets = [0, 0], size = [-1, 8]> (e{i})"""
+        for i in range(nodes // 5)
+    )
+    return parse(f"g (float[n, 8] v0) => (v{nodes // 5}) {{ {' '.join(steps)} }}")
+
+
+def nodes() -> Iterator[Row]:
+    models = {count: _chain(count) for count in (1000, 10_000)}
+    ranges = functools.partial(ortops.infer_ranges, input_ranges={"v0": [(1, 64), 8]})
+    assert ranges(models[1000])["a199"] == ((2, 128), (8, 8))
+    passes = {
+        "infer_shapes": ortops.infer_shapes,
+        "infer_ranges": ranges,
+        "check": ortops.check,
+        "lower": ortops.lower,
+        "bind": ortops.bind,
+    }
+    for name, work in passes.items():
+        times = dict.fromkeys(models, float("inf"))
+        for count in (1000, 1000, 10_000, 1000, 10_000):
+            start = time.perf_counter()
+            work(models[count])
+            times[count] = min(times[count], (time.perf_counter() - start) * 1e3)
+        yield Row(f"`{name}`, 10,000 nodes", "1,000 nodes", times[10_000], times[1000], 13)
+
+
+def _peak(code: str, folder: str) -> float:
+    """The peak resident megabytes of a new process, as Linux counts them."""
+    report = "\nprint(next(l for l in open('/proc/self/status') if 'VmHWM' in l).split()[1])"
+    done = subprocess.run(
+        [sys.executable, "-c", code + report], cwd=folder, capture_output=True, check=True
+    )
+    return int(done.stdout.split()[-1]) * 1024 / 1e6
+
+
+def memory() -> Iterator[Row]:
+    body = " ".join(
+        f"m{i} = MatMul(v{i}, w{i}) v{i + 1} = PhonyConcat(m{i})" for i in range(_LAYERS)
+    )
+    model = parse(f"g (float[1, {_WIDTH}] v0) => (v{_LAYERS}) {{ {body} }}")
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "weights").open("wb") as file:
+            for i in range(_LAYERS):
+                tensor = model.graph.initializer.add(name=f"w{i}", data_type=1, dims=[_WIDTH] * 2)
+                tensor.data_location = tensor.EXTERNAL
+                for key, value in (("location", "weights"), ("offset", file.tell())):
+                    tensor.external_data.add(key=key, value=str(value))
+                np.full((_WIDTH, _WIDTH), 2 / _WIDTH, np.float32).tofile(file)
+        Path(folder, "big.onnx").write_bytes(model.SerializeToString())
+        for name, call in (
+            ("check", "assert not any(f.severity == 'error' for f in ortops.check('big.onnx'))"),
+            ("infer_shapes", "ortops.infer_shapes('big.onnx')"),
+            ("lower", "ortops.lower('big.onnx', output='lowered.onnx')"),
+        ):
+            peak = _peak(f"import ortops; {call}", folder)
+            yield Row(f"`{name}` on 3 GB, peak memory", "the limit", peak, 500, 1, "MB")
+        run = (
+            "import numpy, {0}; s = {0}.InferenceSession('{1}');"
+            f"assert (s.run(None, dict(v0=numpy.ones((1, {_WIDTH}), 'f')))[0] == {2**_LAYERS}).all()"
+        )
+        peaks = [
+            _peak(run.format(*each), folder)
+            for each in (("ortops", "big.onnx"), ("onnxruntime", "lowered.onnx"))
+        ]
+        yield Row(
+            "Running 3 GB, peak memory", "ORT on the lowered file", peaks[0], peaks[1], 1.2, "MB"
+        )
