@@ -183,4 +183,4 @@ class Operator:
 
 def as_list(results: T | Sequence[T]) -> list[T]:
     """The results of an operator's method, which returns a lone one bare."""
-    return list(results) if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]
+    return list(results) if isinstance(results, (list, tuple)) else [results]  # type: ignore[list-item]

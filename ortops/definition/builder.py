@@ -100,7 +100,8 @@ class Builder:
     ) -> list[Value]:
         """Emit a node exactly as given."""
         handles = [None if value is None else value.handle for value in inputs]
-        node = ir.node(op_type, handles, attributes, domain=domain, num_outputs=len(outputs))
+        converted = ir.convenience.convert_attributes(attributes)
+        node = ir.Node(domain, op_type, handles, converted, num_outputs=len(outputs))
         self.nodes.append(node)
         return [
             self.adopt(handle, TensorType(dtype, name=f"{op_type}#{len(self.tensors)}"))
@@ -108,8 +109,8 @@ class Builder:
         ]
 
     def adopt(self, handle: ir.Value, known_as: TensorType) -> Value:
-        fields = {f.name: getattr(known_as, f.name) for f in dataclasses.fields(TensorType)}
-        self.tensors[known_as.name] = value = Value(**fields, graph=self, handle=handle)
+        fields = vars(known_as) | {"graph": self, "handle": handle}
+        self.tensors[known_as.name] = value = Value(**fields)
         return value
 
     def tensor(self, operand: Any, dtype: DataType | None = None) -> Value:
@@ -135,7 +136,10 @@ class Builder:
         array = np.asarray(data, dtype.numpy() if dtype else None)
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
-            self._constants[key] = self.Constant(value=ir.Tensor(array.copy()))
+            tensor = ir.Tensor(array.copy())
+            signature("Constant", self.opset, (), frozenset(), tensor.dtype)
+            attributes = {"value": ir.AttrTensor("value", tensor)}
+            (self._constants[key],) = self.node("", "Constant", [], attributes, [tensor.dtype])
         return self._constants[key]
 
     def cast(self, x: Value, dtype: DataType) -> Value:

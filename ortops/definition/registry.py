@@ -36,6 +36,11 @@ def lookup(domain: str, op_type: str) -> type[Operator] | None:
     return _definitions.get((domain, op_type))
 
 
+def size() -> int:
+    """Grows with each operator that is defined."""
+    return len(_definitions)
+
+
 def definitions() -> list[type[Operator]]:
     return sorted(set(_definitions.values()), key=lambda definition: definition.name)
 

@@ -72,9 +72,11 @@ class ShapeCode:
 
     def fail_if(self, broken: Value, requirement: Requirement) -> None:
         """Fail the run if the one element of `broken` is true."""
-        guard, index = Guard(requirement), self.g.cast(broken, DataType.INT64)
+        guard = Guard(requirement)
         if self.g.target.python_op is not None and guard.reported:
-            index *= self.evaluate(guard.packed())
+            index = self.g.Where(broken, self.evaluate(guard.packed()), 0)
+        else:
+            index = self.g.cast(broken, DataType.INT64)
         self.fail_unless_zero(index, f"check: {requirement}", guard)
 
     def fail_unless_zero(self, index: Value, name: str, guard: Guard | None = None) -> None:

@@ -16,6 +16,7 @@ from ortops.definition.tensor_type import TensorType
 from ortops.diagnose.cann import CannRules
 from ortops.diagnose.runtime_rules import RuntimeRules
 from ortops.errors import OrtOpsError, OrtOpsWarning, suggestion
+from ortops.model.collector import collector_paused
 from ortops.model.functions import inline
 from ortops.model.load import load
 from ortops.model.nodes import definition_of, label
@@ -43,6 +44,7 @@ class Finding:
         return f"{self.severity}: {where}: {self.message}; {self.advice}"
 
 
+@collector_paused()
 def check(
     model: ModelSource, target: Literal["onnxruntime", "cann"] = "onnxruntime"
 ) -> list[Finding]:

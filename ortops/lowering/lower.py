@@ -15,6 +15,7 @@ from ortops.definition.value import Value
 from ortops.errors import OrtOpsError, suggestion, warn
 from ortops.lowering.fragments import decomposed, guarded
 from ortops.lowering.rewrite import rewrite
+from ortops.model.collector import collector_paused
 from ortops.model.load import load
 from ortops.model.nodes import BOUND_DOMAIN
 from ortops.model.save import save, to_proto
@@ -23,6 +24,7 @@ from ortops.model.support import newest_opset, require_runnable_opset, unknown_o
 from ortops.shapes.inference import Inference
 
 
+@collector_paused()
 def lower(
     model: ModelSource,
     opset: int | None = None,

@@ -54,7 +54,7 @@ def is_read(value: ir.Value) -> bool:
 def constant_tensor(attribute: ir.Attr) -> ir.TensorProtocol | None:
     """The tensor of a Constant node. onnx-ir's own helper would rename it in the caller's proto."""
     if attribute.type == ir.AttributeType.TENSOR:
-        return attribute.as_tensor()
+        return attribute.value  # type: ignore[no-any-return]
     if attribute.type in (ir.AttributeType.INT, ir.AttributeType.INTS):
         return ir.Tensor(np.array(attribute.value, np.int64))
     if attribute.type in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS):

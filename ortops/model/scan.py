@@ -8,7 +8,7 @@ import mmap
 import re
 from collections.abc import Iterator
 
-from ortops.definition.registry import lookup, spellings
+from ortops.definition.registry import lookup, size, spellings
 
 Buffer = bytes | mmap.mmap
 
@@ -21,7 +21,7 @@ def is_plain(content: Buffer) -> bool:
         return True
     if content[:1] != b"\x08":
         return False
-    search = _pattern(tuple(spellings())).search
+    search = _pattern(size()).search
     try:
         for number, start, end in _fields(content, 0, len(content)):
             if number == _GRAPH:
@@ -36,20 +36,24 @@ def is_plain(content: Buffer) -> bool:
 
 
 @functools.cache
-def _pattern(names: tuple[str, ...]) -> re.Pattern[bytes]:
+def _pattern(_registry_size: int) -> re.Pattern[bytes]:
     """Matches a node's `op_type` field that names a dialect operator."""
-    fields = (bytes([len(name)]) + name.encode() for name in names if lookup("", name))
+    fields = (bytes([len(name)]) + name.encode() for name in spellings() if lookup("", name))
     return re.compile(b"\x22(?:" + b"|".join(map(re.escape, fields)) + b")")
 
 
 def _fields(content: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     """The number, start and end of each length-delimited field of a protobuf message."""
     while at < end:
-        key, at = _varint(content, at)
-        size, at = _varint(content, at)
+        key, length = content[at], content[at + 1]
+        if key | length < 0x80:
+            at += 2
+        else:
+            key, at = _varint(content, at)
+            length, at = _varint(content, at)
         if key & 7 == 2:
-            yield key >> 3, at, at + size
-            at += size
+            yield key >> 3, at, at + length
+            at += length
         elif key & 7:
             raise ValueError
 

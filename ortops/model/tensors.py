@@ -20,7 +20,7 @@ def stored_tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Replace
         for node in graph:
             for attribute in list(node.attributes.values()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    yield attribute.as_tensor(), _attribute_setter(node, attribute.name)
+                    yield attribute.value, _attribute_setter(node, attribute.name)
 
 
 def _initializer_setter(value: ir.Value) -> Replace:

@@ -9,6 +9,7 @@ import onnxruntime
 from ortops.definition.builder import Target
 from ortops.errors import OrtOpsError, blame
 from ortops.lowering.rewrite import rewrite
+from ortops.model.collector import collector_paused
 from ortops.model.load import load
 from ortops.model.nodes import BOUND_DOMAIN, label
 from ortops.model.save import fits_protobuf, to_proto
@@ -23,6 +24,7 @@ SESSION = Target("kernel", python_op)
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
+@collector_paused()
 def bind(model: ModelSource, options: onnxruntime.SessionOptions | None = None) -> onnx.ModelProto:
     """Turn each dialect node into a Python op, and load the custom-op library into `options`.
 

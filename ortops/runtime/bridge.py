@@ -66,6 +66,7 @@ def load_library(options: onnxruntime.SessionOptions, needed: set[str]) -> None:
 
 
 def _compute(*inputs: Array, spec: str) -> tuple[Array, ...]:
+    """The op as the extension's own dispatcher would call it."""
     return (*state.kernel_for(spec)(list(inputs)), _SUCCESS[1])
 
 
@@ -73,10 +74,10 @@ def _invoke(op: int, inputs: list[Array], attributes: dict[str, str]) -> Reply:
     """Unlike the extension's own dispatcher, this hands arrays over without making lists."""
     if op not in _interrupted:
         return invoke_foreign_op(op, inputs, attributes)  # type: ignore[no-any-return]
-    reply: list[Any] = [op]
-    for result in _compute(*inputs, **attributes):
+    reply: Reply = (op,)
+    for result in state.kernel_for(attributes[ATTRIBUTE])(inputs):
         reply += (result.shape, result)
-    return tuple(reply)
+    return reply + _SUCCESS
 
 
 class _InterruptLater:

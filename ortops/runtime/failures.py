@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ortops.definition.shape_code import Guard
 from ortops.errors import NodeError, OrtOpsError
 from ortops.lowering.rewrite import Origin
+from ortops.model.support import is_runtime_error
 from ortops.runtime.state import take_failure
 
 _FAILED_NODE = re.compile(r" node\. Name:'(.*?)' Status Message: ", re.DOTALL)
@@ -20,6 +21,13 @@ class Failures:
         self._nodes: dict[str | None, tuple[Origin, Guard | None]] = {
             node.name: (origin, node.meta.get("guard")) for node, origin in origins.items()
         }
+
+    def translate(self, error: Exception) -> BaseException:
+        """What to raise in place of an error from a run."""
+        # Some of ONNX Runtime's own errors have Python's plain types.
+        if is_runtime_error(error) or type(error) in (ValueError, RuntimeError):
+            return as_both(error, self.explain(str(error)))
+        return error
 
     def explain(self, message: str) -> BaseException | None:
         """The real error behind a failed run, if a dialect node caused it."""

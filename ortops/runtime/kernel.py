@@ -12,6 +12,8 @@ from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
 from ortops.errors import OrtOpsError
 from ortops.runtime.spec import Spec
 
+_ARRAYS = (np.ndarray, np.generic)
+
 
 class Kernel:
     def __init__(self, spec: Spec) -> None:
@@ -27,7 +29,8 @@ class Kernel:
         inputs = sent if self._direct else self._inputs(sent)
         # The shape rule sees shapes and small integer tensors, so it runs only when these change.
         key: list[object] = [x.shape for x in sent]
-        key += [sent[i].tobytes() for i in self._followed if sent[i].size <= MAX_FOLLOWED]
+        for index in self._followed:
+            key.append(sent[index].size <= MAX_FOLLOWED and sent[index].tobytes())
         last_key, expected = self._last
         if key != last_key:
             expected = self._infer(inputs)
@@ -65,7 +68,7 @@ class Kernel:
 
 def _checked(result: object, expected: TensorType, dtype: np.dtype[np.generic]) -> Array:
     """The bridge copies by item size alone, so a wrong type would come out as wrong numbers."""
-    if not isinstance(result, np.ndarray | np.generic):
+    if not isinstance(result, _ARRAYS):
         raise OrtOpsError(f"its kernel gave a {type(result).__name__}, expected a NumPy array")
     if result.dtype != dtype and result.dtype != expected.dtype.numpy():
         wanted = type_name(expected.dtype)

@@ -10,6 +10,7 @@ import onnxruntime
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import Emit, accelerated, decomposed
 from ortops.lowering.rewrite import Rewritten, rewrite
+from ortops.model.collector import collector_paused
 from ortops.model.nodes import BOUND_DOMAIN, all_graphs
 from ortops.model.save import to_proto
 from ortops.model.support import require_runnable_opset, trivial_model
@@ -35,6 +36,7 @@ class Prepared(NamedTuple):
     """The session's Python kernels, with their state. They last as long as this list."""
 
 
+@collector_paused()
 def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
     require_runnable_opset(model.opset_imports[""])
     rewritten: Rewritten = rewrite(Inference(model), BACKENDS[backend], SESSION)

@@ -2,6 +2,7 @@
 
 import functools
 import mmap
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import onnxruntime
 from ortops.errors import OrtOpsError
 from ortops.model.load import load
 from ortops.model.scan import is_plain
-from ortops.model.source import ModelSource, path_of
+from ortops.model.source import ModelSource
 from ortops.model.support import is_runtime_error, unknown_operators
 from ortops.runtime.bind import data_folder
 from ortops.runtime.failures import Failures, as_both
@@ -20,6 +21,7 @@ from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
 from ortops.runtime.prepare import BACKENDS, Backend, prepare
 
 _Base = onnxruntime.InferenceSession
+_SMALL_FILE = 2**16
 
 
 def _explaining(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,12 +30,7 @@ def _explaining(method: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return method(self, *args, **kwargs)
         except Exception as error:
-            explained = self._failures.explain(str(error))
-            if isinstance(error, OrtOpsError) or not (
-                explained or is_runtime_error(error) or type(error) in (ValueError, RuntimeError)
-            ):
-                raise
-            raise as_both(error, explained)  # noqa: B904
+            raise self._failures.translate(error)  # noqa: B904
 
     return run
 
@@ -90,7 +87,6 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         ends = (*self.get_inputs(), *self.get_overridable_initializers(), *self.get_outputs())
         return frozenset(end.name for end in ends if end.type in ML_DTYPES)
 
-    @_explaining
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -98,9 +94,20 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         run_options: onnxruntime.RunOptions | None = None,
     ) -> Any:
         """As in ONNX Runtime. bfloat16, float8 and int4 come and go as ml_dtypes arrays."""
-        special = self._ml_dtype_names
-        if not special:
+        try:
+            if self._ml_dtype_names:
+                return self._run_with_ml_dtypes(output_names, input_feed, run_options)
             return _Base.run(self, output_names, input_feed, run_options)
+        except Exception as error:
+            raise self._failures.translate(error)  # noqa: B904
+
+    def _run_with_ml_dtypes(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: onnxruntime.RunOptions | None,
+    ) -> Any:
+        special = self._ml_dtype_names
         names = output_names or [output.name for output in self.get_outputs()]
         types = {
             end.name: end.type for end in (*self.get_inputs(), *self.get_overridable_initializers())
@@ -144,9 +151,12 @@ def _is_raw_bytes(feed: object) -> bool:
 def _as_plain(model: ModelSource) -> str | bytes | None:
     """The argument for ONNX Runtime's own constructor, if the model may need nothing of ortops."""
     try:
-        if (path := path_of(model)) is not None:
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m:
-                return str(path) if is_plain(m) else None
+        if isinstance(model, str | os.PathLike):
+            with open(model, "rb", buffering=0) as file:  # noqa: PTH123
+                if len(start := file.read(_SMALL_FILE)) < _SMALL_FILE:
+                    return os.fspath(model) if is_plain(start) else None
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+                    return os.fspath(model) if is_plain(whole) else None
         content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     except (OSError, ValueError):
         return None

@@ -8,6 +8,7 @@ import sympy
 
 from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
+from ortops.model.collector import collector_paused
 from ortops.model.load import load
 from ortops.model.nodes import values_of
 from ortops.model.save import to_proto
@@ -18,6 +19,7 @@ from ortops.shapes.protos import written_dim
 from ortops.shapes.symbolic import SymbolicInference
 
 
+@collector_paused()
 def infer_shapes(model: ModelSource) -> onnx.ModelProto:
     """The model, tidied, with symbolic shapes. Weights in external data stay where they are."""
     loaded = load(model)

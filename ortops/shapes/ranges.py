@@ -14,6 +14,7 @@ import sympy
 from ortops.definition.dims import Condition, Dim, Reading, Requirement, known
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import NodeError
+from ortops.model.collector import collector_paused
 from ortops.model.functions import inline
 from ortops.model.load import load
 from ortops.model.nodes import label, subgraphs, values_of
@@ -33,6 +34,7 @@ Search = Callable[[Dim, frozenset[Condition], intervals.Box], int | None]
 _MAX_FACTS = 12  # Forgetting one only loosens a bound, and keeps the cost linear.
 
 
+@collector_paused()
 def infer_ranges(
     model: ModelSource, input_ranges: InputRanges | str | None = None
 ) -> dict[str, tuple[Range, ...] | None]:

@@ -1,5 +1,6 @@
 """Philox4x32-10 in TensorFlow's arrangement, which is CANN's."""
 
+import importlib
 import secrets
 import threading
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from ortops.definition import Array
+from ortops.definition.dtypes import widened
 from ortops.ops import fast
 
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -23,7 +25,7 @@ MANTISSA_BITS = {
     DataType.DOUBLE: 52,
 }
 
-_CHUNK = 8192  # Blocks at a time, so that the ten rounds stay in the cache.
+_CHUNK = 2**15  # Blocks at a time: few enough for the cache, enough for threads not to fight.
 
 
 def seeds(seed: int) -> tuple[int, int]:
@@ -46,29 +48,27 @@ class Stream:
         return counter
 
 
-def words(key: int, counter: int, blocks: int) -> Array:
+def words(key: int, counter: int, blocks: int, scratch: Array | None = None) -> Array:
     """The four words of each block from `counter` on. Its lower half must not wrap."""
-    result = np.empty((blocks, 4), np.uint32)
-    multipliers = np.array(MULTIPLIERS, np.uint64)[:, None]
+    multipliers = np.array(MULTIPLIERS[::-1], np.uint64)[:, None]
     steps = np.arange(ROUNDS, dtype=np.uint64)[:, None] * np.array(KEY_STEPS, np.uint64)
-    keys = ((steps + np.array([key & WORD, key >> 32], np.uint64)) & WORD)[..., None]
+    keys = (steps + np.array([key & WORD, key >> 32], np.uint64))[..., None]
     # Words 0 and 2 of a block are multiplied; 1 and 3 are not, and keep junk in their upper halves.
-    buffers = np.empty((3, 2, min(blocks, _CHUNK)), np.uint64)
-    for start in range(0, blocks, _CHUNK):
-        even, odd, product = buffers[..., : blocks - start]
-        even[0] = np.arange(start, start + even.shape[1], dtype=np.uint64) + counter % 2**64
-        odd[0] = even[0] >> 32
-        even[1], odd[1] = (counter >> 64) & WORD, (counter >> 96) & WORD
-        for round_key in keys:
-            even &= WORD
-            np.multiply(even[::-1], multipliers[::-1], out=product)
-            np.right_shift(product, 32, out=even)
-            even ^= odd
-            even ^= round_key
-            odd, product = product, odd
-        chunk = result[start : start + _CHUNK]
-        for index, word in enumerate((even[0], odd[0], even[1], odd[1])):
-            chunk[:, index] = word
+    scratch = np.empty(6 * blocks, np.uint64) if scratch is None else scratch
+    even, odd, product = scratch[: 6 * blocks].reshape(3, 2, blocks)
+    np.add(np.arange(blocks, dtype=np.uint64), counter % 2**64, out=even[0])
+    np.right_shift(even[0], 32, out=odd[0])
+    even[1], odd[1] = (counter >> 64) & WORD, (counter >> 96) & WORD
+    for round_key in keys:
+        even &= WORD
+        np.multiply(even[::-1], multipliers, out=product)
+        np.right_shift(product, 32, out=even)
+        even ^= odd
+        even ^= round_key
+        odd, product = product, odd
+    result = product.view(np.uint32).reshape(blocks, 4)
+    for index, word in enumerate((even[0], odd[0], even[1], odd[1])):
+        result[:, index] = word
     return result
 
 
@@ -84,42 +84,51 @@ def uniform(
 
     The product is rounded to `dtype`. The sum is left for the caller to round.
     """
-    bits, (width, low), compiled = MANTISSA_BITS[dtype], bounds, fast.worthwhile(count)
+    per_block = 2 if dtype == DataType.DOUBLE else 4
+    result = np.empty((-(-count // per_block), per_block), widened(dtype).numpy())
+    jit = importlib.import_module("ortops.ops.random.jit") if fast.worthwhile(count) else None
+
+    def state(block: int) -> list[np.uint64]:
+        return list(map(np.uint64, (key, (counter + block) % 2**64, counter >> 64)))
+
+    def fill(first: int, stop: int) -> None:
+        if jit and dtype == DataType.FLOAT:
+            jit.fill_floats(result[first:stop].reshape(-1), *state(first), *map(np.float32, bounds))
+            return
+        # Fresh memory for each chunk would cost more in page faults than the rounds do.
+        scratch = np.empty(6 * min(stop - first, _CHUNK), np.uint64)
+        for start in range(first, stop, _CHUNK):
+            part = result[start : min(start + _CHUNK, stop)]
+            if jit:
+                jit.fill_words(scratch[: 2 * len(part)], *state(start))
+                drawn = scratch[: 2 * len(part)].view(np.uint32).reshape(-1, 4)
+            else:
+                drawn = words(key, counter + start, len(part), scratch)
+            _scale(_units(drawn, dtype), dtype, bounds, part)
+
+    fast.in_parallel(fill, len(result), threads if len(result) > _CHUNK else 1)
+    return result.reshape(-1)[:count]
+
+
+def _units(drawn: Array, dtype: DataType) -> Array:
+    bits = MANTISSA_BITS[dtype]
     if dtype == DataType.DOUBLE:
-        blocks = -(-count // 2)
-        drawn = (
-            _in_numba(key, counter, blocks, threads) if compiled else words(key, counter, blocks)
+        return ((drawn[:, ::2] & 2**20 - 1).astype(np.int64) << 32 | drawn[:, 1::2]) * 2.0**-bits
+    # As the mantissa of a float32 with exponent 0, the bits are a number in [1, 2).
+    drawn &= 2**bits - 1
+    if bits < 23:
+        drawn <<= 23 - bits
+    drawn |= 0x3F800000
+    units = drawn.view(np.float32)
+    units -= 1
+    return units
+
+
+def _scale(units: Array, dtype: DataType, bounds: tuple[Any, Any], out: Array) -> None:
+    with np.errstate(all="ignore"):
+        units *= bounds[0]
+        np.add(
+            units.astype(dtype.numpy(), copy=False).astype(out.dtype, copy=False),
+            bounds[1],
+            out=out,
         )
-        pairs = drawn.reshape(-1, 2)[:count].astype(np.int64)
-        u = ((pairs[:, 0] & 2**20 - 1) << 32 | pairs[:, 1]) * 2.0**-bits
-    elif compiled:
-        fused = bounds if dtype == DataType.FLOAT else (1, 0)
-        u = _in_numba(key, counter, -(-count // 4), threads, bits, *map(np.float32, fused))[:count]
-        if dtype == DataType.FLOAT:
-            return u
-    else:
-        # As the mantissa of a float32 with exponent 0, the bits are a number in [1, 2).
-        drawn = words(key, counter, -(-count // 4)).reshape(-1)[:count]
-        drawn &= 2**bits - 1
-        if bits < 23:
-            drawn <<= 23 - bits
-        drawn |= 0x3F800000
-        u = drawn.view(np.float32)
-        u -= 1
-    if bounds != (1, 0):
-        with np.errstate(all="ignore"):
-            u *= width
-            u = u.astype(dtype.numpy(), copy=False).astype(u.dtype, copy=False)
-            u += low
-    return u
-
-
-def _in_numba(key: int, counter: int, blocks: int, threads: int, *scaling: Any) -> Array:
-    """The words of these blocks, or float32 numbers if `scaling` is given."""
-    from ortops.ops.random import jit
-
-    result = np.empty(4 * blocks, np.float32 if scaling else np.uint32)
-    fill: Any = jit.fill_floats if scaling else jit.fill_words
-    state = tuple(map(np.uint64, (key, counter % 2**64, counter >> 64)))
-    fast.in_parallel(lambda a, b: fill(result[4 * a :], a, b, *state, *scaling), blocks, threads)
-    return result
