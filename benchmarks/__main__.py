@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import core, scale
+from benchmarks import core, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -21,6 +21,7 @@ SUITES = {
         scale.opening,
         scale.nodes,
         scale.memory,
+        vision.detection,
     )
 }
 PAGE = Path(__file__).parents[1] / "docs/performance.md"

@@ -74,6 +74,8 @@ class Operator:
     """Whether results are only copies of input elements, which may then have any type."""
     shape_only: ClassVar[bool] = False
     """Whether the values of the inputs do not matter, so that they need not reach the kernel."""
+    adopts_declared_types: ClassVar[bool] = False
+    """Whether results are cast to the types that the graph declares. Export stubs fake them."""
     stateful: ClassVar[bool] = False
     """Whether a run changes the instance, so that no two nodes may share one."""
     cann_opsets: ClassVar[Mapping[str, Collection[int]]] = {}

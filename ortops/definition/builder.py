@@ -14,10 +14,10 @@ import sympy
 from onnx_ir import DataType
 
 from ortops.definition.base import Operator
-from ortops.definition.dims import Condition, Dim, known
+from ortops.definition.dims import Condition, Dim, Requirement, known
 from ortops.definition.dtypes import SUB_BYTE, movable
 from ortops.definition.shape_code import ShapeCode
-from ortops.definition.standard import signature
+from ortops.definition.standard import NeedsOpset, signature
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
@@ -35,6 +35,7 @@ class Target:
     """Who draws random numbers: the target's generator, integer nodes, or a Python op."""
     python_op: PythonOp | None = None
     """Emits an operator as a Python op. None when the result must be standard ONNX."""
+    fixed_opset: bool = False
 
 
 class Fragment(NamedTuple):
@@ -109,7 +110,7 @@ class Builder:
         ]
 
     def adopt(self, handle: ir.Value, known_as: TensorType) -> Value:
-        fields = vars(known_as) | {"graph": self, "handle": handle}
+        fields: dict[str, Any] = vars(known_as) | {"graph": self, "handle": handle}
         self.tensors[known_as.name] = value = Value(**fields)
         return value
 
@@ -192,6 +193,17 @@ class Builder:
             branches[name] = ir.Graph([], [result.handle], nodes=self.nodes, name=name)
             self.nodes, self._constants, self.shapes = outer
         return self.node("", "If", [test], branches, [result.dtype])[0]
+
+    def checked(self, x: Value, holds: Value, message: str) -> Value:
+        """`x`, in a run that fails with `message` unless all of `holds` is true."""
+        broken = self.ReduceSum(self.cast(self.Reshape(~holds, [-1]), DataType.INT64)) > 0
+        self.shapes.fail_if(broken, Requirement(False, message, ()))
+        return self.shapes.gate(x)
+
+    def stay_below(self, opset: int, feature: str) -> None:
+        """Take the model back before `opset`, unless the caller asked for this one."""
+        if self.opset >= opset and not self.target.fixed_opset:
+            raise NeedsOpset(opset - 1, feature)
 
     def python_op(self, op: Operator, *inputs: Value | None) -> list[Value]:
         """Run the kernel of `op` in place of nodes. Only sessions can."""

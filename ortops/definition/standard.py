@@ -17,7 +17,7 @@ _BY_SCHEMA_TYPE = {schema_type(dtype): dtype for dtype in DataType}
 
 
 class NeedsOpset(OrtOpsError):
-    """A decomposition uses something that only a later opset has."""
+    """A decomposition uses something that only another opset has."""
 
     def __init__(self, opset: int, feature: str) -> None:
         super().__init__(opset, feature)

@@ -20,8 +20,14 @@ Emit = Callable[[Builder, Operator, Sequence[Value | None]], Sequence[Value]]
 
 def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
     inputs = [g.adopt(ir.Value(), _as_run(each)) if each else None for each in checked.arguments]
-    results = zip(emit(g, checked.op, inputs), checked.op.site.consumed, strict=True)
-    outputs = [_rounded_for_good(g, y) if consumed else y for y, consumed in results]
+    outputs = [
+        g.cast(y, t.dtype)
+        for y, t in zip(emit(g, checked.op, inputs), checked.outputs, strict=True)
+    ]
+    outputs = [
+        _rounded_for_good(g, y) if consumed else y
+        for y, consumed in zip(outputs, checked.op.site.consumed, strict=True)
+    ]
     if any(checked.op.site.consumed):
         g.shapes.anchor()
     return Fragment([x.handle if x else None for x in inputs], g.nodes, [v.handle for v in outputs])

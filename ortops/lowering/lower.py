@@ -64,9 +64,14 @@ def lower_in_place(
             return decomposed(g, op, inputs)
         return guarded(op.standardize, g, op, inputs)
 
-    reason = rewrite(inference, emit, Target(random), opset).opset_reason
+    reason = rewrite(
+        inference, emit, Target(random, fixed_opset=opset is not None), opset
+    ).opset_reason
     if reason and opset is None:
-        warn(f"raised the opset from {source} to {model.opset_imports['']}: {reason}")
+        result = model.opset_imports[""]
+        warn(
+            f"{'raised' if result > source else 'reduced'} the opset from {source} to {result}: {reason}"
+        )
 
 
 def _check_request(model: ir.Model, opset: int | None, keep: Collection[str], random: str) -> None:

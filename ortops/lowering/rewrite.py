@@ -32,7 +32,7 @@ class Origin(NamedTuple):
 class Rewritten(NamedTuple):
     origins: dict[ir.Node, Origin]
     opset_reason: str
-    """Why the opset was raised, if it was."""
+    """Why the opset was changed, if it was."""
 
 
 def rewrite(
@@ -42,6 +42,7 @@ def rewrite(
     model = inference.model
     source = model.opset_imports[""]
     version, reason = opset or max(source, LEAST_OPSET), f"ortops writes none below {LEAST_OPSET}"
+    tried: set[int] = set()
     while True:
         if version != source and model.functions:
             inline(model, model.functions.keys())  # Their nodes need converting too.
@@ -50,9 +51,13 @@ def rewrite(
             builds = dict(_builds(inference, emit, target, version))
             break
         except _NodeNeedsOpset as need:
+            tried.add(version)
+            if opset is not None or need.args[0] in tried:
+                conflict = "" if opset else f", but {reason}"
+                raise OrtOpsError(
+                    f"cannot convert to opset {version}: {need.args[1]}{conflict}"
+                ) from None
             version, reason = need.args
-            if opset is not None:
-                raise OrtOpsError(f"cannot convert to opset {opset}: {reason}") from None
     converted = conversions(inference, version, skip=builds.keys())
     for node, checked in inference.checked.items():
         for caveat in checked.op.caveats(*checked.arguments):
@@ -71,7 +76,7 @@ def rewrite(
         if node.graph is not None:  # A constant goes with its last reader.
             splicer.replace(node, fragment)
     set_opset(model, version)
-    return Rewritten(origins, reason if version > source else "")
+    return Rewritten(origins, reason if version != source else "")
 
 
 class _NodeNeedsOpset(Exception):

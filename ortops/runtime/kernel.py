@@ -22,6 +22,8 @@ class Kernel:
         present = [dtype for dtype in spec.inputs if dtype is not None]
         self._direct = None not in spec.inputs and not any(map(spec.sends_shape, present))
         self._followed = [i for i, dtype in enumerate(spec.sent) if dtype in INTEGERS]
+        # Overflow and NaN are results, as they are in ONNX Runtime's own kernels.
+        self._compute = np.errstate(all="ignore")(spec.op.compute)
         self._last: tuple[object, list[TensorType]] = (None, [])
 
     def __call__(self, sent: list[Array]) -> list[Array]:
@@ -35,7 +37,7 @@ class Kernel:
         if key != last_key:
             expected = self._infer(inputs)
             self._last = (key, expected)
-        results = as_list(self.spec.op.compute(*inputs))
+        results = as_list(self._compute(*inputs))
         if len(results) < len(expected):
             raise OrtOpsError(f"its kernel gave {len(results)} results, expected {len(expected)}")
         return list(map(_checked, results, expected, self._types))

@@ -9,7 +9,8 @@ import onnxruntime
 
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import Emit, accelerated, decomposed
-from ortops.lowering.rewrite import Rewritten, rewrite
+from ortops.lowering.opset import ConversionError
+from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
 from ortops.model.nodes import BOUND_DOMAIN, all_graphs
 from ortops.model.save import to_proto
@@ -39,7 +40,13 @@ class Prepared(NamedTuple):
 @collector_paused()
 def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
     require_runnable_opset(model.opset_imports[""])
-    rewritten: Rewritten = rewrite(Inference(model), BACKENDS[backend], SESSION)
+    try:
+        rewritten = rewrite(Inference(model), BACKENDS[backend], SESSION)
+    except ConversionError:
+        if backend != "auto":
+            raise
+        # Python ops work at the opset that the model has.
+        rewritten = rewrite(Inference(model), python_op, SESSION)
     specs, kernels = register_python_ops(model), []
     options = _own_options(model, options)
     for node, spec in specs.items():

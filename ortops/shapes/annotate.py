@@ -26,7 +26,8 @@ def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> 
     # Exporters carry a false shape on to the values after it, where it may not be provably false.
     tainted = _downstream([value for value, found in inner.items() if contradicts(value, found)])
     for value, found in inner.items():
-        if value.is_graph_output() and (not value.dtype or value.shape is None):
+        unranked = value.shape is None and value.graph is main
+        if value.is_graph_output() and (not value.dtype or unranked):
             declare(value, found)
         elif value.is_graph_output() and value.graph is main and not value.uses():
             if value in tainted:

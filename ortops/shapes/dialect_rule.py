@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortops.definition.base import Operator, Site
 from ortops.definition.dims import Requirement
-from ortops.definition.dtypes import type_name
+from ortops.definition.dtypes import NUMBERS, type_name
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
@@ -58,6 +58,13 @@ def read_node(
 
 def apply_dialect_rule(node: ir.Node, op: Operator, arguments: list[TensorType | None]) -> Checked:
     outputs, requirements = op.check(arguments)
+    if op.adopts_declared_types:
+        outputs = [
+            TensorType(value.dtype, each.shape)
+            if value.dtype in (*NUMBERS, ir.DataType.BOOL)
+            else each
+            for value, each in zip(node.outputs, outputs, strict=True)
+        ]
     for value, inferred in zip(node.outputs, outputs, strict=True):
         if value.dtype and inferred.dtype and value.dtype != inferred.dtype:
             raise OrtOpsError(

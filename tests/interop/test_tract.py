@@ -1,14 +1,18 @@
 """Lowered graphs on a second runtime."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
 import tract
 
+import ortops
 from tests.support.routes import assert_same, lower_quietly
 from tests.support.samples import declared
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the logical result:ortops.OrtOpsWarning")
+NOT_IN_TRACT = ("DeformConv", "RoiAlign")
 
 
 def on_tract(model, feeds, folder):
@@ -19,7 +23,10 @@ def on_tract(model, feeds, folder):
 
 def within_reach(sample):
     """tract needs shapes and axes before the run, and its Python API takes no strings."""
-    return all(feed.dtype.kind == "f" for feed in sample.feeds().values())
+    fed_floats = all(feed.dtype.kind == "f" for feed in sample.feeds().values())
+    with warnings.catch_warnings(action="ignore"):
+        kinds = {node.op_type for node in ortops.lower(sample.model()).graph.node}
+    return fed_floats and kinds.isdisjoint(NOT_IN_TRACT)
 
 
 @pytest.mark.parametrize("opset", [11, 18])

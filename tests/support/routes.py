@@ -32,7 +32,7 @@ def options(threads=1):
 
 def lower_quietly(model, **keywords):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "raised the opset", ortops.OrtOpsWarning)
+        warnings.filterwarnings("ignore", "(raised|reduced) the opset", ortops.OrtOpsWarning)
         return ortops.lower(model, **keywords)
 
 

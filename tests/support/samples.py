@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
+HALF_OR_SINGLE = FLOATS[:3]
 INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 NARROW = (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.int4, ml_dtypes.uint4)
 EVERY_TYPE = (*FLOATS, *INTEGERS, np.bool_, object, *NARROW)
@@ -48,9 +49,9 @@ class Case:
         return f"{self.op}-{self.name}"
 
     def arrays(self, dtype=np.float32):
-        """The inputs, with each float32 one as `dtype`."""
+        """The inputs, with each float32 one as `dtype`. Empty stand-ins stay as they are."""
         plain = [x.array if isinstance(x, Constant) else x for x in self.inputs]
-        return [retyped(x, dtype) for x in plain]
+        return [x if x is None or x.shape == (0,) else retyped(x, dtype) for x in plain]
 
     def feeds(self, dtype=np.float32):
         pairs = enumerate(zip(self.inputs, self.arrays(dtype), strict=True))

@@ -24,7 +24,7 @@ _NOWHERE = -(2**56)  # Stays negative whatever index is added to it.
 class Sources(NamedTuple):
     """Which rows to add up for each pixel."""
 
-    index: Value
+    rows: Value
     """[terms, ...]. Negative where a pixel has fewer terms than others."""
     terms: Dim
     gaps: bool
@@ -46,7 +46,7 @@ def _channels_as_rows(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -
         tap_step = length * math.prod(each.block for each in axes[i + 1 :])
         tables.append(_sources(g, axis, tap_step, math.prod(a.positions for a in axes[i + 1 :])))
         others = [each for each in range(2 * rank) if each % rank != i]
-        parts.append(g.Unsqueeze(tables[-1].index, axes=others) if others else tables[-1].index)
+        parts.append(g.Unsqueeze(tables[-1].rows, axes=others) if others else tables[-1].rows)
     index = g.Flatten(sum(parts), axis=rank)
     sources = Sources(index, math.prod(t.terms for t in tables), any(t.gaps for t in tables))
     entries = length * math.prod(axis.block for axis in axes)
@@ -61,9 +61,9 @@ def _axis_by_axis(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -> Va
             math.prod(getattr(a, n) for a in axes[i + 1 :]) for n in ("block", "positions")
         )
         sources = _sources(g, axis, taps * axis.positions, 1)
-        index = g.Unsqueeze(sources.index, axes=[2]) + g.Range(0, taps, 1) * axis.positions
+        index = g.Unsqueeze(sources.rows, axes=[2]) + g.Range(0, taps, 1) * axis.positions
         x = g.reshape(x, [*lead, done, axis.block * taps * axis.positions, row])
-        x = _add_rows(g, x, sources._replace(index=index), [*lead, done], row)
+        x = _add_rows(g, x, sources._replace(rows=index), [*lead, done], row)
         done *= axis.image
     # The last axis has no rows of its own, so the finished axes become them.
     last, swap = axes[-1], [0, 1, 3, 2]
@@ -73,7 +73,7 @@ def _axis_by_axis(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -> Va
 
 def _add_rows(g: Builder, x: Value, sources: Sources, outer: list[Dim], row: Dim) -> Value:
     """`x` is [*outer, rows, row]."""
-    index, axis = sources.index, len(outer)
+    index, axis = sources.rows, len(outer)
     if sources.gaps:
         x = g.Concat(x, g.Expand(g.constant(0, x.dtype), [*outer, 1, row]), axis=axis)
         index = g.Where(index < 0, -1, index)

@@ -20,10 +20,9 @@ def fold(x: Array, axes: list[Axis], threads: int) -> Array:
         return _fold_compiled(x, axes, threads)
     pairs = x.transpose(0, *(1 + index + half for index in range(rank) for half in (0, rank)))
     image = np.zeros((len(x), *(axis.image for axis in axes)), x.dtype)
-    with np.errstate(all="ignore"):
-        for moves in itertools.product(*map(_moves, axes)):
-            source = (part for move in moves for part in move[:2])
-            image[:, *(move[2] for move in moves)] += pairs[:, *source]
+    for moves in itertools.product(*map(_moves, axes)):
+        source = (part for move in moves for part in move[:2])
+        image[:, *(move[2] for move in moves)] += pairs[:, *source]
     return image
 
 

@@ -113,7 +113,8 @@ def uniform(
 def _units(drawn: Array, dtype: DataType) -> Array:
     bits = MANTISSA_BITS[dtype]
     if dtype == DataType.DOUBLE:
-        return ((drawn[:, ::2] & 2**20 - 1).astype(np.int64) << 32 | drawn[:, 1::2]) * 2.0**-bits
+        mantissas: Array = (drawn[:, ::2] & 2**20 - 1).astype(np.int64) << 32 | drawn[:, 1::2]
+        return mantissas * 2.0**-bits
     # As the mantissa of a float32 with exponent 0, the bits are a number in [1, 2).
     drawn &= 2**bits - 1
     if bits < 23:

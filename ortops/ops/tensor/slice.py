@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ortops.definition import (
     Array,
     Builder,
@@ -89,7 +91,7 @@ class Slice(Operator):
             None if size < 0 else start + size
             for start, size in zip(starts, self.size, strict=True)
         ]
-        return x[*map(slice, starts, ends), ...]
+        return np.asarray(x[tuple(map(slice, starts, ends))])
 
     def decompose(self, g: Builder, x: Value) -> Value:
         if not self.offsets:

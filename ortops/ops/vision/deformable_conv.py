@@ -1,0 +1,199 @@
+"""Modulated deformable convolution."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Note,
+    Operator,
+    TensorType,
+    Value,
+    agree,
+    error,
+    exact_div,
+    operator,
+    require,
+)
+from ortops.definition.notes import opsets
+from ortops.ops.checks import finite, one_float_type, positive, require_finite
+
+
+class Window(NamedTuple):
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]
+    """Top, left, bottom, right."""
+
+
+@operator()
+class DeformableConv2D(Operator):
+    """Convolve samples that are moved by learnt offsets and weighted by a mask (DCNv2).
+
+    Data is NCHW whatever `data_format` says. `offsets` is [N, 3·G·K, Ho, Wo] for G deformable groups
+    and K taps: all x offsets, then all y offsets, then all masks, which `modulated` = 0 leaves out.
+    Each list attribute has one entry or two. Offsets that are not finite are refused.
+    """
+
+    source = "CANN `ops-nn`, `deformable_conv2d_onnx_plugin.cpp` and `conv/deformable_conv2d`"
+    confidence = "certain; likely for modulated = 0"
+    cann_opsets = {"": opsets(9, 16)}
+    adopts_declared_types = True
+
+    strides: tuple[int, ...]
+    pads: tuple[int, ...]
+    dilations: tuple[int, ...] = ()
+    groups: int = 1
+    deformable_groups: int = 1
+    modulated: bool = True
+    data_format: str = "NHWC"
+
+    def _window(self) -> Window:
+        lists = {"strides": self.strides, "dilations": self.dilations or (1,), "pads": self.pads}
+        for name, values in lists.items():
+            require(len(values) in (1, 2), f"{name} is {{}}, expected 1 or 2 entries", values)
+        strides, dilations, pads = ((values[0], values[-1]) for values in lists.values())
+        return Window(strides, dilations, pads * 2)
+
+    def infer(
+        self, x: TensorType, weight: TensorType, offsets: TensorType, bias: TensorType | None = None
+    ) -> list[TensorType]:
+        dtype, window = one_float_type(x, weight, offsets, bias), self._window()
+        positive(groups=self.groups, deformable_groups=self.deformable_groups)
+        for name, values, least in zip(window._fields, window, (1, 1, 0), strict=True):
+            message = f"the {name} are {{}}, expected {least} or more"
+            require(least <= min(values) and max(values) < 2**31, message, values)
+        batch, channels, *image = x.dims(4)
+        filters, depth, *kernel = weight.dims(4)
+        require(weight.size > 0, "weight has {} elements, expected 1 or more", weight.size)
+        agree(channels, depth * self.groups, "the channel count of x")
+        for count, name, owner in (
+            (filters, "groups", "weight"),
+            (channels, "deformable_groups", "x"),
+        ):
+            message = f"{owner} has {{}} channels, expected a multiple of {name} = {{}}"
+            exact_div(count, getattr(self, name), message, count, getattr(self, name))
+        size = []
+        for axis, (stride, dilation, before) in enumerate(zip(*window, strict=False)):
+            padded, span = (
+                image[axis] + before + window.pads[axis + 2],
+                dilation * (kernel[axis] - 1) + 1,
+            )
+            require(
+                (padded >= span) & (image[axis] > 0),
+                "the kernel spans {}, but the padded image only {}",
+                span,
+                padded,
+            )
+            size.append((padded - span) // stride + 1)
+        planes = (2 + self.modulated) * self.deformable_groups * kernel[0] * kernel[1]
+        batch, _, *size = offsets.require_shape([batch, planes, *size])
+        if bias:
+            bias.require_shape([filters])
+        return [TensorType(dtype, [batch, filters, *size]), TensorType(DataType.FLOAT, [])][
+            : len(self.outputs)
+        ]
+
+    def on_cann(self, *inputs: TensorType | None) -> Iterator[Note]:
+        if not self.modulated:
+            yield error(
+                "CANN's graphs do not support modulated = 0", "append a mask of ones to offsets"
+            )
+        if "groups" not in self.site.attributes and not self.alias_of:
+            yield error("without groups, the parser takes 0, which is unusable", "set groups to 1")
+
+    def compute(
+        self, x: Array, weight: Array, offsets: Array, bias: Array | None = None
+    ) -> list[Array]:
+        (filters, _, *kernel), size = weight.shape, offsets.shape[2:]
+        groups, taps, pixels = self.deformable_groups, kernel[0] * kernel[1], size[0] * size[1]
+        offsets = offsets.reshape(len(x), 2 + self.modulated, groups, taps, *size)
+        require_finite(offsets[:, :2], "offsets")
+        y = np.empty((len(x), self.groups, filters // self.groups, pixels), np.float32)
+        columns = np.empty((groups, x.shape[1] // groups, taps, pixels), np.float32)
+        for image, own in enumerate(offsets):
+            planes = x[image].reshape(groups, -1, *x.shape[2:])
+            for group in range(groups):
+                self._sample(planes[group], own[:, group], kernel, columns[group])
+            grouped = weight.reshape(*y.shape[1:3], -1)
+            np.matmul(grouped, columns.reshape(self.groups, -1, pixels), out=y[image])
+        y = y.reshape(len(x), filters, *size)
+        if bias is not None:
+            y += bias[:, None, None]
+        return [y, np.zeros((), np.float32)]
+
+    def _sample(self, planes: Array, offsets: Array, kernel: list[int], columns: Array) -> None:
+        """Fill `columns`, [channels, taps, pixels], for one deformable group."""
+        (height, width), window = planes.shape[1:], self._window()
+        # Every neighbour outside the image reads one extra cell that holds 0.
+        flat = np.pad(planes.reshape(len(planes), -1), ((0, 0), (0, 1)))
+        for tap, place in enumerate(np.ndindex(*kernel)):
+            rows, cols = (
+                (grid * stride - pad + index * dilation).astype(np.float32).ravel()
+                + offsets[1 - axis, tap].ravel()
+                for axis, (grid, index, stride, dilation, pad) in enumerate(
+                    zip(np.indices(offsets.shape[2:]), place, *window, strict=False)
+                )
+            )
+            top, left, columns[:, tap] = np.floor(rows), np.floor(cols), 0
+            for down, across in itertools.product((0, 1), repeat=2):
+                row, col = top + down, left + across
+                inside = (row >= 0) & (row < height) & (col >= 0) & (col < width)
+                cell = np.where(inside, row.astype(np.float64) * width + col, -1).astype(np.intp)
+                weights = (rows - top if down else 1 - (rows - top)) * (
+                    cols - left if across else 1 - (cols - left)
+                )
+                columns[:, tap] += flat.take(cell, axis=1) * weights
+            if self.modulated:
+                columns[:, tap] *= offsets[2, tap].ravel()
+
+    def decompose(
+        self, g: Builder, x: Value, weight: Value, offsets: Value, bias: Value | None = None
+    ) -> list[Value]:
+        window, (_, _, height, width) = self._window(), weight.dims(4)
+        count = self.deformable_groups * height * width
+        # ONNX wants each tap's y offset and then its x offset.
+        order = g.Reshape(g.Unsqueeze(g.Range(0, count, 1), axes=[1]) + g.tensor([count, 0]), [-1])
+        moves = finite(g, g.Gather(offsets, order, axis=1), "offsets")
+        mask = g.Slice(offsets, [2 * count], [3 * count], [1]) if self.modulated else None
+        y = g.DeformConv(
+            x,
+            weight,
+            moves,
+            bias,
+            mask,
+            group=self.groups,
+            offset_group=self.deformable_groups,
+            **window._asdict(),
+        )
+        return [y, g.constant(0.0)]
+
+
+@operator(domain="npu")
+class NPUDeformableConv2d(DeformableConv2D):
+    """DeformableConv2D as torch_npu exports it.
+
+    `strides` and `dilations` are [1, 1, h, w], and `paddings` is [top, bottom, left, right]. The
+    second output is a float32 0, which is what Huawei's parser makes of it.
+    """
+
+    alias_of = "DeformableConv2D"
+    outputs = ("y", "samples")
+    cann_opsets = {"npu": opsets(1, 1), "": opsets(9, 16)}
+    attribute_names = {"pads": "paddings"}
+
+    def _window(self) -> Window:
+        strides, dilations = self.strides, self.dilations or (1,) * 4
+        for name, values in (("strides", strides), ("dilations", dilations)):
+            require(
+                len(values) == 4 and values[:2] == (1, 1),
+                f"{name} is {{}}, expected [1, 1, h, w]",
+                values,
+            )
+        require(len(self.pads) == 4, "paddings is {}, expected 4 entries", self.pads)
+        return Window(strides[2:], dilations[2:], self.pads[::2] + self.pads[1::2])

@@ -1,0 +1,114 @@
+"""Position-sensitive RoI pooling."""
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Operator,
+    TensorType,
+    Value,
+    agree,
+    operator,
+    require,
+)
+from ortops.definition.notes import NPU_OPSETS, opsets
+from ortops.ops.checks import finite, one_float_type, positive, require_finite, result
+from ortops.ops.vision.pooling import Pooling
+
+_END = np.array([0, 0, 1, 1], np.float32)
+
+
+@operator()
+class PSROIPooling(Operator):
+    """Average each cell of a grid over a RoI from a channel of its own, as in R-FCN.
+
+    `x` is [N, D·g·g, H, W] and `rois` is [B, 5, R], with (image, x1, y1, x2, y2) on axis 1. The result
+    is [B·R, D, g, g]. Coordinates that end in .5 round up, as in the kernel. An empty cell, or an
+    image that does not exist, gives 0. In the decomposition, a value that is not finite also reaches
+    the cells that end just before it.
+    """
+
+    source = "torch_npu, `test_npu_ps_roi_pooling.py`; the TBE kernel `p_s_r_o_i_pooling_v2.py`"
+    confidence = "certain, except for coordinates that end in exactly .5"
+    cann_opsets = {"": opsets(8, 16)}
+    adopts_declared_types = True
+
+    spatial_scale: float
+    group_size: int
+    output_dim: int
+
+    def infer(self, x: TensorType, rois: TensorType) -> TensorType:
+        dtype, grid = one_float_type(x, rois), self.group_size
+        positive(1024, group_size=grid)
+        positive(output_dim=self.output_dim)
+        images, channels, height, width = x.dims(4)
+        agree(channels, self.output_dim * grid**2, "the channel count of x")
+        require(
+            images * height * width > 0,
+            "x has {} cells, expected 1 or more",
+            images * height * width,
+        )
+        batch, _, count = rois.dims(3)
+        rois.require_shape([batch, 5, count])
+        return result(dtype, [batch * count, self.output_dim, grid, grid])
+
+    def compute(self, x: Array, rois: Array) -> Array:
+        grid, rois = self.group_size, rois.transpose(0, 2, 1).reshape(-1, 5)
+        boxes = (np.floor(rois[:, 1:] + np.float32(0.5)) + _END) * np.array(
+            self.spatial_scale, np.float32
+        )
+        require_finite(boxes, "rois")
+        start = boxes[:, :2, None]
+        step = np.maximum(boxes[:, 2:, None] - start, np.float32(0.1)) / np.float32(grid)
+        edges, size = (
+            start + np.arange(grid + 1, dtype=np.float32) * step,
+            np.array(x.shape[:1:-1])[:, None],
+        )
+        firsts = np.clip(np.floor(edges[..., :-1]), 0, size).astype(np.intp)
+        stops = np.clip(np.ceil(edges[..., 1:]), 0, size).astype(np.intp)
+        x = x.reshape(len(x), self.output_dim, grid, grid, *x.shape[2:])
+        y = np.zeros((len(rois), *x.shape[1:4]), np.float32)
+        for roi in np.flatnonzero((rois[:, 0] > -1) & (rois[:, 0] < len(x))):
+            (left, top), (right, bottom) = firsts[roi], stops[roi]
+            columns = np.arange(left[0], right[-1])
+            inside = (columns >= left[:, None]) & (columns < right[:, None])
+            for row in range(grid):
+                strip = x[int(rois[roi, 0]), :, row, :, top[row] : bottom[row], left[0] : right[-1]]
+                cells = np.maximum((bottom[row] - top[row]) * (right - left), 1)
+                y[roi, :, row] = strip.sum(2).sum(2, where=inside) / cells
+        return y
+
+    def decompose(self, g: Builder, x: Value, rois: Value) -> Value:
+        """Each cell is a RoiAlign to 1 by 1 whose samples fall exactly on its pixels."""
+        grid, (batch, _, height, width) = self.group_size, x.dims(4)
+        rois = g.Flatten(g.Transpose(rois, perm=[0, 2, 1]), axis=2)
+        images, boxes = g.split(rois, 1, [1, 4])
+        boxes = finite(g, (g.Floor(boxes + 0.5) + _END) * self.spatial_scale, "rois")
+        start, end = g.split(g.Unsqueeze(boxes, axes=[1]), 2, [2, 2])
+        step = g.Max(end - start, 0.1) / float(grid)
+        cell = np.indices((grid, grid), np.float32).reshape(2, -1)[::-1].T  # (column, row)
+        size = g.tensor([width, height], DataType.FLOAT)
+        first = g.Min(g.Max(g.Floor(start + step * cell), 0.0), size)
+        stop = g.Min(g.Max(g.Ceil(start + step * (cell + 1)), 0.0), size)
+        # The channels of one cell become an image.
+        planes = g.Reshape(x, [batch, self.output_dim, grid**2, height, width])
+        planes = g.Reshape(
+            g.Transpose(planes, perm=[0, 2, 1, 3, 4]), [-1, self.output_dim, height, width]
+        )
+        index = g.Where(images > -1.0, g.Floor(g.Relu(images)), -1.0) * float(grid**2) + np.arange(
+            grid**2
+        )
+        index = g.Where(g.ReduceMin(stop - first, axes=[2], keepdims=0) > 0.0, index, -1.0)
+        cells = g.Flatten(g.Concat(first, stop, axis=2) - 0.5, axis=2)
+        means = Pooling(1, 1, 0).decompose(g, planes, g.Flatten(index, axis=2), cells)
+        return g.Transpose(g.Reshape(means, [-1, grid, grid, self.output_dim]), perm=[0, 3, 1, 2])
+
+
+@operator(domain="npu")
+class NPUPsRoiPooling(PSROIPooling):
+    """PSROIPooling as torch_npu exports it."""
+
+    alias_of = "PSROIPooling"
+    cann_opsets = NPU_OPSETS

@@ -1,0 +1,175 @@
+"""NPURoiAlign, and RoiExtractor on top of it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Note,
+    Operator,
+    TensorType,
+    Value,
+    agree,
+    operator,
+    require,
+    warning,
+)
+from ortops.definition.notes import NPU_OPSETS, opsets
+from ortops.ops.checks import finite, one_float_type, require_finite, result
+from ortops.ops.vision.pooling import Pooling
+
+
+def _pooled_type(pooling: Pooling, rois: TensorType, *maps: TensorType) -> TensorType:
+    pooling.validate()
+    dtype, (batch, channels, _, _) = one_float_type(*maps, rois), maps[0].dims(4)
+    for each in maps:
+        images, depth, height, width = each.dims(4)
+        agree(images, batch, f"the batch of {each.name}")
+        channels = agree(depth, channels, f"the channel count of {each.name}")
+        message = f"{each.name} has {{}} cells, expected 1 or more"
+        require(images * height * width > 0, message, images * height * width)
+    count, _ = rois.require_shape([rois.dims(2)[0], 5])
+    return result(dtype, [count, channels, pooling.height, pooling.width])
+
+
+@operator(domain="npu")
+class NPURoiAlign(Operator):
+    """Pool each region of a feature map into a fixed grid of bilinear averages.
+
+    `rois` is [K, 5] as (image, x1, y1, x2, y2). `roi_end_mode` 0 is ONNX's `output_half_pixel`; 1
+    adds a pixel to x2 and y2 first; 2 and 3 are `half_pixel`. A RoI whose image does not exist gives
+    zeros, and one that is not finite is refused. In the decomposition, a sample outside the image is
+    0 times the image's first cell, which matters only if that cell is not finite.
+    """
+
+    source = "CANN `ops-cv`, `objdetect/roi_align`"
+    confidence = "certain"
+    cann_opsets = NPU_OPSETS
+    adopts_declared_types = True
+
+    spatial_scale: float
+    pooled_height: int
+    pooled_width: int
+    sample_num: int = 2
+    roi_end_mode: int = 1
+
+    @property
+    def _pooling(self) -> Pooling:
+        return Pooling(
+            self.pooled_height, self.pooled_width, self.sample_num, self.roi_end_mode > 1
+        )
+
+    @property
+    def _shift(self) -> Array:
+        return np.array([0, 0, 1, 1], np.float32) * (self.roi_end_mode == 1)
+
+    def infer(self, x: TensorType, rois: TensorType) -> TensorType:
+        require(
+            0 <= self.roi_end_mode <= 3, "roi_end_mode is {}, expected 0 to 3", self.roi_end_mode
+        )
+        return _pooled_type(self._pooling, rois, x)
+
+    def compute(self, x: Array, rois: Array) -> Array:
+        boxes = (rois[:, 1:] + self._shift) * np.array(self.spatial_scale, np.float32)
+        require_finite(boxes, "rois")
+        y = np.zeros((len(rois), x.shape[1], self.pooled_height, self.pooled_width), np.float32)
+        self._pooling.compute(x, rois[:, 0], boxes, y, np.arange(len(rois)))
+        return y
+
+    def decompose(self, g: Builder, x: Value, rois: Value) -> Value:
+        images, boxes = g.split(rois, 1, [1, 4])
+        boxes = finite(g, (boxes + self._shift) * self.spatial_scale, "rois")
+        return self._pooling.decompose(g, x, images, boxes)
+
+
+@operator()
+class RoiExtractor(Operator):
+    """Pool each RoI from the level of a feature pyramid that suits its size, as NPURoiAlign does.
+
+    The inputs are the levels, finest first, and then `rois`. The level is the number of k from 1 on
+    for which `sqrt(width * height) > finest_scale * 2**k`. This follows Ascend's kernels where they
+    differ from mmdetection: a size on a boundary goes to the finer level, and a RoI spans at least
+    one cell even if `aligned`. A `roi_scale_factor` other than 0 or 1 is refused.
+    """
+
+    source = "CANN `ops-cv`, `roi_extractor_onnx_plugin.cpp`; the TBE kernel `roi_extractor.py`"
+    confidence = "likely: read from kernel source, with no published numbers"
+    cann_opsets = {"": opsets(8, 16)}
+    adopts_declared_types = True
+
+    finest_scale: int = 56
+    spatial_scale: tuple[float, ...] = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
+    pooled_height: int = 7
+    pooled_width: int = 7
+    sample_num: int = 0
+    pool_mode: str = "avg"
+    aligned: bool = True
+    roi_scale_factor: float = 0.0
+
+    @property
+    def _pooling(self) -> Pooling:
+        return Pooling(self.pooled_height, self.pooled_width, self.sample_num)
+
+    def _boundaries(self, levels: int) -> Array:
+        return (self.finest_scale * 2.0 ** np.arange(1, levels)).astype(np.float32)
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        *maps, rois = inputs
+        require(
+            1 <= len(maps) <= 32, "found {} feature maps before rois, expected 1 to 32", len(maps)
+        )
+        message = "spatial_scale is {}, expected one for each of the {} levels"
+        require(len(self.spatial_scale) >= len(maps), message, self.spatial_scale, len(maps))
+        require(self.pool_mode == "avg", "pool_mode is '{}', expected 'avg'", self.pool_mode)
+        message = "roi_scale_factor is {}, expected 0 or 1: the kernels ignore it, but mmdetection does not"
+        require(self.roi_scale_factor in (0, 1), message, self.roi_scale_factor)
+        return _pooled_type(self._pooling, rois, *maps)
+
+    def on_cann(self, *inputs: TensorType) -> Iterator[Note]:
+        if self.pooled_height != self.pooled_width:
+            yield warning("the static kernel takes pooled_height for both axes", "pool to a square")
+
+    def compute(self, *inputs: Array) -> Array:
+        *maps, rois = inputs
+        boxes = rois[:, 1:]
+        size = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
+        levels = (size[:, None] > self._boundaries(len(maps))).sum(1)
+        boxes = boxes * np.array(self.spatial_scale, np.float32)[levels, None] - np.float32(
+            0.5 * self.aligned
+        )
+        require_finite(boxes, "rois")
+        y = np.zeros(
+            (len(rois), maps[0].shape[1], self.pooled_height, self.pooled_width), np.float32
+        )
+        for level, x in enumerate(maps):
+            rows = np.flatnonzero(levels == level)
+            self._pooling.compute(x, rois[rows, 0], boxes[rows], y, rows)
+        return y
+
+    def decompose(self, g: Builder, *inputs: Value) -> Value:
+        *maps, rois = inputs
+        images, boxes = g.split(rois, 1, [1, 4])
+        left, top, right, bottom = g.split(boxes, 1, [1] * 4)
+        size = g.Sqrt((right - left) * (bottom - top))  # NaN, if negative, passes no boundary.
+        passed = (g.cast(size > each, DataType.INT64) for each in self._boundaries(len(maps)))
+        levels = g.tensor(sum(passed) if len(maps) > 1 else 0)
+        boxes = (
+            boxes * g.Gather(np.array(self.spatial_scale, np.float32), levels) - 0.5 * self.aligned
+        )
+        boxes = finite(g, boxes, "rois")
+        if len(maps) == 1:
+            return self._pooling.decompose(g, maps[0], images, boxes)
+        rows = [
+            g.Reshape(g.NonZero(g.Equal(g.Reshape(levels, [-1]), n)), [-1])
+            for n in range(len(maps))
+        ]
+        pooled = [
+            self._pooling.decompose(g, x, g.Gather(images, own), g.Gather(boxes, own))
+            for x, own in zip(maps, rows, strict=True)
+        ]
+        order = g.Concat(*rows, axis=0)
+        places = g.ScatterElements(order, order, g.Range(0, rois.extent(0), 1))
+        return g.Gather(g.Concat(*pooled, axis=0), places)
