@@ -21,33 +21,31 @@ def _round(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> tuple[Any, A
 
 
 @compiled
-def _batch(s: Array, key: Any, lower: Any, upper: Any) -> None:
-    """Word w of block i into `s[w * _N + i]`."""
-    half, step0, step1 = _U64(32), _U64(KEY_STEPS[0]), _U64(KEY_STEPS[1])
-    for i in range(_N):
-        s[i], s[_N + i] = lower + _U64(i), (lower + _U64(i)) >> half
-        s[2 * _N + i], s[3 * _N + i] = upper, upper >> half
-    k0, k1 = key, key >> half
-    # With all ten rounds in one pass, the processor would wait for each multiplication.
-    for _ in range(ROUNDS // 2):
-        for i in range(_N):
-            c0, c1, c2, c3 = _round(s[i], s[_N + i], s[2 * _N + i], s[3 * _N + i], k0, k1)
-            s[i], s[_N + i], s[2 * _N + i], s[3 * _N + i] = _round(
-                c0, c1, c2, c3, k0 + step0, k1 + step1
-            )
-        k0, k1 = k0 + step0 + step0, k1 + step1 + step1
+def _rounds(c: tuple[Any, ...], key: Any, first: int, stop: int) -> tuple[Any, ...]:
+    for number in range(first, stop):
+        k0 = key + _U64(number * KEY_STEPS[0])
+        c = _round(c[0], c[1], c[2], c[3], k0, (key >> _U64(32)) + _U64(number * KEY_STEPS[1]))
+    return c
 
 
 @compiled
 def fill_words(pairs: Array, key: Any, lower: Any, upper: Any) -> None:
     """Two words in each uint64, from the counter with these halves on."""
-    s = np.empty(4 * _N, _U64)
+    # With all ten rounds in one pass, the processor would wait for each multiplication.
+    s, half = np.empty(4 * _N, _U64), _U64(32)
     for start in range(0, len(pairs) // 2, _N):
-        _batch(s, key, lower + _U64(start), upper)
+        for i in range(_N):
+            c0 = lower + _U64(start + i)
+            c = _rounds((c0, c0 >> half, upper, upper >> half), key, 0, 4)
+            s[i], s[_N + i], s[2 * _N + i], s[3 * _N + i] = c
+        for i in range(_N):
+            c = _rounds((s[i], s[_N + i], s[2 * _N + i], s[3 * _N + i]), key, 4, 7)
+            s[i], s[_N + i], s[2 * _N + i], s[3 * _N + i] = c
         part = pairs[2 * start : 2 * (start + _N)]
         for i in range(len(part) // 2):
-            part[2 * i] = (s[i] & _U64(WORD)) | (s[_N + i] << _U64(32))
-            part[2 * i + 1] = (s[2 * _N + i] & _U64(WORD)) | (s[3 * _N + i] << _U64(32))
+            c = _rounds((s[i], s[_N + i], s[2 * _N + i], s[3 * _N + i]), key, 7, ROUNDS)
+            part[2 * i] = (c[0] & _U64(WORD)) | (c[1] << half)
+            part[2 * i + 1] = (c[2] & _U64(WORD)) | (c[3] << half)
 
 
 @compiled
