@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import core, scale, vision
+from benchmarks import core, resnet, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -22,6 +22,7 @@ SUITES = {
         scale.nodes,
         scale.memory,
         vision.detection,
+        resnet.resnet,
     )
 }
 PAGE = Path(__file__).parents[1] / "docs/performance.md"

@@ -32,6 +32,8 @@ class Site:
     label: str = ""
     declared: tuple[DataType | None, ...] = (None,)
     """For each output that the node lists, the element type that the graph declares."""
+    input_types: tuple[DataType, ...] = ()
+    """The element types before any widening; UNDEFINED where an input is absent."""
     consumed: tuple[bool, ...] = (True,)
     """For each output, whether another node reads it."""
     attributes: frozenset[str] = frozenset()

@@ -70,9 +70,9 @@ class Builder:
         return self.several(op_type, 1, *operands, **keywords)[0]
 
     def several(self, op_type: str, count: int, *operands: Any, **keywords: Any) -> list[Value]:
-        """Emit a standard node with `count` outputs."""
+        """Emit a standard node with `count` outputs. `results` gives types that its inputs do not."""
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        result = _stated_type(keywords)
+        stated, result = keywords.pop("results", None), _stated_type(keywords)
         dtypes = tuple(each.dtype if isinstance(each, Value) else None for each in operands)
         formal = signature(op_type, self.opset, dtypes, frozenset(keywords), result)
         inputs = list(operands)
@@ -88,7 +88,7 @@ class Builder:
             if operand is not None:
                 inputs[index] = self.tensor(operand, bound.get(formal.input_type(index)))
                 bound[formal.input_type(index)] = inputs[index].dtype
-        types = [result or bound[formal.output_type(index)] for index in range(count)]
+        types = stated or [result or bound[formal.output_type(index)] for index in range(count)]
         return self.node("", op_type, inputs, keywords, types)
 
     def node(

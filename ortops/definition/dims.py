@@ -6,7 +6,7 @@ check in a decomposition or a constraint on a range. So `infer` is an operator's
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -48,6 +48,10 @@ class Extent(Reading):
     spelling = "{}.shape[{}]"
 
 
+class ExtentOrOne(Extent):
+    """Of an axis counted from the end. 1 if the tensor lacks that axis, as in broadcasting."""
+
+
 class Element(Reading):
     spelling = "{}[{}]"
 
@@ -64,6 +68,16 @@ class Between(sympy.Function):  # type: ignore[misc]
 
     is_integer = True
     is_nonnegative = True
+
+
+class Broadcast(sympy.Function):  # type: ignore[misc]
+    """The extent that several broadcast to. It differs from `Max` where 0 meets 1."""
+
+    is_integer = True
+    is_nonnegative = True
+
+    def spelling(self) -> Dim:
+        return sympy.Max(*self.args)
 
 
 _serial = itertools.count()
@@ -119,6 +133,28 @@ def agree(a: Dim, b: Dim, what: str) -> Dim:
     """Require `a`, called `what`, to equal `b`. Returns whichever says more."""
     require(equal(a, b), what + " is {}, expected {}", a, b)
     return a if known(a) else b
+
+
+def is_equal(a: Dim, b: Dim) -> Dim:
+    """1 if the two are equal, else 0."""
+    return maximum(0, 1 - maximum(a - b, b - a))
+
+
+def broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
+    """The shape that these broadcast to, as in NumPy."""
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        extents = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        extents = list(dict.fromkeys(each for each in extents if each != 1)) or [1]
+        for a, b in itertools.pairwise(extents):
+            fits = equal(a, b) | equal(a, 1) | equal(b, 1)
+            require(fits, "the extents {} and {} do not broadcast", a, b)
+        fixed = [each for each in extents if known(each)]
+        parts = {p for e in extents for p in (e.args if isinstance(e, Broadcast) else [e])}
+        result.append(
+            (fixed or extents)[0] if fixed or len(parts) == 1 else Broadcast(*sympy.ordered(parts))
+        )
+    return result
 
 
 @dataclass(frozen=True)

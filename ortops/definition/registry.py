@@ -13,6 +13,7 @@ Definition = TypeVar("Definition", bound=type[Operator])
 DIALECT_DOMAINS = ("", "ai.onnx", "npu", "mmdeploy")
 
 _definitions: dict[tuple[str, str], type[Operator]] = {}
+REFUSED: dict[str, str] = {}
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -30,6 +31,11 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
         return definition
 
     return register
+
+
+def refuse(op_type: str, reason: str) -> None:
+    """Name a dialect operator that the sources do not define well enough to compute."""
+    REFUSED[op_type] = reason
 
 
 def lookup(domain: str, op_type: str) -> type[Operator] | None:

@@ -189,6 +189,9 @@ class ShapeCode:
         shape = self._done[x]
         if isinstance(reading, dims.Rank):
             return g.Shape(shape)
+        if isinstance(reading, dims.ExtentOrOne):
+            from_end = int(reading.args[1])
+            return g.Gather(g.Concat([1] * -from_end, shape, axis=0), [from_end])
         if isinstance(reading, dims.Extent):
             axis, safe = self.evaluate(reading.args[1]), known(x.rank, reading.args[1])
             return g.Gather(shape, axis if safe else self._after_guards(axis))

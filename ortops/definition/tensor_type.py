@@ -92,6 +92,18 @@ class TensorType:
             for axis, wanted in enumerate(shape)
         )
 
+    def require_broadcast_to(self, shape: Sequence[Dim]) -> None:
+        """Require that broadcasting against this tensor leaves `shape` as it is."""
+        require(
+            self.rank <= len(shape),
+            f"{self.name} has rank {{}}, expected at most {len(shape)}",
+            self.rank,
+        )
+        for axis in range(-len(shape if self.shape is None else self.shape), 0):
+            own = symbols.ExtentOrOne(self.symbol, axis) if self.shape is None else self.shape[axis]
+            message = f"axis {axis} of {self.name} is {{}}, expected 1 or {{}}"
+            require(equal(own, 1) | equal(own, shape[axis]), message, own, shape[axis])
+
     def require_like(self, other: "TensorType") -> "TensorType":
         """Require the type and shape of `other`. Returns all that the two say together."""
         self.require_dtype([other.dtype])

@@ -18,7 +18,8 @@ def label(node: ir.Node) -> str:
 
 
 def definition_of(node: ir.Node) -> type[Operator] | None:
-    return lookup(node.domain, node.op_type)
+    """The node's operator, if it is of the dialect or marked as a deploy model's integer layer."""
+    return node.meta.get("definition") or lookup(node.domain, node.op_type)
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:

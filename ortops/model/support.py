@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from ortops.definition.registry import DIALECT_DOMAINS, spellings
+from ortops.definition.registry import DIALECT_DOMAINS, REFUSED, spellings
 from ortops.definition.standard import standard_schema
 from ortops.errors import NodeError, OrtOpsError, suggestion
 from ortops.model.nodes import all_graphs, definition_of, label
@@ -68,6 +68,8 @@ def unknown_operators(model: ir.Model) -> dict[ir.Node, NodeError]:
 
 @functools.cache
 def _unknown(domain: str, op_type: str, opset: int) -> str:
+    if op_type in REFUSED:
+        return f"{op_type} is not supported: {REFUSED[op_type]}"
     later = range(opset + 1, onnx.defs.onnx_opset_version() + 1)
     if since := next((each for each in later if standard_schema(op_type, each, domain)), None):
         return f"the model imports opset {opset}, but {op_type} came with opset {since}"

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from ortops.definition.registry import lookup
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError, warn
+from ortops.model.deploy import mark_integer_layers
 from ortops.model.functions import check_calls, inline
 from ortops.model.nodes import all_graphs, definition_of, label, subgraphs, values_of
 
@@ -39,6 +40,7 @@ def tidy(model: ir.Model) -> None:
         ):
             holders.add(function.identifier())
     inline(model, holders)
+    mark_integer_layers(model)
     for node in model.graph.all_nodes():
         if definition_of(node) or node.op_identifier() in model.functions:
             model.opset_imports.setdefault(node.domain, 1)

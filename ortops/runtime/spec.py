@@ -95,7 +95,8 @@ class Spec:
                 tuple(None if code is None else DataType(code) for code in found[key])
                 for key in ("declared", "inputs")
             )
-            op = definition(site=Site(found["node"], declared, threads=threads), **fields)
+            types = tuple(dtype or DataType.UNDEFINED for dtype in inputs)
+            op = definition(site=Site(found["node"], declared, types, threads=threads), **fields)
             return cls(op, inputs, tuple(map(DataType, found["outputs"])), found["token"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise OrtOpsError(f"its attribute '{ATTRIBUTE}' is damaged: {error!r}") from error

@@ -46,24 +46,29 @@ def read_node(
     site = Site(
         label=label(node),
         declared=tuple(output.dtype or None for output in node.outputs),
+        input_types=tuple(each.dtype if each else ir.DataType.UNDEFINED for each in tensors),
         consumed=tuple(bool(output.uses()) for output in node.outputs),
         attributes=frozenset(node.attributes),
         standard=_is_standard(node, inputs, opset),
         opset=opset,
         producer=producer or "",
     )
-    op = definition.from_attributes(node.attributes, site)
+    op = definition.from_attributes({**node.attributes, **node.meta.get("implied", {})}, site)
     return Read(op, op.arguments(tensors))
 
 
-def apply_dialect_rule(node: ir.Node, op: Operator, arguments: list[TensorType | None]) -> Checked:
+def apply_dialect_rule(
+    node: ir.Node, op: Operator, arguments: list[TensorType | None], needed: ir.DataType | None
+) -> Checked:
+    """`needed` stands in for the declared type of an output that has none."""
     outputs, requirements = op.check(arguments)
     if op.adopts_declared_types:
+        wanted = [value.dtype or needed for value in node.outputs]
         outputs = [
-            TensorType(value.dtype, each.shape)
-            if value.dtype in (*NUMBERS, ir.DataType.BOOL)
+            TensorType(dtype, each.shape)
+            if dtype and dtype in (*NUMBERS, ir.DataType.BOOL)
             else each
-            for value, each in zip(node.outputs, outputs, strict=True)
+            for dtype, each in zip(wanted, outputs, strict=True)
         ]
     for value, inferred in zip(node.outputs, outputs, strict=True):
         if value.dtype and inferred.dtype and value.dtype != inferred.dtype:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ortops.definition.dims import Dim, known, plain
+from ortops.definition.dims import Broadcast, Dim, known, plain
 
 
 class Exact(sympy.Function):  # type: ignore[misc]
@@ -56,16 +56,6 @@ class Scaled(Exact):
 
     def spelling(self) -> Dim:
         return sympy.floor(self.args[0] * sympy.Rational(str(np.float32(self.args[1]))))
-
-
-class Broadcast(sympy.Function):  # type: ignore[misc]
-    """The extent that several broadcast to. It differs from `Max` where 0 meets 1."""
-
-    is_integer = True
-    is_nonnegative = True
-
-    def spelling(self) -> Dim:
-        return sympy.Max(*self.args)
 
 
 def spelt(dim: sympy.Expr) -> Dim:

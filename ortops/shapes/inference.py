@@ -21,6 +21,7 @@ from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_n
 from ortops.shapes.library_rule import apply_library_rule
 from ortops.shapes.onnx_rule import MAX_READ, apply_onnx_rule
 from ortops.shapes.protos import Type, declared_type, unknown_dim
+from ortops.shapes.readers import needed_type
 from ortops.shapes.standard_rules import apply_own_rule, filled
 
 Types = Sequence[Type | None]
@@ -104,7 +105,12 @@ class Inference:
             # Even without its inputs' types, a node can be found faulty.
             inputs = [_UNTYPED if gap else each for gap, each in zip(untyped, inputs, strict=True)]
             self.read[node] = read_node(definition, node, inputs, opset, self.model.producer_name)
-            checked = apply_dialect_rule(node, *self.read[node])
+            needed = (
+                needed_type(node, self.types, scope.opsets[""])
+                if "typed_like" in node.meta
+                else None
+            )
+            checked = apply_dialect_rule(node, *self.read[node], needed)
             if not any(untyped):
                 self.checked[node] = checked
             return [TensorType(y.dtype, y.shape) if y.dtype else None for y in checked.outputs]

@@ -13,8 +13,8 @@ from fractions import Fraction
 
 import sympy
 
-from ortops.definition.dims import Condition, Dim
-from ortops.shapes.extents import Broadcast, Exact
+from ortops.definition.dims import Broadcast, Condition, Dim
+from ortops.shapes.extents import Exact
 
 Number = int | Fraction
 Interval = tuple[Number, Number]

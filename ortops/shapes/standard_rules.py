@@ -5,7 +5,6 @@ no bounds and no requirements. Each rule here returns shapes, in which None leav
 the other rules. onnx's own rule has already checked the node and found the ranks.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -19,6 +18,7 @@ from ortops.definition.dims import (
     Dim,
     agree,
     between,
+    broadcast,
     ceil_div,
     equal,
     exact_div,
@@ -29,7 +29,7 @@ from ortops.definition.dims import (
 )
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
-from ortops.shapes.extents import Broadcast, Scaled, Truncated
+from ortops.shapes.extents import Scaled, Truncated
 from ortops.shapes.protos import Type
 
 Shape = Sequence[Dim | None]
@@ -96,41 +96,25 @@ def filled(found: Type | None, shape: Shape | None) -> Type | None:
     return TensorType(found.dtype, list(map(better, found.shape or (), shape)))
 
 
-def _broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
-    result = []
-    for axis in range(-max(map(len, shapes)), 0):
-        extents = [shape[axis] for shape in shapes if len(shape) >= -axis]
-        extents = list(dict.fromkeys(each for each in extents if each != 1)) or [1]
-        for a, b in itertools.pairwise(extents):
-            fits = equal(a, b) | equal(a, 1) | equal(b, 1)
-            require(fits, "the extents {} and {} do not broadcast", a, b)
-        fixed = [each for each in extents if known(each)]
-        parts = {p for e in extents for p in (e.args if isinstance(e, Broadcast) else [e])}
-        result.append(
-            (fixed or extents)[0] if fixed or len(parts) == 1 else Broadcast(*sympy.ordered(parts))
-        )
-    return result
-
-
 @_rule(
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "
     "LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
 )
 def _elementwise(call: Call) -> list[Shape]:
-    return [_broadcast(*call.shapes)]
+    return [broadcast(*call.shapes)]
 
 
 @_rule("Expand")
 def _expand(call: Call) -> list[Shape]:
     target = call.numbers("shape")
-    return [] if target is None else [_broadcast(call.shapes[0], target)]
+    return [] if target is None else [broadcast(call.shapes[0], target)]
 
 
 @_rule("MatMul MatMulInteger")
 def _matmul(call: Call) -> list[Shape]:
     a, b = call.shapes[:2]
     agree(a[-1], b[-2:][0], "the inner extent of the first input")
-    return [[*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]]
+    return [[*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else [])]]
 
 
 @_rule("Gemm")

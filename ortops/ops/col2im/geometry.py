@@ -16,8 +16,8 @@ class Axis(NamedTuple):
     block: Dim
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: Dim
+    after: Dim
 
     @property
     def slack(self) -> Dim:

@@ -16,11 +16,11 @@ from ortops.definition import (
     Value,
     error,
     known,
-    maximum,
     operator,
     require,
     warning,
 )
+from ortops.definition.dims import is_equal
 from ortops.definition.notes import opsets
 from ortops.ops.tensor.split import piece_length
 
@@ -166,9 +166,7 @@ def _steps(
 
 def _same_axis(a: int, b: int, rank: Dim) -> Dim:
     """1 if two valid axes are the same, else 0."""
-    if (a < 0) == (b < 0):
-        return int(a == b)
-    return maximum(0, 1 - maximum(rank - abs(a - b), abs(a - b) - rank))
+    return int(a == b) if (a < 0) == (b < 0) else is_equal(rank, abs(a - b))
 
 
 def _views(whole: Array, coarse_to_fine: Steps) -> list[Array]:

@@ -1,0 +1,72 @@
+"""Finds the quantised layers of a deploy model.
+
+Between AscendQuant and AscendDequant, standard nodes take int8 and give int32, which is invalid
+ONNX. This pass marks each as the integer operator that it means. The nodes themselves stay as the
+file has them, so their names and their tensors' names survive.
+"""
+
+import math
+
+import onnx_ir as ir
+
+from ortops.definition.registry import lookup
+from ortops.model.nodes import definition_of
+
+_CHANNEL_AXES = {"Conv": 1, "ConvTranspose": 1, "AveragePool": 1, "Gemm": -1, "MatMul": -1}
+_OTHER_QUANTISERS = ("NPUQuantize", "NPUAscendQuantV2")
+
+
+def mark_integer_layers(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        if _is(node, "AscendDequant") or _is(node, "AscendAntiQuant"):
+            node.meta.setdefault("typed_like", None)
+        elif _is(node, "AscendQuant") and node.inputs and node.outputs:
+            offset = node.attributes.get("offset") or ir.AttrFloat32("offset", 0.0)
+            _forget_type(node.outputs[0])
+            _follow(node.outputs[0], offset, node.inputs[0])
+        elif any(_is(node, name) for name in _OTHER_QUANTISERS) and node.inputs and node.outputs:
+            offset = ir.AttrFloat32("offset", math.nan if any(node.inputs[2:]) else 0.0)
+            _follow(node.outputs[0], offset, node.inputs[0])
+
+
+def _is(node: ir.Node, name: str) -> bool:
+    return node.op_type == name and definition_of(node) is not None
+
+
+def _follow(quantised: ir.Value, offset: ir.Attr, source: ir.Value | None) -> None:
+    """Mark the layers that read a quantised tensor, and what reads their accumulators."""
+    pending = [quantised]
+    while pending:
+        for layer, index in pending.pop().uses():
+            if layer.domain or layer.op_type not in (*_CHANNEL_AXES, "Pad") or not layer.outputs:
+                continue
+            implied = layer.meta.setdefault("implied", {"offset": offset})
+            if index > 0 and not (offset.value == 0 and index == 1):
+                implied["offset"] = ir.AttrFloat32("offset", math.nan)
+            elif index == 0 and not _is_nan(implied["offset"]):
+                implied["offset"] = offset
+            layer.meta["definition"] = lookup("ortops", f"Integer{layer.op_type}")
+            _forget_type(layer.outputs[0])
+            if layer.op_type == "Pad":
+                pending.append(layer.outputs[0])
+            else:
+                _mark_readers(layer.outputs[0], _CHANNEL_AXES[layer.op_type], source)
+
+
+def _is_nan(attribute: ir.Attr) -> bool:
+    return isinstance(attribute.value, float) and math.isnan(attribute.value)
+
+
+def _mark_readers(accumulator: ir.Value, axis: int, source: ir.Value | None) -> None:
+    sums = [y for node in accumulator.consumers() if node.op_type == "Add" for y in node.outputs]
+    for value in (accumulator, *sums):
+        _forget_type(value)
+        for reader in value.consumers():
+            if _is(reader, "AscendDequant"):
+                reader.meta["implied"] = {"channel_axis": ir.AttrInt64("channel_axis", axis)}
+                reader.meta["typed_like"] = source
+
+
+def _forget_type(value: ir.Value) -> None:
+    """msModelSlim reuses the names of float tensors, and leaves their declarations behind."""
+    value.type = None

@@ -1,0 +1,209 @@
+"""The operators that AMCT and msModelSlim put around a quantised layer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Dim,
+    Note,
+    Operator,
+    TensorType,
+    Value,
+    minimum,
+    operator,
+    require,
+    warning,
+)
+from ortops.definition.dims import is_equal
+from ortops.definition.notes import opsets
+from ortops.definition.registry import refuse
+from ortops.ops.checks import one_float_type
+from ortops.ops.quant import packed
+from ortops.ops.quant.channels import along, along_nodes, require_per_channel
+from ortops.ops.quant.rounding import cann_type, saturate, saturated
+
+_OPSETS = {"": opsets(8, 22)}
+
+refuse("AscendRequant", "whether its ReLU comes before or after its offset is unknown")
+
+
+@operator()
+class AscendQuant(Operator):
+    """`x * scale + offset`, rounded and clamped to int8.
+
+    The arithmetic is float32; chips before the Ascend 950 use float16 and can differ by 1.
+    `sqrt_mode` multiplies twice. `round_mode` is Round (ties to even), Floor, Ceil or Trunc.
+    `dst_type` may be INT16; INT4, and a NaN in `x`, are refused. A layer that reads the result
+    runs as described in [deploy models](quantised.md).
+    """
+
+    source = "CANN `ops-nn`, `quant/ascend_quant`"
+    confidence = "certain"
+    cann_opsets = _OPSETS
+
+    scale: float
+    offset: float = 0.0
+    sqrt_mode: bool = False
+    round_mode: str = "Round"
+    dst_type: str = "INT8"
+    quant_bit: int = 8
+
+    def _type(self) -> DataType:
+        name = self.dst_type.rstrip()
+        require(
+            name != "INT4" and self.quant_bit != 4, "INT4 is not supported, expected INT8 or INT16"
+        )
+        return DataType.INT16 if name == "INT16" else DataType.INT8
+
+    def infer(self, x: TensorType) -> TensorType:
+        one_float_type(x)
+        modes = ("Round", "Floor", "Ceil", "Trunc")
+        require(
+            self.round_mode in modes,
+            "round_mode is '{}', expected one of {}",
+            self.round_mode,
+            modes,
+        )
+        return TensorType(self._type(), x.shape)
+
+    def on_cann(self, x: TensorType) -> Iterator[Note]:
+        if self.quant_bit != self._type().bitwidth and "quant_bit" in self.site.attributes:
+            yield warning(
+                f"the parser ignores quant_bit = {self.quant_bit}, as ortops does", "set dst_type"
+            )
+
+    def compute(self, x: Array) -> Array:
+        scale = np.float32(self.scale)
+        y = (x * scale * scale if self.sqrt_mode else x * scale) + np.float32(self.offset)
+        whole = {"Floor": np.floor, "Ceil": np.ceil, "Trunc": np.trunc}.get(self.round_mode)
+        return saturate(whole(y) if whole else y, self._type())
+
+    def decompose(self, g: Builder, x: Value) -> Value:
+        y = (x * self.scale * self.scale if self.sqrt_mode else x * self.scale) + (self.offset or 0)
+        if self.round_mode == "Trunc":
+            y = g.Where(y < 0.0, g.Ceil(y), g.Floor(y))
+        elif self.round_mode != "Round":
+            y = getattr(g, self.round_mode)(y)
+        return saturated(g, y, self._type())
+
+
+@operator()
+class AscendDequant(Operator):
+    """An int32 accumulator times its scale.
+
+    `deq_scale` is float16, or uint64 with a float32 in the low 32 bits, all of which count. The shift
+    in bits 39 to 32 is ignored, and a weight offset is refused. In a deploy model the layer decides
+    `channel_axis`. Otherwise it is axis 1 for rank 4 and 5 and else the last, or the other one if only
+    that fits. The result is cast to the float type that its readers need.
+    """
+
+    source = "CANN `ops-nn`, `quant/ascend_dequant`; AMCT"
+    confidence = "certain; likely for sqrt_mode, the shift, and the axis without a layer"
+    cann_opsets = _OPSETS
+    adopts_declared_types = True
+
+    dtype: int = 0
+    relu_flag: bool = False
+    sqrt_mode: bool = False
+    channel_axis: int | None = None
+
+    def _later_axes(self, x: TensorType, count: Dim) -> Dim:
+        """How many axes follow the channel axis."""
+        if count == 1:
+            return 0
+        if self.channel_axis is not None:
+            x.extent(self.channel_axis)
+            return (x.rank if self.channel_axis >= 0 else 0) - 1 - self.channel_axis
+        second = minimum(1, x.rank - 1)
+        last_fits, second_fits = is_equal(x.extent(-1), count), is_equal(x.extent(second), count)
+        prefers = is_equal(x.rank, 4) + is_equal(x.rank, 5)
+        return (x.rank - 1 - second) * (prefers * second_fits + (1 - prefers) * (1 - last_fits))
+
+    def infer(self, x: TensorType, deq_scale: TensorType) -> TensorType:
+        # Only an integer AveragePool gives floats.
+        x.require_dtype([DataType.INT32, *[DataType.FLOAT] * (self.channel_axis is not None)])
+        deq_scale.require_dtype([*packed.PACKED, DataType.FLOAT16])
+        if deq_scale.size != 1:
+            require_per_channel(deq_scale, x.extent(-1 - self._later_axes(x, deq_scale.size)))
+        if deq_scale.dtype in packed.PACKED and (stored := packed.stored(deq_scale)) is not None:
+            packed.require_no_weight_offset(stored)
+        return TensorType(cann_type("dtype", self.dtype, 0, 1), x.shape)
+
+    def compute(self, x: Array, deq_scale: Array) -> Array:
+        if deq_scale.dtype.kind != "f":
+            packed.require_no_weight_offset(deq_scale)
+            deq_scale = packed.scales(deq_scale)
+        scale = along(deq_scale, self._later_axes(TensorType.of(x), deq_scale.size))
+        y = x.astype(np.float32) * scale
+        y = y * scale if self.sqrt_mode else y
+        return np.maximum(y, 0) if self.relu_flag else y
+
+    def decompose(self, g: Builder, x: Value, deq_scale: Value) -> Value:
+        size, scale = deq_scale.size, deq_scale
+        if scale.dtype in packed.PACKED:
+            scale = packed.scale_nodes(g, packed.without_weight_offset(g, scale))
+        scale = along_nodes(g, scale, size, self._later_axes(x, size))
+        y = g.cast(x, DataType.FLOAT) * scale
+        y = y * scale if self.sqrt_mode else y
+        return g.Relu(y) if self.relu_flag else y
+
+
+@operator()
+class AscendAntiQuant(Operator):
+    """`(x - offset) * scale`, from int8 to the float type that the readers need."""
+
+    source = "CANN `ops-nn`, `quant/ascend_anti_quant`"
+    confidence = "certain"
+    cann_opsets = _OPSETS
+    adopts_declared_types = True
+
+    scale: float
+    offset: float = 0.0
+    dtype: int = 0
+    sqrt_mode: bool = False
+    dst_type: str = "INT8"
+
+    def infer(self, x: TensorType) -> TensorType:
+        x.require_dtype([DataType.INT8])
+        return TensorType(cann_type("dtype", self.dtype, 0, 1), x.shape)
+
+    def compute(self, x: Array) -> Array:
+        y = (x.astype(np.float32) - np.float32(self.offset)) * np.float32(self.scale)
+        return y * np.float32(self.scale) if self.sqrt_mode else y
+
+    def decompose(self, g: Builder, x: Value) -> Value:
+        y = (g.cast(x, DataType.FLOAT) - self.offset) * self.scale
+        return y * self.scale if self.sqrt_mode else y
+
+
+@operator()
+class AscendWeightQuant(Operator):
+    """Passes int8 weights on. An offset other than 0 is refused."""
+
+    source = "AMCT, `replace_weight_quant_pass.py`"
+    confidence = "likely"
+
+    def infer(self, weight: TensorType, offset: TensorType) -> TensorType:
+        weight.require_dtype([DataType.INT8])
+        if (stored := packed.stored(offset)) is not None:
+            self._require_zero(stored)
+        return TensorType(weight.dtype, weight.shape)
+
+    def _require_zero(self, offset: Array) -> None:
+        require(not offset.any(), _WEIGHT_OFFSET)
+
+    def compute(self, weight: Array, offset: Array) -> Array:
+        self._require_zero(offset)
+        return weight
+
+    def decompose(self, g: Builder, weight: Value, offset: Value) -> Value:
+        if offset.constant is not None:
+            return weight
+        return g.checked(weight, g.Equal(g.cast(offset, DataType.FLOAT), 0.0), _WEIGHT_OFFSET)
+
+
+_WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"

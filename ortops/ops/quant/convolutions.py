@@ -1,0 +1,171 @@
+"""Conv and ConvTranspose on int8 data."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Dim,
+    TensorType,
+    Value,
+    exact_div,
+    known,
+    maximum,
+    operator,
+    require,
+)
+from ortops.ops.checks import positive, result
+from ortops.ops.col2im import decomposition, kernel
+from ortops.ops.col2im.geometry import Axis
+from ortops.ops.quant import products
+from ortops.ops.quant.channels import along, along_nodes
+from ortops.ops.quant.windows import Windowed, taps
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Convolution(Windowed):
+    group: int = 1
+
+    def _dims(self, x: TensorType, weight: TensorType) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
+        positive(group=self.group)
+        ranks = [
+            weight.rank,
+            x.rank,
+            *(len(each) + 2 for each in (self.kernel_shape, self.strides) if each),
+        ]
+        rank = next(filter(known, ranks), None)
+        require(
+            rank is not None, "the rank of the weights is unknown; declare it, or give kernel_shape"
+        )
+        rank = max(int(rank or 0), 3)
+        if self.kernel_shape:
+            weight.require_shape([*weight.dims(rank)[:2], *self.kernel_shape])
+        require(weight.size > 0, "the weights have {} elements, expected 1 or more", weight.size)
+        return x.dims(rank), weight.dims(rank)
+
+    def _result(
+        self, batch: Dim, filters: Dim, image: list[Dim], bias: TensorType | None
+    ) -> TensorType:
+        if bias:
+            bias.require_shape([filters])
+        return result(DataType.INT32, [batch, filters, *image])
+
+    def _with_bias(self, g: Builder, y: Value, bias: Value | None, rank: int) -> Value:
+        return y + along_nodes(g, bias, bias.size, rank) if bias else y
+
+
+@operator(domain="ortops")
+class IntegerConv(_Convolution):
+    """A deploy model's Conv: `conv(x - offset, weight) + bias`, exactly, in int32.
+
+    The padding is 0 after the offset is removed.
+    """
+
+    def infer(
+        self, x: TensorType, weight: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        self._require_types(x, weight, bias)
+        (batch, channels, *image), (filters, depth, *block) = self._dims(x, weight)
+        products.require_depth(channels, depth * self.group, "x")
+        exact_div(filters, self.group, "found {} filters, expected a multiple of group", filters)
+        return self._result(
+            batch, filters, [axis.positions for axis in self._axes(image, block)], bias
+        )
+
+    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        axes, (filters, depth) = self._axes(x.shape[2:], weight.shape[2:]), weight.shape[:2]
+        image = [axis.positions for axis in axes]
+        by_tap = weight.reshape(self.group, filters // self.group, depth, -1).transpose(3, 0, 1, 2)
+        y = np.zeros((len(x), self.group, filters // self.group, math.prod(image)))
+        for own, seen in zip(by_tap, taps(self._centred(x), axes), strict=True):
+            y += own.astype(np.float64, order="C") @ seen.reshape(
+                len(x), self.group, depth, y.shape[-1]
+            )
+        y = y.reshape(len(x), filters, *image)
+        return products.wrapped(y if bias is None else y + along(bias, len(axes)))
+
+    def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        (_, _, *image), (_, _, *block) = self._dims(x, weight)
+        _, _, strides, dilations, before, after = zip(*self._axes(image, block), strict=True)
+        x, zero, pads = (
+            products.unsigned(g, x),
+            products.zero_point(g, int(self.offset)),
+            before + after,
+        )
+        if not known(*pads):
+            x, pads = g.Pad(x, [0, 0, *before, 0, 0, *after], zero), (0,) * len(pads)
+        settings = {"strides": strides, "dilations": dilations, "pads": list(map(int, pads))}
+        y = g.ConvInteger(
+            x,
+            products.unsigned(g, weight),
+            zero,
+            products.zero_point(g),
+            group=self.group,
+            **settings,
+        )
+        return self._with_bias(g, y, bias, len(image))
+
+
+@operator(domain="ortops")
+class IntegerConvTranspose(_Convolution):
+    """A deploy model's ConvTranspose, exact in the same way: an integer product, then a Col2Im."""
+
+    output_padding: tuple[int, ...] = ()
+    output_shape: tuple[int, ...] = ()
+
+    def _output_axes(self, image: list[Dim], block: list[Dim]) -> list[Axis]:
+        """Each pixel of the input is one position of a block on the output."""
+        rank, axes = len(image), []
+        extra, fixed = self.output_padding or (0,) * rank, self.output_shape[-rank:]
+        for name, values in (("output_padding", extra), ("output_shape", fixed or extra)):
+            require(
+                len(values) == rank and min(values) >= 0,
+                f"{name} is {{}}, expected {rank} extents",
+                values,
+            )
+        for index, axis in enumerate(self._given_axes(image, block)):
+            full = (axis.image - 1) * axis.stride + axis.dilation * (axis.block - 1) + 1
+            before, size = axis.before, full + extra[index] - axis.before - axis.after
+            if fixed or self.auto_pad.startswith("SAME"):
+                size = fixed[index] if fixed else axis.image * axis.stride
+                before = self._first_pad(maximum(full + extra[index] - size, 0))
+            require(size > 0, "the output has the extent {}, expected 1 or more", size)
+            axes.append(axis._replace(image=size, before=before, after=full - before - size))
+        return axes
+
+    def infer(
+        self, x: TensorType, weight: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        self._require_types(x, weight, bias)
+        (batch, channels, *image), (depth, filters, *block) = self._dims(x, weight)
+        products.require_depth(channels, depth, "x")
+        exact_div(depth, self.group, "found {} channels, expected a multiple of group", depth)
+        size = [axis.image for axis in self._output_axes(image, block)]
+        return self._result(batch, filters * self.group, size, bias)
+
+    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        (batch, _, *image), (depth, filters, *block) = x.shape, weight.shape
+        grouped = weight.reshape(self.group, depth // self.group, -1).transpose(0, 2, 1)
+        rows = self._centred(x).reshape(batch, self.group, depth // self.group, math.prod(image))
+        columns = (grouped.astype(np.float64) @ rows).reshape(
+            batch * self.group * filters, *block, *image
+        )
+        y = kernel.fold(columns, self._output_axes(image, block), self.site.threads)
+        y = y.reshape(batch, self.group * filters, *y.shape[1:])
+        return products.wrapped(y if bias is None else y + along(bias, len(image)))
+
+    def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        (batch, _, *image), (depth, filters, *block) = self._dims(x, weight)
+        grouped = g.Transpose(
+            g.Reshape(weight, [self.group, depth // self.group, -1]), perm=[0, 2, 1]
+        )
+        rows = g.reshape(x, [batch, self.group, depth // self.group, math.prod(image)])
+        columns = products.matmul_nodes(g, grouped, rows, (0, int(self.offset)))
+        y = decomposition.fold(
+            g, columns, batch, self.group * filters, self._output_axes(image, block)
+        )
+        return self._with_bias(g, y, bias, len(image))

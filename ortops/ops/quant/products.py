@@ -1,0 +1,55 @@
+"""Exact products of 8-bit tensors."""
+
+import numpy as np
+
+from ortops.definition import Array, Builder, DataType, Dim, TensorType, Value, agree, require
+from ortops.definition.dims import broadcast
+
+SHIFT = 128
+
+
+def wrapped(exact: Array) -> Array:
+    """float64 sums, which are exact at these sizes, as an int32 accumulator would hold them."""
+    return exact.astype(np.int64).astype(np.int32)
+
+
+def unsigned(g: Builder, x: Value) -> Value:
+    """int8 plus 128, as uint8.
+
+    On x86 without VNNI, ONNX Runtime's kernels for mixed signs saturate in 16 bits. Those for two
+    unsigned operands are exact everywhere.
+    """
+    return g.cast(g.cast(x, DataType.INT32) + SHIFT, DataType.UINT8)
+
+
+def zero_point(g: Builder, offset: int = 0) -> Value:
+    return g.constant(offset + SHIFT, DataType.UINT8)
+
+
+def matmul_nodes(g: Builder, a: Value, b: Value, offsets: tuple[int, int] = (0, 0)) -> Value:
+    return g.MatMulInteger(
+        unsigned(g, a), unsigned(g, b), *(zero_point(g, each) for each in offsets)
+    )
+
+
+def matmul_shape(
+    a: TensorType, b: TensorType, swaps: tuple[bool, bool] = (False, False)
+) -> tuple[Dim, Dim, list[Dim] | None]:
+    """M, N and the batch axes of a product. `swaps` says whose last two axes are transposed."""
+    require(b.rank >= 2, f"{b.name} has rank {{}}, expected 2 or more", b.rank)
+    (rows, inner), (depth, columns) = (
+        (x.extent(-2), x.extent(-1))[:: -1 if swap else 1]
+        for x, swap in zip((a, b), swaps, strict=True)
+    )
+    require_depth(inner, depth, a.name)
+    if a.shape is None or b.shape is None:
+        return rows, columns, None
+    return rows, columns, broadcast(a.shape[:-2], b.shape[:-2])
+
+
+def require_depth(found: Dim, wanted: Dim, name: str) -> None:
+    require(
+        found != 2 * wanted or found == 0,
+        f"the weights have half the depth of {name}: INT4 weights are not supported",
+    )
+    agree(found, wanted, f"the depth of {name}")

@@ -1,0 +1,42 @@
+"""From floats to integers, and CANN's numbering of types."""
+
+import numpy as np
+
+from ortops.definition import Array, Builder, DataType, Value, require
+from ortops.definition.dtypes import type_name
+
+_CANN_TYPES = {
+    0: DataType.FLOAT,
+    1: DataType.FLOAT16,
+    2: DataType.INT8,
+    3: DataType.INT32,
+    4: DataType.UINT8,
+    27: DataType.BFLOAT16,
+}
+_INT4 = 29
+_FIRST_OPSET_WITHOUT_KERNEL = 28  # For QuantizeLinear, in ONNX Runtime.
+_NAN = "a NaN is to be quantised, and what the chip makes of one is unknown"
+
+
+def cann_type(name: str, code: int, *allowed: int) -> DataType:
+    """The type that an attribute names, in CANN's numbering, which is not ONNX's."""
+    wanted = " or ".join(f"{each} ({type_name(_CANN_TYPES[each])})" for each in allowed)
+    require(code in allowed, f"{name} is {code}{' (INT4)' * (code == _INT4)}, expected {wanted}")
+    return _CANN_TYPES[code]
+
+
+def saturate(x: Array, dtype: DataType) -> Array:
+    """Round to the nearest integer, ties to even, and clamp to the range of `dtype`."""
+    require(not np.isnan(x).any(), _NAN)
+    wide = np.rint(x).astype(np.float64 if dtype == DataType.INT32 else np.float32, copy=False)
+    return np.asarray(np.clip(wide, dtype.min, dtype.max), dtype.numpy())
+
+
+def saturated(g: Builder, x: Value, dtype: DataType) -> Value:
+    """The same, as nodes."""
+    # A sum of squares is NaN only if an element is, and costs less than testing each.
+    x = g.checked(x, ~g.IsNaN(g.ReduceSumSquare(x, keepdims=0)), _NAN)
+    if dtype in (DataType.INT8, DataType.UINT8) and g.opset < _FIRST_OPSET_WITHOUT_KERNEL:
+        return g.QuantizeLinear(x, 1.0, g.constant(0, dtype), results=[dtype])
+    wide = g.cast(g.Round(x), DataType.DOUBLE)
+    return g.cast(g.Min(g.Max(wide, float(dtype.min)), float(dtype.max)), dtype)
