@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import core, resnet, scale, vision
+from benchmarks import core, language, resnet, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -23,6 +23,8 @@ SUITES = {
         scale.memory,
         vision.detection,
         resnet.resnet,
+        language.language,
+        language.attention,
     )
 }
 PAGE = Path(__file__).parents[1] / "docs/performance.md"

@@ -84,6 +84,11 @@ SEEDED = "y = RandomUniformLike <seed = 1.0> (x)"
         (model_of(SEEDED, opset=22), ["warning.*at opset 22"]),
         (model_of(SEEDED, "float16[2] x"), ["warning.*no float16 kernel"]),
         (model_of("y = Relu(x)", opset=newest_opset() + 1), ["error: the model.*runs none after"]),
+        (model_of("y = Bernoulli(x)", opset=22), ["error.*no CPU kernel"]),
+        (
+            model_of('y = Resize <mode = "bilinear"> (x, , s)', "float[2, 8] x, float[2] s"),
+            ["error.*bilinear"],
+        ),
         (model_of("y = Gelu(x)"), ["error.*came with opset 20"]),
         (
             model_of("y = npu.PhonyConcat(x)", imports=""),

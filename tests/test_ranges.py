@@ -63,12 +63,46 @@ def test_data_dependent_extents_get_their_bounds():
     assert ranges_of(nms, {"b": [(1, 2), (1, 100), 4]}, inputs)["y"] == ((0, 60), (3, 3))
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("s = Shape(x) y = Reshape(x, s)", [(6, 6), (1, 2)]),
+        (
+            "s = Shape(x) k = Constant <value = int64[2] {7, 0}> () t = Sub(s, k) y = Reshape(x, t)",
+            [(6, 6), (1, 2)],
+        ),
+        (
+            """s = Shape(x) i = Constant <value = int64[1] {1}> () b = Gather(s, i) e = Sub(b, i) m = Neg(i)
+            t = Concat <axis = 0> (e, m) y = Reshape(x, t)""",
+            [(1, 6), (1, 12)],
+        ),
+        (
+            """s = Shape(x) i = Constant <value = int64[1] {1}> () b = Gather(s, i) e = Sub(b, i)
+            z = Sub(i, i) y = Slice(x, z, e)""",
+            [(0, 1), (1, 2)],
+        ),
+        (
+            """s = Shape(x) f = Cast <to = 1> (s) k = Constant <value = float {1.5}> () m = Mul(f, k)
+            w = Floor(m) t = Cast <to = 7> (w) y = ConstantOfShape(t)""",
+            [(9, 9), (1, 3)],
+        ),
+        (
+            'r = ReduceSum <axes = [1]> (x) y = Einsum <equation = "...j,...j->...j"> (r, x)',
+            [(6, 6), (1, 2)],
+        ),
+    ],
+)
+def test_computed_arguments_at_the_opset_of_the_model_zoo(body, expected):
+    model = parse(f"g (float[6, m] x) => (y) {{ {body} }}", 12)
+    assert ortops.infer_ranges(model, {"x": [6, (1, 2)]})["y"] == tuple(expected)
+
+
 def test_a_loop_is_bounded_by_its_trips_and_what_it_carries_may_grow():
     body = """t = Constant <value_int = 7> ()
         grown, y = Loop (t, "", x) <body = b (int64 i, bool c, v) => (go, w, row) {
             go = Not(c) w = PhonyConcat(v, v) row = Identity(x) }>"""
     found = ranges_of(body, {"x": [(1, 3), 2]})
-    assert (found["grown"], found["y"]) == (((0, None), (2, 2)), ((0, 7), (1, 3), (2, 2)))
+    assert (found["grown"], found["y"]) == (((0, None), (2, 2)), ((0, 7), (0, 3), (0, 2)))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +110,7 @@ def test_a_loop_is_bounded_by_its_trips_and_what_it_carries_may_grow():
     [
         (split(1), "Split_1.*extent 5 to 7, expected a multiple of 4"),
         ("[cut] y = ortops.Slice <offsets = [0, 4], size = [1, 4]> (x)", "'cut'.*extent 5 to 7"),
-        ("s = Constant <value_ints = [9]> () [r] y = Reshape(x, s)", "'r'.*5 to 7 elements"),
+        ("s = Constant <value_ints = [9]> () [r] y = Reshape(x, s)", "'r'.*elements .* is 5 to 7"),
         (
             "a, b = PhonySplit <split_dim = [1]> (x) [late] y = ortops.Slice <offsets = [0, 0], size = [1, 7]> (x)",
             "'late'",

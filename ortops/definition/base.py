@@ -36,10 +36,13 @@ class Site:
     """The element types before any widening; UNDEFINED where an input is absent."""
     consumed: tuple[bool, ...] = (True,)
     """For each output, whether another node reads it."""
+    unread: frozenset[int] = frozenset()
+    """The outputs that nothing reads, not even the caller."""
     attributes: frozenset[str] = frozenset()
     """The names of the attributes that the node spells out."""
     standard: bool = False
     """Whether onnx's own schema and shape rule take the node as it is."""
+    op_type: str = ""
     opset: int = 0
     """The version of the node's domain."""
     producer: str = ""

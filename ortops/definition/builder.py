@@ -194,10 +194,14 @@ class Builder:
             self.nodes, self._constants, self.shapes = outer
         return self.node("", "If", [test], branches, [result.dtype])[0]
 
-    def checked(self, x: Value, holds: Value, message: str) -> Value:
-        """`x`, in a run that fails with `message` unless all of `holds` is true."""
+    def check(self, holds: Value, message: str) -> None:
+        """Fail the run with `message` unless all of `holds` is true."""
         broken = self.ReduceSum(self.cast(self.Reshape(~holds, [-1]), DataType.INT64)) > 0
         self.shapes.fail_if(broken, Requirement(False, message, ()))
+
+    def checked(self, x: Value, holds: Value, message: str) -> Value:
+        """The same, and `x` once that has passed, for nodes that must not see it otherwise."""
+        self.check(holds, message)
         return self.shapes.gate(x)
 
     def stay_below(self, opset: int, feature: str) -> None:

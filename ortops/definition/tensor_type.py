@@ -15,6 +15,7 @@ from ortops.definition.dtypes import INTEGERS, Array, type_name
 
 # Integer tensors up to this size may be shapes or axes, so their values are followed.
 MAX_FOLLOWED = 64
+_MAX_OPEN_RANK = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,23 @@ class TensorType:
             own = symbols.ExtentOrOne(self.symbol, axis) if self.shape is None else self.shape[axis]
             message = f"axis {axis} of {self.name} is {{}}, expected 1 or {{}}"
             require(equal(own, 1) | equal(own, shape[axis]), message, own, shape[axis])
+
+    def require_broadcast_like(self, other: "TensorType") -> None:
+        """The same, for the shape of a tensor whose rank may be open."""
+        if other.shape is None:
+            require(
+                self.rank <= other.rank,
+                f"{self.name} has rank {{}}, expected at most {{}}",
+                self.rank,
+                other.rank,
+            )
+            require(
+                other.rank <= _MAX_OPEN_RANK,
+                f"{other.name} has rank {{}}; declare its shape",
+                other.rank,
+            )
+        open_axes = [symbols.ExtentOrOne(other.symbol, axis) for axis in range(-_MAX_OPEN_RANK, 0)]
+        self.require_broadcast_to(open_axes if other.shape is None else other.shape)
 
     def require_like(self, other: "TensorType") -> "TensorType":
         """Require the type and shape of `other`. Returns all that the two say together."""

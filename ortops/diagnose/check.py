@@ -78,7 +78,9 @@ def check(
 def _of_any_target(inference: SymbolicInference, node: ir.Node) -> Iterator[Note]:
     if node in inference.faults:
         hint = f"; `ortops ops {node.op_type}` says what it takes" if definition_of(node) else ""
-        yield error(inference.faults[node].cause, f"correct the node or its inputs{hint}")
+        # A branch may never run at the shapes that its standard nodes cannot take.
+        report = error if node.graph is inference.model.graph or hint else warning
+        yield report(inference.faults[node].cause, f"correct the node or its inputs{hint}")
     if definition := definition_of(node):
         own = attributes_of(definition)
         for name in itertools.filterfalse(own.__contains__, node.attributes):

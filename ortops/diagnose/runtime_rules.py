@@ -3,22 +3,18 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import onnx
 import onnx_ir as ir
-import onnxruntime
-from onnx.defs import OpSchema
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
-from ortops.definition.dtypes import schema_type
 from ortops.definition.notes import Note, error, stock_refuses, warning
 from ortops.definition.standard import standard_schema
-from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.model.nodes import BOUND_DOMAIN, definition_of, subgraphs
-from ortops.model.support import newest_opset, require_runnable_opset, unknown_operators
+from ortops.model.support import load_error, newest_opset, require_runnable_opset, unknown_operators
 from ortops.shapes.inference import Inference
+from ortops.shapes.one_node import one_node_model
 
 
 class RuntimeRules:
@@ -55,31 +51,25 @@ class RuntimeRules:
             or node.domain.startswith(BOUND_DOMAIN)
         ):
             return
-        elif schema := standard_schema(node.op_type, opset, node.domain):
-            yield from self._standard(node, schema, opset)
-        elif not any(k.version_range[0] <= opset for k in _kernels()[node.domain, node.op_type]):
+        elif not standard_schema(node.op_type, opset, node.domain) and not any(
+            since <= opset for since in _kernels().get((node.domain, node.op_type), ())
+        ):
             found = self.unknown.get(node)
             cause = found.cause if found else f"unknown operator in domain '{node.domain}'"
             yield error(cause, "correct its name, or load the library that defines it")
-
-    def _standard(self, node: ir.Node, schema: OpSchema, opset: int) -> Iterator[Note]:
-        types = [self.inference.types.get(value) if value else None for value in node.inputs]
-        if next(subgraphs(node), None) is None and any(
-            v and not t for v, t in zip(node.inputs, types, strict=True)
+        elif (
+            next(subgraphs(node), None) is not None or self.model.opset_imports[""] > newest_opset()
         ):
-            yield from _malformed(node, opset)  # No shape rule has looked at this node.
-        expands = any(getattr(schema, f"has_{kind}function") for kind in ("", "context_dependent_"))
-        if expands or node.op_type == "Constant" or opset > newest_opset():
             return
-        given = {
-            formal.type_str: schema_type(found.dtype)
-            for formal, found in zip(schema.inputs, types, strict=False)
-            if isinstance(found, TensorType)
-        }
-        if not _has_kernel(node.domain, node.op_type, schema.since_version, tuple(given.items())):
-            version, shown = onnxruntime.__version__, ", ".join(dict.fromkeys(given.values()))
-            cause = f"ONNX Runtime {version} has no CPU kernel for it at opset {opset} on {shown}"
-            yield error(cause, "cast its inputs, or use another opset or provider")
+        elif not all(self.inference.types.get(value) for value in node.inputs if value):
+            yield from _malformed(node, opset)  # No shape rule has looked at this node.
+        elif node.op_type != "Constant":
+            alone = one_node_model(node, self.inference, opset)
+            for output in alone.graph.output:
+                output.ClearField("type")
+            if refusal := _refusal(alone.SerializeToString()):
+                advice = "correct the node, cast its inputs, or use another opset"
+                yield error(f"ONNX Runtime refuses it: {refusal}", advice)
 
 
 def _malformed(node: ir.Node, opset: int) -> Iterator[Note]:
@@ -92,24 +82,19 @@ def _malformed(node: ir.Node, opset: int) -> Iterator[Note]:
 
 
 @functools.cache
-def _kernels() -> defaultdict[tuple[str, str], list[Any]]:
+def _kernels() -> dict[tuple[str, str], list[int]]:
+    """The opsets from which ONNX Runtime has each operator, its own included."""
     table = defaultdict(list)
     for kernel in get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":
-            table[kernel.domain, kernel.op_name].append(kernel)
-    return table
+        table[kernel.domain, kernel.op_name].append(kernel.version_range[0])
+    return dict(table)
 
 
-@functools.cache
-def _has_kernel(
-    domain: str, op_type: str, version: int, types: tuple[tuple[str, str], ...]
-) -> bool:
-    # ONNX Runtime runs a float16 node in float32 if it must.
-    widened = [(name, each.replace("(float16)", "(float)")) for name, each in types]
-    return any(
-        all(each in kernel.type_constraints.get(name, [each]) for name, each in attempt)
-        for kernel in _kernels()[domain, op_type]
-        if kernel.version_range[0] == version
-        or kernel.version_range[0] < version <= kernel.version_range[1] < 2**31 - 1
-        for attempt in (types, widened)
+@functools.lru_cache(maxsize=1024)
+def _refusal(model: bytes) -> str:
+    refusal = load_error(model)
+    return (
+        "it has no CPU kernel for these types"
+        if "NOT_IMPLEMENTED" in refusal
+        else refusal.split(" : ")[-1][-300:]
     )

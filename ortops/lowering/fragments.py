@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from ortops.definition.base import Operator, as_list
 from ortops.definition.builder import Builder, Fragment
-from ortops.definition.dims import Extent, known
-from ortops.definition.dtypes import movable, type_name, widened
+from ortops.definition.dims import Dim, Extent, known
+from ortops.definition.dtypes import INDICES, movable, type_name, widened
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
@@ -19,7 +19,10 @@ Emit = Callable[[Builder, Operator, Sequence[Value | None]], Sequence[Value]]
 
 
 def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
-    inputs = [g.adopt(ir.Value(), _as_run(each)) if each else None for each in checked.arguments]
+    readings: dict[Dim, Dim] = {}
+    inputs = [
+        g.adopt(ir.Value(), _as_run(each, readings)) if each else None for each in checked.arguments
+    ]
     outputs = [
         g.cast(y, t.dtype)
         for y, t in zip(emit(g, checked.op, inputs), checked.outputs, strict=True)
@@ -28,6 +31,8 @@ def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
         _rounded_for_good(g, y) if consumed else y
         for y, consumed in zip(outputs, checked.op.site.consumed, strict=True)
     ]
+    given = {x.handle for x in inputs if x}
+    outputs = [g.Identity(y) if y.handle in given else y for y in outputs]
     if any(checked.op.site.consumed):
         g.shapes.anchor()
     return Fragment([x.handle if x else None for x in inputs], g.nodes, [v.handle for v in outputs])
@@ -41,10 +46,10 @@ def _rounded_for_good(g: Builder, y: Value) -> Value:
     return g.cast(g.cast(y, ir.DataType.FLOAT), y.dtype)
 
 
-def _as_run(argument: TensorType) -> TensorType:
-    """Each symbol becomes a reading of the tensor: no runtime enforces that equal names agree."""
+def _as_run(argument: TensorType, readings: dict[Dim, Dim]) -> TensorType:
+    """Each symbolic extent becomes a reading of the first tensor that has it."""
     shape = argument.shape and [
-        dim if known(dim) else Extent(argument.symbol, axis)
+        dim if known(dim) else readings.setdefault(dim, Extent(argument.symbol, axis))
         for axis, dim in enumerate(argument.shape)
     ]
     values = argument.values if known(*argument.values or ()) else None
@@ -59,13 +64,15 @@ def guarded(
     for requirement in requirements:
         g.shapes.require(requirement)
 
-    def prepared(index: int, x: Value) -> Value:
-        if not op.shape_only:
-            x = g.cast(x, movable(x.dtype) if op.moves_data else widened(x.dtype))
-        # Of a variadic input, holding back the first tensor is enough.
-        return g.shapes.gate(x) if index < len(op.parameters()) else x
+    # Holding back the first tensor of data holds back all that is computed from it.
+    data = next((x for x in inputs if x and x.dtype not in INDICES), inputs[-1] if inputs else None)
 
-    results = as_list(method(g, *(x and prepared(index, x) for index, x in enumerate(inputs))))
+    def prepared(x: Value) -> Value:
+        wide = movable(x.dtype) if op.moves_data else widened(x.dtype)
+        cast = x if op.shape_only else g.cast(x, wide)
+        return g.shapes.gate(cast) if x is data else cast
+
+    results = as_list(method(g, *(x and prepared(x) for x in inputs)))
     if len(results) < len(types):
         raise OrtOpsError(f"its decomposition gives {len(results)} results, expected {len(types)}")
     for result, wanted in zip(results, types, strict=False):

@@ -9,17 +9,15 @@ from collections.abc import Collection
 
 import onnx
 import onnx_ir as ir
-from onnx import helper
 
 from ortops.definition.builder import Builder, Fragment, Target
-from ortops.definition.dims import known
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import NodeError, OrtOpsError
 from ortops.lowering.adapters import BEFORE_OPSET_11
 from ortops.model.nodes import all_graphs, label, subgraphs
 from ortops.shapes.inference import Inference
-from ortops.shapes.onnx_rule import small_constant
+from ortops.shapes.one_node import one_node_model
 
 
 class ConversionError(NodeError):
@@ -66,7 +64,7 @@ def _convert(node: ir.Node, inference: Inference, source: int, opset: int) -> Fr
         return None
     if source < 11 <= opset and node.op_type in BEFORE_OPSET_11:
         return _adapted(node, inference, opset)
-    alone = _alone(node, inference, source)
+    alone = one_node_model(node, inference, source)
     converted = _run_converter(alone.SerializeToString(), opset)
     if list(converted.graph.node) == list(alone.graph.node):
         return None
@@ -97,32 +95,6 @@ def _adapted(node: ir.Node, inference: Inference, opset: int) -> Fragment:
     settings = {name: attribute.value for name, attribute in node.attributes.items()}
     result = BEFORE_OPSET_11[node.op_type](g, settings, *inputs)
     return Fragment([x.handle for x in inputs], g.nodes, [result.handle])
-
-
-def _alone(node: ir.Node, inference: Inference, opset: int) -> onnx.ModelProto:
-    """A model of this node only."""
-    proto = onnx.NodeProto(op_type=node.op_type)
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    graph = onnx.GraphProto(name="node")
-    for stem, values, names, ends in (
-        ("in", node.inputs, proto.input, graph.input),
-        ("out", node.outputs, proto.output, graph.output),
-    ):
-        for index, value in enumerate(values):
-            names.append(f"{stem}{index}" if value and value.name else "")
-            if not value or not value.name:
-                continue
-            found = inference.types.get(value)
-            if not isinstance(found, TensorType):
-                ends.add(name=names[-1], type=found)
-            elif stem == "in" and index and (tensor := small_constant(found)) is not None:
-                tensor.name = names[-1]
-                graph.initializer.append(tensor)
-            else:
-                shape = found.shape and [dim if known(dim) else None for dim in found.shape]
-                ends.append(helper.make_tensor_value_info(names[-1], found.dtype, shape))
-    graph.node.append(proto)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 
 
 @functools.lru_cache(maxsize=256)

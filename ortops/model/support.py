@@ -22,21 +22,23 @@ def is_runtime_error(error: BaseException) -> bool:
     return type(error).__module__.startswith("onnxruntime")
 
 
-@functools.cache
-def runs_opset(opset: int) -> bool:
+def load_error(model: bytes) -> str:
+    """Why ONNX Runtime does not load a model. Empty if it does."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        onnxruntime.InferenceSession(trivial_model(opset), options, ["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
     except Exception as error:
-        if not is_runtime_error(error):
-            raise
-        return False
-    return True
+        return str(error).strip()
+    return ""
 
 
+@functools.cache
 def newest_opset() -> int:
-    return next(filter(runs_opset, range(onnx.defs.onnx_opset_version(), 0, -1)))
+    return next(
+        n for n in range(onnx.defs.onnx_opset_version(), 0, -1) if not load_error(trivial_model(n))
+    )
 
 
 def require_runnable_opset(opset: int) -> None:

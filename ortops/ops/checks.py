@@ -1,11 +1,22 @@
 """Checks that several operators make."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Dim, TensorType, Value, known, require
+from ortops.definition import (
+    Array,
+    Builder,
+    DataType,
+    Dim,
+    Note,
+    TensorType,
+    Value,
+    known,
+    require,
+    warning,
+)
 from ortops.definition.dtypes import HALVES
 from ortops.limits import MAX_ELEMENTS
 
@@ -47,3 +58,12 @@ def finite(g: Builder, x: Value, name: str) -> Value:
 
 def _not_finite(name: str) -> str:
     return f"{name} holds a NaN or an infinity, expected finite coordinates"
+
+
+def ignored_by_parser(**attributes: tuple[object, object]) -> Iterator[Note]:
+    """Each attribute comes with its value, and with the one that Huawei's parser always uses."""
+    for name, pair in attributes.items():
+        found, used = (f"{each:.7g}" if isinstance(each, float) else each for each in pair)
+        if found != used:
+            cause = f"the parser ignores {name} = {found} and always uses {used}"
+            yield warning(cause, "run `ortops lower` before compiling, so that the value counts")

@@ -40,7 +40,10 @@ class Kernel:
         results = as_list(self._compute(*inputs))
         if len(results) < len(expected):
             raise OrtOpsError(f"its kernel gave {len(results)} results, expected {len(expected)}")
-        return list(map(_checked, results, expected, self._types))
+        checked = list(map(_checked, results, expected, self._types))
+        for index in self.spec.op.site.unread:  # The bridge would copy these for nothing.
+            checked[index] = checked[index].reshape(-1)[:0]
+        return checked
 
     def _inputs(self, sent: list[Array]) -> list[Array | None]:
         """The kernel's arguments, with stand-ins for the tensors of which only a shape came."""

@@ -65,6 +65,7 @@ class Spec:
                 "node": op.site.label,
                 "attributes": {name: getattr(op, each.field) for name, each in attributes.items()},
                 "declared": op.site.declared,
+                "unread": sorted(op.site.unread),
                 "inputs": self.inputs,
                 "outputs": self.outputs,
                 "token": self.token,
@@ -96,7 +97,16 @@ class Spec:
                 for key in ("declared", "inputs")
             )
             types = tuple(dtype or DataType.UNDEFINED for dtype in inputs)
-            op = definition(site=Site(found["node"], declared, types, threads=threads), **fields)
+            op = definition(
+                site=Site(
+                    found["node"],
+                    declared,
+                    types,
+                    unread=frozenset(found.get("unread", ())),
+                    threads=threads,
+                ),
+                **fields,
+            )
             return cls(op, inputs, tuple(map(DataType, found["outputs"])), found["token"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise OrtOpsError(f"its attribute '{ATTRIBUTE}' is damaged: {error!r}") from error

@@ -29,8 +29,9 @@ def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> 
         unranked = value.shape is None and value.graph is main
         if value.is_graph_output() and (not value.dtype or unranked):
             declare(value, found)
-        elif value.is_graph_output() and value.graph is main and not value.uses():
-            if value in tainted:
+        elif value.is_graph_output() and value.graph is main:
+            # Other nodes may read an output too, and its shape would mislead them.
+            if value in tainted or (value.uses() and _doubtful(value, found) and replaced):
                 declare(value, found)
         elif _doubtful(value, found) or (
             value.producer() in replaced and not value.is_graph_output()

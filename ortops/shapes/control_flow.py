@@ -10,6 +10,7 @@ from onnx_ir import DataType
 from ortops.definition.dims import Dim, between, maximum, minimum
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
+from ortops.shapes.extents import Select
 from ortops.shapes.protos import Type, unknown_dim
 
 Types = Sequence[Type | None]
@@ -19,7 +20,9 @@ Attributes = Mapping[str, ir.Attr]
 
 def if_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:
     first, second = (run(_body(attributes, name), []) for name in ("then_branch", "else_branch"))
-    return [_either(a, b) for a, b in zip(first, second, strict=False)]
+    if len(first) != len(second):
+        raise OrtOpsError(f"one branch has {len(first)} outputs and the other {len(second)}")
+    return list(map(_either, first, second))
 
 
 def loop_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:
@@ -31,7 +34,7 @@ def loop_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:
         trips = maximum(limit.values[0], 0)
         if not _runs_to_the_end(body, inputs[1:2]):
             trips = between(0, trips)
-    return [*carried, *(_stacked(each, 0, trips) for each in results)]
+    return [*carried, *(_stacked(each, 0, trips, may_skip=True) for each in results)]
 
 
 def scan_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:
@@ -108,13 +111,15 @@ def _shapeless(known_as: Type) -> Type:
     return copy
 
 
-def _stacked(each: Type | None, axis: int, trips: Dim) -> Type | None:
+def _stacked(each: Type | None, axis: int, trips: Dim, may_skip: bool = False) -> Type | None:
     if not isinstance(each, TensorType):
         return None
     if each.shape is None:
         return TensorType(each.dtype)
     axis %= len(each.shape) + 1
-    return TensorType(each.dtype, [*each.shape[:axis], trips, *each.shape[axis:]])
+    # Without a trip, ONNX Runtime gives 0 for each extent that it cannot infer.
+    shape = [Select.of(trips - 1, dim, between(0, dim)) if may_skip else dim for dim in each.shape]
+    return TensorType(each.dtype, [*shape[:axis], trips, *shape[axis:]])
 
 
 def _runs_to_the_end(body: ir.Graph, condition: Types) -> bool:

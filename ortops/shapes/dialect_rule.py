@@ -11,7 +11,7 @@ from ortops.definition.dtypes import NUMBERS, type_name
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
-from ortops.model.nodes import label
+from ortops.model.nodes import is_read, label
 from ortops.shapes.onnx_rule import apply_onnx_rule
 from ortops.shapes.protos import Type
 
@@ -48,8 +48,10 @@ def read_node(
         declared=tuple(output.dtype or None for output in node.outputs),
         input_types=tuple(each.dtype if each else ir.DataType.UNDEFINED for each in tensors),
         consumed=tuple(bool(output.uses()) for output in node.outputs),
+        unread=frozenset(i for i, output in enumerate(node.outputs) if not is_read(output)),
         attributes=frozenset(node.attributes),
         standard=_is_standard(node, inputs, opset),
+        op_type=node.op_type,
         opset=opset,
         producer=producer or "",
     )

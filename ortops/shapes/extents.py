@@ -58,8 +58,26 @@ class Scaled(Exact):
         return sympy.floor(self.args[0] * sympy.Rational(str(np.float32(self.args[1]))))
 
 
+class Select(sympy.Function):  # type: ignore[misc]
+    """The second argument if the first is 0 or more, as is usual, and else the third."""
+
+    is_integer = True
+
+    @classmethod
+    def of(cls, test: Dim, usual: Dim, otherwise: Dim) -> Dim:
+        sign = sympy.sympify(test)
+        if sign.is_nonnegative or usual == otherwise:
+            return usual
+        return otherwise if sign.is_negative else cls(test, usual, otherwise)
+
+    def spelling(self) -> Dim:
+        return self.args[1]
+
+
 def spelt(dim: sympy.Expr) -> Dim:
     """`dim` in the functions that other tools know."""
     return plain(
-        dim.replace(lambda part: isinstance(part, Exact | Broadcast), lambda part: part.spelling())
+        dim.replace(
+            lambda part: isinstance(part, Exact | Broadcast | Select), lambda part: part.spelling()
+        )
     )

@@ -6,7 +6,6 @@ import onnx
 import onnx_ir as ir
 import sympy
 
-from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
 from ortops.model.collector import collector_paused
 from ortops.model.load import load
@@ -15,6 +14,7 @@ from ortops.model.save import to_proto
 from ortops.model.source import ModelSource
 from ortops.model.splice import Names
 from ortops.shapes.annotate import declare
+from ortops.shapes.extents import spelt
 from ortops.shapes.protos import written_dim
 from ortops.shapes.symbolic import SymbolicInference
 
@@ -36,8 +36,7 @@ def write_shapes(model: ir.Model) -> None:
 
     @functools.cache
     def written(dim: sympy.Expr) -> int | str | None:
-        if known(dim):
-            return int(dim)
+        dim = sympy.sympify(spelt(sympy.sympify(dim)))
         for unknown in sorted(
             dim.atoms(sympy.Dummy) - symbols.keys(), key=lambda each: each.dummy_index
         ):

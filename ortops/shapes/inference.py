@@ -20,13 +20,14 @@ from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
 from ortops.shapes.library_rule import apply_library_rule
 from ortops.shapes.onnx_rule import MAX_READ, apply_onnx_rule
-from ortops.shapes.protos import Type, declared_type, unknown_dim
+from ortops.shapes.protos import InputAxis, Type, declared_type, unknown_dim
 from ortops.shapes.readers import needed_type
 from ortops.shapes.standard_rules import apply_own_rule, filled
+from ortops.shapes.values import with_values
 
 Types = Sequence[Type | None]
 
-_DISPUTED = ("AveragePool", "LpPool", "MaxPool", "Resize", "Upsample")
+_DISPUTED = ("AveragePool", "ConvTranspose", "Einsum", "LpPool", "MaxPool", "Resize", "Upsample")
 _UNTYPED = TensorType(ir.DataType.UNDEFINED)
 
 
@@ -62,9 +63,22 @@ class Inference:
         return [
             _stored_type(value.const_value)
             if value.const_value is not None and fixed
-            else declared_type(value)
+            else self._fed_type(value)
             for value in self.model.graph.inputs
         ]
+
+    def _fed_type(self, value: ir.Value) -> Type | None:
+        """Each axis has a symbol of its own, so two extents with one symbol are surely equal."""
+        found = declared_type(value)
+        if not isinstance(found, TensorType) or found.shape is None:
+            return found
+        shape = [
+            InputAxis(str(dim), integer=True, nonnegative=True)
+            if type(dim) is sympy.Symbol
+            else dim
+            for dim in found.shape
+        ]
+        return TensorType(found.dtype, shape)
 
     def _visit(self, scope: Scope, graph: ir.Graph, inputs: Types) -> Types:
         for value in graph.initializers.values():
@@ -134,18 +148,26 @@ class Inference:
             return []
         outputs = apply_onnx_rule(schema, node, attributes, inputs)
         first = outputs[0]
+        if node.op_type == "Reshape" and len(tensors) == len(
+            inputs
+        ):  # onnx cannot follow its target.
+            shapes = apply_own_rule(node, schema, attributes, tensors)
+            if shapes and all(
+                sympy.sympify(dim).is_nonnegative for dim in shapes[0] if dim is not None
+            ):
+                return with_values(node, attributes, inputs, [filled(first, shapes[0])])
         if (
             node.op_type in _DISPUTED
             and isinstance(first, TensorType)
-            and any(map(known, (first.shape or ())[1:]))
+            and any(map(known, first.shape or ()))
         ):
             shapes = apply_own_rule(node, schema, attributes, tensors)
             for index, (value, shape) in enumerate(zip(node.outputs, shapes, strict=False)):
-                pairs = list(zip(first.shape or (), shape, strict=True))
-                true = [b if b is not None and known(a, b) and a != b else None for a, b in pairs]
-                if any(each is not None for each in true):
-                    self.disputed[value] = [int(each or 0) for each in true]
-                    outputs[index] = filled(outputs[index], true)
+                pairs = list(zip(first.shape or (), shape, strict=False))
+                true = [b if b is not None and known(a) and a != b else None for a, b in pairs]
+                outputs[index] = filled(outputs[index], true)
+                if len(shape) == first.rank and any(known(b) for b in true if b is not None):
+                    self.disputed[value] = [int(b) if b and known(b) else 0 for b in true]
         return outputs
 
     def _fallback(self, value: ir.Value) -> Type | None:

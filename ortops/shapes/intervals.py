@@ -14,7 +14,7 @@ from fractions import Fraction
 import sympy
 
 from ortops.definition.dims import Broadcast, Condition, Dim
-from ortops.shapes.extents import Exact
+from ortops.shapes.extents import Exact, Select
 
 Number = int | Fraction
 Interval = tuple[Number, Number]
@@ -161,6 +161,12 @@ def _broadcast(*extents: Interval) -> Interval:
     return 0 if min(lows) <= 0 and max(lows) <= 1 else max(lows), max(highs)
 
 
+def _select(test: Interval, usual: Interval, otherwise: Interval) -> Interval:
+    if test[0] < 0 <= test[1]:
+        return min(usual[0], otherwise[0]), max(usual[1], otherwise[1])
+    return usual if test[0] >= 0 else otherwise
+
+
 def _each(choose: Callable[[tuple[Number, ...]], Number]) -> Callable[..., Interval]:
     def combine(*parts: Interval) -> Interval:
         lows, highs = zip(*parts, strict=True)
@@ -182,6 +188,7 @@ _COMBINE: dict[type, Callable[..., Interval]] = {
     sympy.Or: _each(max),
     sympy.Not: lambda x: (1 - x[1], 1 - x[0]),
     Broadcast: _broadcast,
+    Select: _select,
 }
 _RELATIONS: dict[type, Callable[[Number, Number], Interval]] = {
     sympy.Eq: lambda low, high: (low == high == 0, low <= 0 <= high),

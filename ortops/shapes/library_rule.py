@@ -37,7 +37,7 @@ def apply_library_rule(
         # The library reads whole constants, and renames them.
         if given.constant is not None and given.constant.size <= MAX_READ:
             value.const_value = ir.Tensor(np.array(given.constant.numpy()))
-        elif given.values is not None:
+        elif given.values is not None and not given.dtype.is_floating_point():
             context.set_symbolic_value(value, spelt(given.values))
         return value
 

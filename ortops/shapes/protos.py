@@ -23,6 +23,10 @@ def unknown_dim() -> Dim:
     return sympy.Dummy("unknown", integer=True, nonnegative=True)
 
 
+class InputAxis(sympy.Dummy):  # type: ignore[misc]
+    """A named axis of one input. No runtime enforces that it equals others of its name."""
+
+
 def is_name(text: str) -> bool:
     return text not in _NO_NAME
 
@@ -108,11 +112,13 @@ def written_dim(dim: sympy.Expr) -> int | str | None:
     """An extent for a file: a number, an expression in the model's own symbols, or None."""
     if known(dim):
         return int(dim)
+    dim = dim.xreplace({axis: named_dim(axis.name) for axis in dim.atoms(InputAxis)})
+    dim = sympy.sympify(spelt(dim))
     if dim.has(sympy.Dummy, Reading, Between):
         return None
     if dim.is_Symbol:
         return str(dim)
     # An exporter may call an axis "a + b".
     odd = [each for each in dim.free_symbols if not each.name.isidentifier()]
-    dim = spelt(dim.xreplace({each: named_dim(f"({each.name})") for each in odd}))
-    return dim if known(dim) else str(dim)
+    dim = dim.xreplace({each: named_dim(f"({each.name})") for each in odd})
+    return int(dim) if known(dim) else str(dim)

@@ -20,7 +20,6 @@ from ortops.definition.dims import (
     between,
     broadcast,
     ceil_div,
-    equal,
     exact_div,
     known,
     maximum,
@@ -29,8 +28,9 @@ from ortops.definition.dims import (
 )
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
-from ortops.shapes.extents import Scaled, Truncated
-from ortops.shapes.protos import Type
+from ortops.shapes.extents import Scaled, Select, Truncated
+from ortops.shapes.protos import Type, unknown_dim
+from ortops.shapes.values import exact_values
 
 Shape = Sequence[Dim | None]
 
@@ -87,13 +87,14 @@ def apply_own_rule(
 
 def filled(found: Type | None, shape: Shape | None) -> Type | None:
     """The type that onnx's rule found, with the extents of a better rule."""
-    if not isinstance(found, TensorType) or shape is None or found.rank != len(shape):
+    if not isinstance(found, TensorType) or shape is None:
         return found
-
-    def better(old: Dim, new: Dim | None) -> Dim:
-        return old if new is None or (known(old) and not known(new)) else new
-
-    return TensorType(found.dtype, list(map(better, found.shape or (), shape)))
+    before = [unknown_dim() for _ in shape] if found.shape is None else found.shape
+    if len(before) != len(shape):
+        return found
+    return TensorType(
+        found.dtype, [a if b is None else b for a, b in zip(before, shape, strict=True)]
+    )
 
 
 @_rule(
@@ -173,16 +174,15 @@ def _slice(call: Call) -> list[Shape]:
 def _slice_length(extent: Dim, start: Dim, end: Dim, step: int) -> Dim:
     require(step != 0, "a step is 0")
 
-    def position(index: Dim) -> Dim | None:
+    def position(index: Dim) -> Dim:
         """Counted from the front, and not yet clamped. Exporters write "the end" as a limit."""
         if known(index) and abs(index) >= 2**31 - 1:
             return extent if index > 0 else -1
-        sign = sympy.sympify(index)
-        return index if sign.is_nonnegative else extent + index if sign.is_negative else None
+        if sympy.sympify(index).is_nonpositive:
+            return Select.of(-index - 1, extent + index, 0)
+        return Select.of(index, index, extent + index)
 
     first, stop = position(start), position(end)
-    if first is None or stop is None:
-        return between(0, ceil_div(extent, abs(step)))
     if step > 0:
         distance = minimum(stop, extent) - maximum(first, 0)
     else:
@@ -201,17 +201,17 @@ def _reshape(call: Call) -> list[Shape]:
         return (
             [[between(1, x.size) if full else None for _ in range(length)]] if known(length) else []
         )
-    copies = not call.settings.get("allowzero")
-    shape = [x.extent(i) if each == 0 and copies else each for i, each in enumerate(target)]
+    shape, extents = list(target), call.shapes[0]
+    for index, entry in enumerate(target):
+        copies = index < len(extents) and not call.settings.get("allowzero")
+        if entry == 0 and copies:
+            shape[index] = extents[index]
+        elif not known(entry) and entry not in extents and not sympy.sympify(entry).is_nonnegative:
+            # A computed entry may turn out as 0 or -1, which mean something else.
+            special = Select.of(entry, extents[index] if copies else 0, between(0, x.size))
+            shape[index] = Select.of(entry - 1, entry, special)
     if -1 not in shape:
-        # A computed entry may turn out as -1, and then fits whatever the size is.
-        signed = [each for each in shape if not sympy.sympify(each).is_nonnegative]
-        require(
-            equal(x.size, math.prod(shape)) | sympy.Or(*(each < 0 for each in signed)),
-            "the input has {} elements, expected {}",
-            x.size,
-            math.prod(shape),
-        )
+        agree(x.size, math.prod(shape), "the number of elements of the input")
         return [shape]
     rest = math.prod(each for each in shape if each != -1)
     require(rest > 0, "-1 stands beside an extent of 0")
@@ -254,6 +254,70 @@ def _window(call: Call) -> list[Shape]:
     return [shape] * call.outputs
 
 
+@_rule("ConvTranspose")
+def _transposed_window(call: Call) -> list[Shape]:
+    settings, image = call.settings, call.shapes[0][2:]
+    shape: list[Dim | None] = [None, call.shapes[1][1] * settings.get("group", 1)]
+    for axis, extent in enumerate(() if "output_shape" in settings else image):
+        stride, dilation, extra = (
+            (settings.get(name) or [default] * len(image))[axis]
+            for name, default in (("strides", 1), ("dilations", 1), ("output_padding", 0))
+        )
+        full = (extent - 1) * stride + dilation * (call.shapes[1][axis + 2] - 1) + 1 + extra
+        pads = sum(settings.get("pads", ())[axis :: len(image)])
+        same = str(settings.get("auto_pad")).startswith("SAME")
+        shape.append(minimum(full, extent * stride) if same else full - pads)
+    return [shape]
+
+
+@_rule("Einsum")
+def _einsum(call: Call) -> list[Shape]:
+    terms, arrow, result = (
+        call.settings["equation"].replace(" ", "").replace("...", ".").partition("->")
+    )
+    extents: dict[str, list[Sequence[Dim]]] = {}
+    for term, shape in zip(terms.split(","), call.shapes, strict=True):
+        for letter in term:
+            count = len(shape) - (len(term) - 1 - term.index(".")) if letter == "." else 1
+            extents.setdefault(letter, []).append(shape[:count])
+            del shape[:count]
+    if not arrow:
+        result = "".join(sorted(each for each in extents if each == "." or terms.count(each) == 1))
+    return [[dim for letter in result for dim in broadcast(*extents.get(letter, [[]]))]]
+
+
+@_rule("SpaceToDepth DepthToSpace")
+def _blocks(call: Call) -> list[Shape]:
+    (batch, channels, *image), size = call.tensors[0].dims(4), call.settings["blocksize"]
+    message = "found the extent {}, expected a multiple of {}"
+    if call.op_type == "SpaceToDepth":
+        return [[batch, channels * size**2, *(exact_div(d, size, message, d, size) for d in image)]]
+    return [
+        [
+            batch,
+            exact_div(channels, size**2, message, channels, size**2),
+            *(d * size for d in image),
+        ]
+    ]
+
+
+@_rule("Gather")
+def _gather(call: Call) -> list[Shape]:
+    extent = call.tensors[0].extent(call.settings.get("axis", 0))
+    indices = [each for each in call.numbers("indices") or () if known(each)]
+    if indices:
+        needed = max(max(indices) + 1, -min(indices))
+        require(extent >= needed, f"the indices need the extent {needed}, but found {{}}", extent)
+    return []
+
+
+@_rule("BatchNormalization InstanceNormalization")
+def _per_channel(call: Call) -> list[Shape]:
+    if call.settings.get("spatial", 1) and len(call.shapes[0]) > 1:
+        agree(call.shapes[0][1], call.tensors[1].size, "the channel count")
+    return []
+
+
 @_rule("Resize Upsample")
 def _resize(call: Call) -> list[Shape]:
     shape: list[Dim | None] = list(call.shapes[0])
@@ -293,8 +357,14 @@ def _pad(call: Call) -> list[Shape]:
 
 @_rule("Range")
 def _range(call: Call) -> list[Shape]:
-    start, limit, delta = (each.values[0] if each.values else None for each in call.tensors)
-    if start is None or limit is None or not delta or not known(delta):
+    start, limit, delta = ((exact_values(each) or [None])[0] for each in call.tensors)
+    if (
+        start is None
+        or limit is None
+        or not delta
+        or not known(delta)
+        or not sympy.sympify(limit - start).is_integer
+    ):
         return []
     return [[maximum(ceil_div((limit - start) * (1 if delta > 0 else -1), abs(delta)), 0)]]
 

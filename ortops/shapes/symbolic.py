@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 import sympy
 
-from ortops.definition.dims import Requirement, collect_requirements
+from ortops.definition.dims import Requirement, collect_requirements, known
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.model.nodes import definition_of
@@ -46,11 +46,25 @@ class SymbolicInference(Inference):
             self._standard_requirements[node] = list(requirements.values())
         elif _has_new_symbols(outputs, tensors):
             found = apply_library_rule(node, opset, attributes, tensors)
-            shapes = [each.shape if each else None for each in found]
+            # The library may know less than onnx does, and is not trusted with ranks.
+            shapes = [
+                [b if not known(a) else None for a, b in zip(old.shape, new.shape, strict=True)]
+                if isinstance(old, TensorType)
+                and new
+                and old.shape
+                and new.shape
+                and old.rank == new.rank
+                else None
+                for old, new in zip(outputs, found, strict=False)
+            ]
         else:
             return outputs
         outputs[: len(shapes)] = map(filled, outputs, shapes)
         return with_values(node, attributes, inputs, outputs)
+
+    def _fed_type(self, value: ir.Value) -> Type | None:
+        """A report takes the model at its word that axes of one name are equal."""
+        return declared_type(value)
 
     def _fallback(self, value: ir.Value) -> Type | None:
         """For an operator that nobody has a rule for, the file is the only witness."""

@@ -1,6 +1,7 @@
 """Follows the values of small integer tensors, so that computed shapes stay known."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,11 +10,27 @@ import numpy as np
 import onnx_ir as ir
 import sympy
 
-from ortops.definition.dims import Dim, equal, is_small, known, maximum, minimum
+from ortops.definition.dims import Dim, equal, is_small, known, maximum, minimum, plain
 from ortops.definition.dtypes import INDICES, Array
 from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
 from ortops.shapes.extents import Truncated
 from ortops.shapes.protos import Type
+
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+
+
+def exact_values(x: TensorType) -> Sequence[Dim] | None:
+    """Also of a float constant whose numbers are so simple that arithmetic on them is exact."""
+    if (
+        x.values is not None
+        or x.constant is None
+        or x.dtype not in _FLOATS
+        or x.size > MAX_FOLLOWED
+    ):
+        return x.values
+    numbers = x.constant.numpy().ravel().tolist()
+    simple = all(abs(each) <= 2**12 and (each * 64).is_integer() for each in numbers)
+    return [plain(sympy.Rational(each)) for each in numbers] if simple else None
 
 
 def _divided(a: Dim, b: Dim) -> Dim:
@@ -41,9 +58,16 @@ _ELEMENTWISE: dict[str, Callable[..., Dim]] = {
     "Div": _divided,
     "Equal": _equal,
     "Where": lambda condition, a, b: a if int(condition) else b,
+    "Abs": lambda a: maximum(a, -a),
+    "Floor": lambda a: plain(sympy.floor(a)),
+    "Ceil": lambda a: plain(sympy.ceiling(a)),
     "Neg": operator.neg,
     "Min": minimum,
     "Max": maximum,
+}
+_REDUCTIONS = {
+    f"Reduce{a}": _ELEMENTWISE[b]
+    for a, b in (("Prod", "Mul"), ("Sum", "Add"), ("Min", "Min"), ("Max", "Max"))
 }
 _SAME_ELEMENTS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
@@ -71,7 +95,8 @@ def _follow(
     inputs: Sequence[TensorType | None],
     output: TensorType,
 ) -> Sequence[Dim] | None:
-    followed = output.dtype in INDICES or op_type == "Equal"
+    followed = output.dtype in (*INDICES, *_FLOATS) or op_type == "Equal"
+    followed &= output.dtype not in _FLOATS or op_type not in ("Div", "Mod", "ReduceProd")
     if not followed or not known(output.size) or output.size > MAX_FOLLOWED:
         return None
     given = [each for each in inputs if each is not None]
@@ -81,14 +106,21 @@ def _follow(
     if op_type == "Size" and given[0].shape is not None:
         return [given[0].size]
     if op_type == "ConstantOfShape" and "value" in settings and settings["value"].size == 1:
-        return [settings["value"].numpy().item()] * output.size
+        return list(exact_values(TensorType.of(settings["value"])) or ()) * output.size or None
     if op_type in _SAME_ELEMENTS:
-        values = given[0].values
-    elif not given or any(each.values is None for each in given):
+        values = exact_values(given[0])
+        if (
+            values
+            and output.dtype in INDICES
+            and not all(sympy.sympify(v).is_integer for v in values)
+        ):
+            whole = all(sympy.sympify(v).is_nonnegative for v in values)
+            values = [plain(sympy.floor(v)) for v in values] if whole else None
+    elif not given or any(exact_values(each) is None for each in given):
         return None
     else:
         arrays = [
-            None if each is None else np.array(each.values, object).reshape(each.shape)
+            None if each is None else np.array(exact_values(each), object).reshape(each.shape)
             for each in inputs
         ]
         try:
@@ -96,8 +128,10 @@ def _follow(
         except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
             return None  # Not computable here: a symbolic index, say, or a fault for the run.
         values = None if result is None else np.asarray(result, object).ravel().tolist()
-    limit = np.iinfo(np.int32 if output.dtype == ir.DataType.INT32 else np.int64)
-    if values is None or any(known(v) and not limit.min <= v <= limit.max for v in values):
+    most = (
+        2**17 if output.dtype in _FLOATS else 2**31 if output.dtype == ir.DataType.INT32 else 2**63
+    )
+    if values is None or any(known(v) and not -most <= v < most for v in values):
         return None
     return values if len(values) == output.size else None
 
@@ -114,11 +148,21 @@ def _evaluate(op_type: str, settings: Mapping[str, Any], *arrays: Any) -> Array 
         return np.take(first, arrays[1].astype(np.int64), settings.get("axis", 0))
     if op_type == "Transpose":
         return first.transpose(settings.get("perm"))
-    if op_type == "ReduceProd" and first.ndim == 1 and not settings.get("noop_with_empty_axes"):
-        return first.prod()
-    if op_type == "Slice" and first.ndim == 1:
-        start, end = arrays[1:3] or (settings["starts"], settings["ends"])
-        step = arrays[4][0] if len(arrays) > 4 and arrays[4] is not None else 1
-        # Unlike Python, ONNX starts a backward slice at 0 if its start lies before that.
-        return first[max(int(start[0]), -len(first)) : int(end[0]) : int(step)]
+    if op_type in _REDUCTIONS and first.ndim == 1 and not settings.get("noop_with_empty_axes"):
+        return functools.reduce(_REDUCTIONS[op_type], first)
+    if op_type == "Slice":
+        given: list[Any] = (
+            [*arrays[1:], None, None]
+            if arrays[1:]
+            else [*map(settings.get, ("starts", "ends", "axes")), None]
+        )
+        starts, ends, axes, steps = given[:4]
+        for index, axis in enumerate(range(len(starts)) if axes is None else axes):
+            # Unlike Python, ONNX starts a backward slice at 0 if its start lies before that.
+            start, step = (
+                max(int(starts[index]), -first.shape[axis]),
+                1 if steps is None else int(steps[index]),
+            )
+            first = first.swapaxes(0, axis)[start : int(ends[index]) : step].swapaxes(0, axis)
+        return first
     return None

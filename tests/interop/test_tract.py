@@ -33,4 +33,10 @@ def within_reach(sample):
 @pytest.mark.parametrize("sample", list(filter(within_reach, declared("SAMPLES"))), ids=str)
 def test_lowered_samples(sample, opset, tmp_path):
     lowered = lower_quietly(sample.model(opset), random="philox")
-    assert_same(on_tract(lowered, sample.feeds(), tmp_path), sample.outputs(), sample.tolerance)
+    tolerance, kinds = sample.tolerance, {node.op_type for node in lowered.graph.node}
+    if "Div" in kinds:  # tract multiplies by the reciprocal, which rounds once more.
+        tolerance = max(tolerance, np.finfo(np.float32).eps)
+    if {"Sigmoid", "Tanh"} & kinds:
+        # tract's approximations stop 5e-7 short of saturation, and activations multiply that by x.
+        tolerance = max(tolerance, 5e-7 * max(-x.min() for x in sample.feeds().values()))
+    assert_same(on_tract(lowered, sample.feeds(), tmp_path), sample.outputs(), tolerance)

@@ -249,6 +249,6 @@ def test_data_with_no_known_meaning_is_refused(route, refused, says):
         run(route, refused.model(), refused.feeds())
 
 
-def test_the_parser_always_divides():
+def test_the_parser_ignores_div_mode():
     published = next(each for each in SAMPLES if each.op == "NPUQuantize")
-    assert "always divides" in ortops.check(published.model(), "cann")[0].message
+    assert "ignores div_mode = 0" in ortops.check(published.model(), "cann")[0].message

@@ -21,9 +21,9 @@ from ortops.definition import (
 from ortops.definition.dims import is_equal
 from ortops.definition.notes import opsets
 from ortops.definition.registry import refuse
+from ortops.ops.channels import along, along_nodes, require_per_channel
 from ortops.ops.checks import one_float_type
 from ortops.ops.quant import packed
-from ortops.ops.quant.channels import along, along_nodes, require_per_channel
 from ortops.ops.quant.rounding import cann_type, saturate, saturated
 
 _OPSETS = {"": opsets(8, 22)}

@@ -14,9 +14,9 @@ from ortops.definition import (
     require,
 )
 from ortops.definition.notes import opsets
+from ortops.ops.channels import require_per_channel
 from ortops.ops.checks import SINGLE_OR_HALF
 from ortops.ops.quant import packed, products
-from ortops.ops.quant.channels import require_per_channel
 from ortops.ops.quant.rounding import cann_type, saturate, saturated
 
 

@@ -18,11 +18,11 @@ from ortops.definition import (
     operator,
     require,
 )
+from ortops.ops.channels import along, along_nodes
 from ortops.ops.checks import positive, result
 from ortops.ops.col2im import decomposition, kernel
 from ortops.ops.col2im.geometry import Axis
 from ortops.ops.quant import products
-from ortops.ops.quant.channels import along, along_nodes
 from ortops.ops.quant.windows import Windowed, taps
 
 

@@ -17,13 +17,12 @@ from ortops.definition import (
     equal,
     operator,
     require,
-    warning,
 )
 from ortops.definition.dims import is_equal
 from ortops.definition.dtypes import INTEGERS
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import SINGLE_OR_HALF, one_float_type
-from ortops.ops.quant.channels import require_per_channel
+from ortops.ops.channels import require_per_channel
+from ortops.ops.checks import SINGLE_OR_HALF, ignored_by_parser, one_float_type
 from ortops.ops.quant.rounding import cann_type, saturate, saturated
 
 
@@ -81,10 +80,7 @@ class NPUQuantize(Operator):
         return TensorType(self._type(), x.shape)
 
     def on_cann(self, *inputs: TensorType | None) -> Iterator[Note]:
-        if not self.div_mode and not self.alias_of:
-            yield warning(
-                "the parser ignores div_mode = 0 and always divides", "use the reciprocal scales"
-            )
+        return ignored_by_parser(div_mode=(int(self.div_mode), 0 if self.alias_of else 1))
 
     def compute(self, x: Array, scales: Array, zero_points: Array | None = None) -> Array:
         later = self._later_axes(TensorType.of(x), TensorType.of(scales))

@@ -35,7 +35,7 @@ def saturate(x: Array, dtype: DataType) -> Array:
 def saturated(g: Builder, x: Value, dtype: DataType) -> Value:
     """The same, as nodes."""
     # A sum of squares is NaN only if an element is, and costs less than testing each.
-    x = g.checked(x, ~g.IsNaN(g.ReduceSumSquare(x, keepdims=0)), _NAN)
+    g.check(~g.IsNaN(g.ReduceSumSquare(x, keepdims=0)), _NAN)
     if dtype in (DataType.INT8, DataType.UINT8) and g.opset < _FIRST_OPSET_WITHOUT_KERNEL:
         return g.QuantizeLinear(x, 1.0, g.constant(0, dtype), results=[dtype])
     wide = g.cast(g.Round(x), DataType.DOUBLE)

@@ -18,9 +18,9 @@ from ortops.definition import (
     require,
 )
 from ortops.definition.notes import opsets
+from ortops.ops.channels import require_per_channel
 from ortops.ops.checks import one_float_type
 from ortops.ops.quant import packed
-from ortops.ops.quant.channels import require_per_channel
 from ortops.ops.quant.rounding import saturate, saturated
 
 

@@ -1,0 +1,169 @@
+"""The core that every attention operator shares."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ortops.definition import Array, Builder, DataType, Dim, Value, require
+from ortops.ops.nn.functions import softmax
+
+Tensor = TypeVar("Tensor", Array, Value)
+
+_BLOCK = 2**23  # Scores that the kernel holds at a time.
+_FAR = 2**40
+_BAD_LENGTH = "an actual length is negative or exceeds its sequence"
+
+
+class Sizes(NamedTuple):
+    batch: Dim
+    heads: Dim
+    kv_heads: Dim
+    queries: Dim
+    keys: Dim
+    depth: Dim
+
+    def validate(self) -> None:
+        for name in ("heads", "queries", "keys", "depth"):
+            require(
+                getattr(self, name) > 0,
+                f"found {{}} for the number of {name}, expected 1 or more",
+                getattr(self, name),
+            )
+
+
+class Band(NamedTuple):
+    """Query i sees the keys from `i - before` to `i + after`. None is no limit."""
+
+    before: int | None
+    after: int
+    from_the_end: bool = False
+    """Whether i counts so that the last query meets the last key."""
+
+
+@dataclass(frozen=True)
+class Attention(Generic[Tensor]):
+    """`softmax(scale * q @ k.T + bias) @ v` on [B, heads, S, D]. A row that sees no key gives 0."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    sizes: Sizes
+    scale: float
+    bias: Tensor | None = None
+    """[B or 1, heads or 1, queries, keys]."""
+    excluded: Tensor | None = None
+    """[B or 1, 1, queries, keys], bool."""
+    band: Band | None = None
+    query_lengths: Tensor | None = None
+    """[B] or [1]."""
+    key_lengths: Tensor | None = None
+
+
+def _hidden(
+    a: "Attention[Any]", rows: Any, columns: Any, queries: Any, keys: Any, excluded: Any
+) -> Any:
+    """Which keys each query does not see, if any. It takes arrays and Values alike."""
+    reasons = [] if excluded is None else [excluded]
+    if a.band:
+        centre = rows + keys - queries if a.band.from_the_end else rows
+        reasons.append(columns > centre + max(min(a.band.after, _FAR), -_FAR))
+        if a.band.before is not None:
+            reasons.append(columns < centre - max(min(a.band.before, _FAR), -_FAR))
+    if a.query_lengths is not None:
+        reasons.append(rows > queries - 1)
+    if a.key_lengths is not None:
+        reasons.append(columns > keys - 1)
+    hidden = None
+    for reason in reasons:
+        hidden = reason if hidden is None else hidden | reason
+    return hidden
+
+
+def compute(a: Attention[Array]) -> Array:
+    """In blocks of queries, so that memory does not grow with the square of the length."""
+    batch, heads, kv_heads, queries, keys, _ = map(int, a.sizes)
+    lengths = [
+        np.broadcast_to(most if given is None else given, batch)
+        for given, most in ((a.query_lengths, queries), (a.key_lengths, keys))
+    ]
+    require(
+        all(
+            ((n >= 0) & (n <= most)).all() for n, most in zip(lengths, (queries, keys), strict=True)
+        ),
+        _BAD_LENGTH,
+    )
+    y, step = np.zeros(a.q.shape, np.float32), max(1, _BLOCK // (heads * keys))
+    for image, (rows, count) in enumerate(zip(*lengths, strict=True)):
+        k, v = a.k[image, :, None, :count], a.v[image, :, None, :count]
+        for start in range(0, rows if count else 0, step):
+            block = np.s_[start : min(start + step, rows)]
+            bias, excluded = (
+                None if t is None else t[image % len(t), :, block, :count]
+                for t in (a.bias, a.excluded)
+            )
+            q = a.q[image, :, block].reshape(kv_heads, heads // kv_heads, -1, a.q.shape[-1])
+            scores = (q @ k.swapaxes(-1, -2)).reshape(heads, -1, count)
+            scores *= a.scale
+            if bias is not None:
+                scores += bias
+            hidden = _hidden(
+                a,
+                np.arange(block.start, block.stop)[:, None],
+                np.arange(count),
+                rows,
+                count,
+                excluded,
+            )
+            if hidden is not None:
+                np.copyto(scores, -np.inf, where=hidden)
+            mixed = (softmax(scores).reshape(*q.shape[:3], count) @ v).reshape(
+                heads, -1, v.shape[-1]
+            )
+            y[image, :, block] = (
+                mixed if hidden is None else np.where(hidden.all(-1, keepdims=True), 0, mixed)
+            )
+    return y
+
+
+def decompose(g: Builder, a: Attention[Value]) -> Value:
+    batch, heads, kv_heads, queries, keys, depth = a.sizes
+    rows, columns, v = g.Unsqueeze(g.Range(0, queries, 1), axes=[1]), g.Range(0, keys, 1), a.v
+    counts = [
+        _length_nodes(g, *each) for each in ((a.query_lengths, queries), (a.key_lengths, keys))
+    ]
+    hidden = _hidden(a, rows, columns, counts[0], counts[1], a.excluded)
+    if a.key_lengths:  # What lies beyond may be anything, and a weight of 0 does not hide a NaN.
+        v = g.Where(g.Unsqueeze(columns, axes=[1]) < counts[1], v, 0.0)
+    causal_only = a.band == Band(None, 0) and not (a.excluded or a.query_lengths or a.key_lengths)
+    if g.opset >= 23 and not a.key_lengths and a.scale > 0:
+        mask = a.bias if hidden is None else g.Where(hidden, -np.inf, a.bias or 0.0)
+        mask = mask and g.Expand(mask, [1, 1, queries, keys])
+        y = g.either(
+            batch > 0,  # ONNX Runtime refuses an empty batch.
+            lambda: g.Attention(a.q, a.k, v, mask, scale=a.scale),
+            lambda: g.Identity(a.q),
+        )
+    else:
+        # The heads that share keys become more rows, so that no key is copied.
+        stacked, whole = [batch, kv_heads, heads // kv_heads * queries], [batch, heads, queries]
+        grouped = heads != kv_heads
+        q = g.reshape(a.q, [*stacked, depth]) if grouped else a.q
+        scores = q @ g.Transpose(a.k, perm=[0, 1, 3, 2]) * a.scale
+        scores = (g.reshape(scores, [*whole, keys]) if grouped else scores) + (a.bias or 0)
+        if causal_only:  # Several times as fast as a Where on all the scores.
+            scores = g.Min(scores, g.Where(hidden, -np.inf, np.inf))
+        elif hidden is not None:
+            scores = g.Where(hidden, -np.inf, scores)
+        weights = g.Softmax(scores, axis=3)
+        y = (g.reshape(weights, [*stacked, keys]) if grouped else weights) @ v
+        y = g.reshape(y, [*whole, depth]) if grouped else y
+    if hidden is None or causal_only:
+        return y
+    return g.Where(g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0, 0.0, y)
+
+
+def _length_nodes(g: Builder, given: Value | None, most: Dim) -> Value | Dim:
+    if given is None:
+        return most
+    return g.Reshape(g.checked(given, (given > -1) & ~(given > most), _BAD_LENGTH), [-1, 1, 1, 1])

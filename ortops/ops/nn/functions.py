@@ -1,0 +1,50 @@
+"""Activation functions that several operators share, in NumPy and as nodes."""
+
+import functools
+import math
+
+import numpy as np
+
+from ortops.definition import Array, Builder, Value
+
+QUICK = 1.702
+_CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
+_ERFC_END = 12.0  # Beyond this, erfc is 0 in float32.
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def softmax(x: Array) -> Array:
+    """Along the last axis, in place."""
+    x -= x.max(-1, keepdims=True, initial=-np.inf)
+    np.exp(x, out=x)
+    x /= x.sum(-1, keepdims=True)
+    return x
+
+
+@functools.cache
+def _scaled_erfc() -> np.polynomial.Chebyshev:
+    """exp(z²)·erfc(z) is smooth in t = 1/(2 + z), so a short series fits it to 1e-11."""
+
+    def exact(t: Array) -> Array:
+        return np.array([math.exp(z * z) * math.erfc(z) for z in 1 / t - 2])
+
+    return np.polynomial.Chebyshev.interpolate(exact, 14, (1 / (2 + _ERFC_END), 0.5))
+
+
+def gelu(x: Array, *, tanh: bool) -> Array:
+    if tanh:
+        return np.asarray(0.5 * x * (1 + np.tanh(_SLOPE * (x + _CUBIC * x * x * x))))
+    # NumPy has no erf.
+    z = np.abs(x.astype(np.float64)) / math.sqrt(2)
+    tail = 0.5 * np.exp(-z * z) * _scaled_erfc()(1 / (2 + np.minimum(z, _ERFC_END)))
+    return np.asarray(x * np.where(x < 0, tail, 1 - tail), np.float32)
+
+
+def gelu_nodes(g: Builder, x: Value, *, tanh: bool) -> Value:
+    if g.opset >= 20:
+        return g.Gelu(x, approximate="tanh" if tanh else "none")
+    inner = g.Tanh((x + x * x * x * _CUBIC) * _SLOPE) if tanh else g.Erf(x / math.sqrt(2))
+    return x * 0.5 * (inner + 1.0)

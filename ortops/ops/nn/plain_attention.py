@@ -1,0 +1,197 @@
+"""The attention operators that have no groups, bands or lengths."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ortops.definition import (
+    Array,
+    Builder,
+    Note,
+    Operator,
+    TensorType,
+    Value,
+    agree,
+    equal,
+    operator,
+    require,
+    warning,
+)
+from ortops.definition.dtypes import INDICES
+from ortops.definition.notes import NPU_OPSETS
+from ortops.ops.checks import one_float_type
+from ortops.ops.nn import attention
+from ortops.ops.nn.attention import Attention, Sizes
+
+
+@operator(domain="npu")
+class NPUFusedAttentionScore(Operator):
+    """`softmax(scale * q @ k.T + attention_mask) @ v` on [B, N, S, D], returned as [B·S, N·D].
+
+    A `keep_prob` below 1, and the flags that transpose the forward pass, are refused.
+    """
+
+    source = "CANN `ops-transformer`, `npu_fused_attention_score_onnx_plugin.cpp`"
+    confidence = "certain"
+    cann_opsets = NPU_OPSETS
+
+    scale: float
+    keep_prob: float = 1.0
+    query_transpose: bool = False
+    key_transpose: bool = False
+    bmm_score_transpose_a: bool = False
+    bmm_score_transpose_b: bool = False
+    value_transpose: bool = False
+    dx_transpose: bool = False
+
+    def _sizes(self, query: TensorType, key: TensorType) -> Sizes:
+        batch, heads, queries, depth = query.dims(4)
+        return Sizes(batch, heads, heads, queries, key.dims(4)[2], depth)
+
+    def infer(
+        self, query: TensorType, key: TensorType, value: TensorType, attention_mask: TensorType
+    ) -> TensorType:
+        require(
+            self.keep_prob == 1,
+            "keep_prob is {}, expected 1: what the chip does otherwise is unknown",
+            self.keep_prob,
+        )
+        for flag in (
+            "query_transpose",
+            "key_transpose",
+            "bmm_score_transpose_a",
+            "bmm_score_transpose_b",
+        ):
+            require(not getattr(self, flag), f"{flag} is 1, expected 0: its meaning is unknown")
+        batch, heads, _, queries, keys, depth = sizes = self._sizes(query, key)
+        sizes.validate()
+        value.require_shape(key.require_shape([batch, heads, keys, depth]))
+        attention_mask.require_broadcast_to([batch, heads, queries, keys])
+        return TensorType(
+            one_float_type(query, key, value, attention_mask), [batch * queries, heads * depth]
+        )
+
+    def on_cann(self, *inputs: TensorType) -> Iterator[Note]:
+        with np.errstate(over="ignore"):
+            rounded = float(np.float16(self.scale))
+        if rounded != self.scale:
+            yield warning(
+                f"the parser rounds scale from {self.scale:.8g} to {rounded:.8g}",
+                "expect that much error",
+            )
+
+    def compute(self, query: Array, key: Array, value: Array, attention_mask: Array) -> Array:
+        sizes = self._sizes(TensorType.of(query), TensorType.of(key))
+        mask = np.broadcast_to(attention_mask, (*query.shape[:3], key.shape[2]))
+        y = attention.compute(Attention(query, key, value, sizes, self.scale, mask))
+        return y.transpose(0, 2, 1, 3).reshape(-1, sizes.heads * sizes.depth)
+
+    def decompose(
+        self, g: Builder, query: Value, key: Value, value: Value, attention_mask: Value
+    ) -> Value:
+        y = attention.decompose(
+            g, Attention(query, key, value, self._sizes(query, key), self.scale, attention_mask)
+        )
+        return g.Flatten(g.Transpose(y, perm=[0, 2, 1, 3]), axis=2)
+
+
+class _HeadsAsBatch(Operator):
+    """All axes before the last two count as the batch."""
+
+    source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
+    confidence = "certain"
+
+    def _sizes(self, q: TensorType, k: TensorType) -> Sizes:
+        queries, depth = q.extent(-2), q.extent(-1)
+        return Sizes(
+            q.size // (queries * depth) if queries * depth != 0 else 0,
+            1,
+            1,
+            queries,
+            k.extent(-2),
+            depth,
+        )
+
+    def _infer(self, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
+        self._sizes(q, k).validate()
+        agree(k.rank, q.rank, "the rank of k")
+        for axis in (0, -3, -1):
+            agree(k.extent(axis), q.extent(axis), f"axis {axis} of k")
+        v.require_like(k)
+        return TensorType(one_float_type(q, k, v), q.shape)
+
+    def _compute(self, q: Array, k: Array, v: Array, scale: float, mask: Array | None) -> Array:
+        sizes = self._sizes(TensorType.of(q), TensorType.of(k))
+        q4, k, v = (x.reshape(-1, 1, *x.shape[-2:]) for x in (q, k, v))
+        return attention.compute(Attention(q4, k, v, sizes, scale, mask)).reshape(q.shape)
+
+    def _decompose(
+        self, g: Builder, q: Value, k: Value, v: Value, scale: float, mask: Value | None
+    ) -> Value:
+        q4, k4, v4 = (g.Reshape(x, [-1, 1, x.extent(-2), x.extent(-1)]) for x in (q, k, v))
+        return g.reshape(
+            attention.decompose(g, Attention(q4, k4, v4, self._sizes(q, k), scale, mask)),
+            [g.Shape(q)],
+        )
+
+
+@operator()
+class FlashAttentionTik(_HeadsAsBatch):
+    """`softmax(q @ k.T) @ v` on [B·N, S, D] or [B, N, S, D], with no scaling."""
+
+    def infer(self, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
+        require(equal(q.rank, 3) | equal(q.rank, 4), "q has rank {}, expected 3 or 4", q.rank)
+        return self._infer(q, k, v)
+
+    def compute(self, q: Array, k: Array, v: Array) -> Array:
+        return self._compute(q, k, v, 1.0, None)
+
+    def decompose(self, g: Builder, q: Value, k: Value, v: Value) -> Value:
+        return self._decompose(g, q, k, v, 1.0, None)
+
+
+@operator()
+class FlashAttentionSoftmaxFp32(_HeadsAsBatch):
+    """`softmax(tor * q @ k.T + mask) @ v` on [B·N, S, D], with a mask of [B·N, 1, queries, keys].
+
+    Lengths other than those of the tensors are refused.
+    """
+
+    tor: float = 0.125
+    embedSize: int = 64
+
+    def infer(
+        self,
+        q: TensorType,
+        k: TensorType,
+        v: TensorType,
+        q_length: TensorType,
+        kv_length: TensorType,
+        mask: TensorType | None = None,
+    ) -> TensorType:
+        (batch, queries, depth), keys = q.dims(3), k.dims(3)[1]
+        agree(depth, self.embedSize, "the depth of q, which embedSize gives,")
+        for length, extent in ((q_length, queries), (kv_length, keys)):
+            length.require_dtype(INDICES)
+            agree(length.elements(1)[0], extent, length.name)
+        if mask:
+            one_float_type(q, mask)
+            mask.require_shape([batch, 1, queries, keys])
+        return self._infer(q, k, v)
+
+    def compute(
+        self, q: Array, k: Array, v: Array, _q: Array, _kv: Array, mask: Array | None = None
+    ) -> Array:
+        return self._compute(q, k, v, self.tor, mask)
+
+    def decompose(
+        self,
+        g: Builder,
+        q: Value,
+        k: Value,
+        v: Value,
+        _q: Value,
+        _kv: Value,
+        mask: Value | None = None,
+    ) -> Value:
+        return self._decompose(g, q, k, v, self.tor, mask)

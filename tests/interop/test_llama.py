@@ -1,0 +1,37 @@
+"""A tiny random Llama with `npu::` nodes, against the model of `transformers` itself."""
+
+import pytest
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from tests.interop.llama import exported, greedy
+from tests.support.routes import ROUTES, assert_same, open_session
+
+
+@pytest.fixture(scope="module")
+def llama():
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=50,
+        hidden_size=48,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=6,
+        num_key_value_heads=2,
+        rms_norm_eps=1e-2,
+        initializer_range=0.2,
+    )
+    source = LlamaForCausalLM(config).eval().requires_grad_(False)
+    return source, exported(source, fused=True)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_logits_and_greedy_decoding(llama, route):
+    source, model = llama
+    assert [node.domain for node in model.graph.node].count("npu") == 11
+    session = open_session(route, model)
+    for shape in ((1, 1), (3, 7), (2, 40)):
+        ids = torch.randint(50, shape)
+        assert_same(session.run(None, {"x0": ids.numpy()}), [source(ids).logits.numpy()], 1e-4)
+    ours = greedy(lambda ids: session.run(None, {"x0": ids.numpy()})[0], ids, 8)
+    assert torch.equal(ours, greedy(lambda ids: source(ids).logits, ids, 8))
