@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint interop generated benchmarks test-fast
+.PHONY: demo test lint interop generated benchmarks test-fast notebooks
 
 demo: $(VENV)/.test
 	$(BIN)/python tools/demo.py
@@ -21,6 +21,9 @@ lint: $(VENV)/.lint
 
 interop: $(VENV)/.test $(VENV)/.interop
 	$(BIN)/python -m pytest -q -n auto tests/interop
+
+notebooks: $(VENV)/.notebooks
+	PATH="$(abspath $(BIN)):$$PATH" jupyter-execute notebooks/*.ipynb
 
 generated: $(VENV)/.test
 	$(BIN)/python -m tools.generate

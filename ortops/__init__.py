@@ -2,8 +2,12 @@
 
 from ortops import ops as _ops  # noqa: F401  (defines the operators)
 from ortops.diagnose.check import Finding, check
+from ortops.diagnose.compare import Comparison, compare
+from ortops.diagnose.dump import dump
+from ortops.diagnose.metrics import Thresholds
 from ortops.errors import OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
+from ortops.plugins import load_installed as _load_installed
 from ortops.runtime.bind import bind, get_library_path
 from ortops.runtime.session import InferenceSession
 from ortops.shapes.hooks import register_schemas
@@ -11,15 +15,21 @@ from ortops.shapes.infer_shapes import infer_shapes
 from ortops.shapes.ranges import infer_ranges
 
 __all__ = [
+    "Comparison",
     "Finding",
     "InferenceSession",
     "OrtOpsError",
     "OrtOpsWarning",
+    "Thresholds",
     "bind",
     "check",
+    "compare",
+    "dump",
     "get_library_path",
     "infer_ranges",
     "infer_shapes",
     "lower",
     "register_schemas",
 ]
+
+_load_installed()

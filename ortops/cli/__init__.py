@@ -4,6 +4,8 @@ import click
 
 from ortops.cli.check import check
 from ortops.cli.common import Commands
+from ortops.cli.compare import compare
+from ortops.cli.dump import dump
 from ortops.cli.lower import lower
 from ortops.cli.ops import ops
 from ortops.cli.run import run
@@ -12,12 +14,12 @@ from ortops.cli.shapes import shapes
 
 @click.group(
     cls=Commands,
-    commands=[run, lower, shapes, check, ops],
+    commands=[run, lower, shapes, check, dump, compare, ops],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ortops")
 def main() -> None:
     """Run, lower and inspect ONNX models in the dialect of Huawei's Ascend chips.
 
-    Exit status: 0 fine, 1 the model fails, 2 wrong usage.
+    Exit status: 0 fine, 1 the model or the comparison fails, 2 wrong usage.
     """

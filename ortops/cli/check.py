@@ -21,6 +21,7 @@ from ortops.diagnose.check import check as check_model
     help="What the model is meant for.",
 )
 @common.json_option
+@common.ops_option
 def check(model: Path, target: Literal["onnxruntime", "cann"], as_json: bool) -> None:
     """List everything that is wrong with MODEL. Warnings alone leave the status 0."""
     with common.progress_bar("Checking"):

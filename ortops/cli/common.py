@@ -18,6 +18,7 @@ from rich.text import Text
 
 from ortops.errors import OrtOpsError, OrtOpsWarning
 from ortops.model import save
+from ortops.plugins import load_file
 from ortops.runtime.prepare import BACKENDS
 
 FILE = click.Path(path_type=Path)
@@ -45,6 +46,14 @@ backend_option = click.option(
     default="auto",
     show_default=True,
     help="What a dialect node becomes.",
+)
+ops_option = click.option(
+    "--ops",
+    type=FILE,
+    multiple=True,
+    expose_value=False,
+    callback=lambda _context, _option, paths: list(map(load_file, paths)),
+    help="A Python file that defines operators of your own.",
 )
 
 

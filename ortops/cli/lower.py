@@ -31,6 +31,7 @@ from ortops.model.save import save
     show_default=True,
     help="Leave random numbers to the target, or write CANN's exact stream.",
 )
+@common.ops_option
 def lower(
     model: Path,
     output: Path,

@@ -13,6 +13,7 @@ from ortops.errors import suggestion
 @click.command()
 @click.argument("name", required=False)
 @common.json_option
+@common.ops_option
 def ops(name: str | None, as_json: bool) -> None:
     """List the operators, or describe the one called NAME."""
     entries = [e for e in map(describe, definitions()) if name is None or name in e["spellings"]]

@@ -22,6 +22,7 @@ from ortops.runtime.session import InferenceSession
 @common.backend_option
 @common.seed_option
 @common.json_option
+@common.ops_option
 def run(
     model: Path,
     inputs: tuple[str, ...],

@@ -29,6 +29,7 @@ from ortops.shapes.ranges import infer_ranges
 )
 @click.option("--output", "-o", type=common.FILE, help="Save the model with its shapes.")
 @common.json_option
+@common.ops_option
 def shapes(model: Path, input_shape: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Print the type and shape of every value of MODEL."""
     try:

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -123,6 +124,10 @@ class Operator:
         return ()
 
     @classmethod
+    def implements(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Operator, method)
+
+    @classmethod
     def from_attributes(cls, given: Mapping[str, ir.Attr], site: Site) -> Self:
         """The operator of a node. Attributes that it does not have are ignored."""
         fields = {}
@@ -180,12 +185,25 @@ class Operator:
 
     def check(self, arguments: Sequence[TensorType | None]) -> Inferred:
         """Apply the shape rule, and hold the node's outputs against it."""
-        with collect_requirements() as requirements:
+        with collect_requirements() as requirements, faults_of("its shape rule"):
             outputs = as_list(self.infer(*arguments))
+        if not all(isinstance(each, TensorType) for each in outputs):
+            raise OrtOpsError(f"its shape rule gives {outputs}, expected TensorTypes")
         listed = len(self.site.declared)
         if not 1 <= listed <= len(outputs):
             raise OrtOpsError(f"found {listed} outputs, expected {len(outputs)}")
         return Inferred(outputs[:listed], list(requirements.values()))
+
+
+@contextmanager
+def faults_of(part: str) -> Iterator[None]:
+    """An operator may be a user's, whose mistakes must come out as errors of its node."""
+    try:
+        yield
+    except (OrtOpsError, LeaveAsIs):
+        raise
+    except Exception as error:
+        raise OrtOpsError(f"{part} raised {error!r}") from error
 
 
 def as_list(results: T | Sequence[T]) -> list[T]:

@@ -212,7 +212,7 @@ class Builder:
     def python_op(self, op: Operator, *inputs: Value | None) -> list[Value]:
         """Run the kernel of `op` in place of nodes. Only sessions can."""
         if self.target.python_op is None:
-            raise OrtOpsError("it has no form in standard ONNX")
+            raise OrtOpsError("it has no decomposition, so it cannot be lowered; name it in `keep`")
         return self.target.python_op(self, op, inputs)
 
     def run_number(self) -> Value:

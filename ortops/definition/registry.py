@@ -6,6 +6,8 @@ from typing import TypeVar, dataclass_transform
 
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
+from ortops.definition.standard import standard_schema
+from ortops.errors import OrtOpsError
 
 Definition = TypeVar("Definition", bound=type[Operator])
 
@@ -23,6 +25,7 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
     def register(definition: Definition) -> Definition:
         dataclass(frozen=True, kw_only=True)(definition)
         attributes_of(definition)
+        _check(definition, domain, (definition.__name__, *also))
         others = DIALECT_DOMAINS if domain in DIALECT_DOMAINS else ()
         definition.name = definition.__name__
         definition.domains = tuple(dict.fromkeys((domain, *others)))
@@ -31,6 +34,23 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
         return definition
 
     return register
+
+
+def _check(definition: type[Operator], domain: str, names: Sequence[str]) -> None:
+    if not issubclass(definition, Operator) or not definition.implements("infer"):
+        raise OrtOpsError(f"{names[0]} must subclass Operator and define `infer`")
+    if not definition.implements("compute") and not definition.implements("decompose"):
+        raise OrtOpsError(f"{names[0]} must define `compute`, `decompose` or both")
+    if definition.__module__.startswith("ortops.ops."):
+        return
+    # Defining one's own operator again, as in a notebook, is fine.
+    for name in names:
+        earlier = lookup(domain, name)
+        standard = domain in DIALECT_DOMAINS and standard_schema(name, 2**31)
+        if standard or (earlier and earlier.__module__ != definition.__module__):
+            raise OrtOpsError(
+                f"{name} already exists in domain '{domain}'; choose a domain of your own"
+            )
 
 
 def refuse(op_type: str, reason: str) -> None:

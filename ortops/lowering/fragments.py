@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortops.definition.base import Operator, as_list
+from ortops.definition.base import Operator, as_list, faults_of
 from ortops.definition.builder import Builder, Fragment
 from ortops.definition.dims import Dim, Extent, known
 from ortops.definition.dtypes import INDICES, movable, type_name, widened
@@ -72,7 +72,10 @@ def guarded(
         cast = x if op.shape_only else g.cast(x, wide)
         return g.shapes.gate(cast) if x is data else cast
 
-    results = as_list(method(g, *(x and prepared(x) for x in inputs)))
+    with faults_of("its decomposition"):
+        results = as_list(method(g, *(x and prepared(x) for x in inputs)))
+    if not all(isinstance(each, Value) for each in results):
+        raise OrtOpsError(f"its decomposition gives {results}, expected Values of the Builder")
     if len(results) < len(types):
         raise OrtOpsError(f"its decomposition gives {len(results)} results, expected {len(types)}")
     for result, wanted in zip(results, types, strict=False):
@@ -83,8 +86,17 @@ def guarded(
 
 
 def decomposed(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
-    return guarded(op.decompose, g, op, inputs)
+    """As nodes, unless the operator has only a kernel."""
+    return (
+        guarded(op.decompose, g, op, inputs)
+        if op.implements("decompose")
+        else g.python_op(op, *inputs)
+    )
 
 
 def accelerated(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
-    return guarded(op.accelerate, g, op, inputs)
+    return (
+        guarded(op.accelerate, g, op, inputs)
+        if op.implements("accelerate")
+        else decomposed(g, op, inputs)
+    )

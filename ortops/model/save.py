@@ -4,6 +4,7 @@ import filecmp
 import itertools
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -111,11 +112,27 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A folder that becomes `path`, which must be new or empty, only if the block succeeds."""
+    try:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise OrtOpsError(f"cannot write {path}: it exists and is not an empty folder")
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        with _scratch_beside(path.resolve()) as scratch:
+            scratch.mkdir()
+            yield scratch
+            scratch.replace(path.resolve())
+    except OSError as error:
+        raise OrtOpsError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
 def _scratch_beside(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".ortops-{secrets.token_hex(6)}.partial")
     try:
         yield scratch
     finally:
+        shutil.rmtree(scratch, ignore_errors=True)
         scratch.unlink(missing_ok=True)
 
 

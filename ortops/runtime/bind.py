@@ -1,5 +1,6 @@
 """`bind`: a dialect model for a plain ONNX Runtime session."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -16,7 +17,7 @@ from ortops.model.save import fits_protobuf, to_proto
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
-from ortops.runtime.python_op import python_op
+from ortops.runtime.python_op import computed, python_op
 from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.shapes.inference import Inference
 
@@ -32,13 +33,13 @@ def bind(model: ModelSource, options: onnxruntime.SessionOptions | None = None) 
     """
     loaded = load(model, data_folder(options))
     require_runnable_opset(loaded.opset_imports[""])
-    rewrite(Inference(loaded), python_op, SESSION)
+    rewrite(Inference(loaded), computed, SESSION)
     specs = register_python_ops(loaded)
     whole = fits_protobuf(loaded)
     if options is not None:
         load_library(options, specs)
         if not whole:
-            share_external_data(loaded, options)
+            share_external_data(external_tensors(loaded), options)
     return to_proto(loaded, self_contained=whole)
 
 
@@ -81,9 +82,11 @@ def data_folder(options: onnxruntime.SessionOptions | None) -> Path | None:
         return None
 
 
-def share_external_data(model: ir.Model, options: onnxruntime.SessionOptions) -> None:
+def share_external_data(
+    tensors: Sequence[ir.ExternalTensor], options: onnxruntime.SessionOptions
+) -> None:
     """Let ONNX Runtime read the weights from where they lie."""
-    if tensors := external_tensors(model):
+    if tensors:
         folder = Path(tensors[0].base_dir)
         if data_folder(options) != folder:
             options.add_session_config_entry(_DATA_FOLDER, str(folder))

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
 from onnx_ir import DataType
 
 from ortops.definition.dtypes import Array, type_name
+from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError, suggestion, warn
 from ortops.limits import MAX_ELEMENTS
 from ortops.model.arrays import read_arrays
 from ortops.runtime.ort_values import TENSOR_TYPES
+from ortops.shapes.protos import declared_type, written_shape
 
 
 class Input(NamedTuple):
@@ -42,6 +45,16 @@ def inputs_of(session: onnxruntime.InferenceSession) -> dict[str, Input]:
             elif required and not end.type.startswith("optional"):
                 raise OrtOpsError(f"input '{end.name}' is a {end.type}, which no file can give")
     return inputs
+
+
+def declared_inputs(model: ir.Model) -> dict[str, Input]:
+    """The same, from a model that no session holds."""
+    found = {value: declared_type(value) for value in model.graph.inputs}
+    return {
+        value.name: Input(value.name, each.dtype, written_shape(each), not value.is_initializer())
+        for value, each in found.items()
+        if value.name and isinstance(each, TensorType)
+    }
 
 
 def make_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dict[str, Array]:

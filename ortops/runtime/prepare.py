@@ -15,16 +15,17 @@ from ortops.model.collector import collector_paused
 from ortops.model.nodes import BOUND_DOMAIN, all_graphs
 from ortops.model.save import to_proto
 from ortops.model.support import require_runnable_opset, trivial_model
+from ortops.model.tensors import external_tensors
 from ortops.runtime import state
 from ortops.runtime.bind import SESSION, load_library, register_python_ops, share_external_data
 from ortops.runtime.failures import Failures
 from ortops.runtime.kernel import Kernel
-from ortops.runtime.python_op import python_op
+from ortops.runtime.python_op import computed
 from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.shapes.inference import Inference
 
 Backend = Literal["auto", "graph", "python"]
-BACKENDS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": python_op}
+BACKENDS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": computed}
 
 _BUILT_IN = ("", "ai.onnx.ml", "com.microsoft")
 
@@ -46,7 +47,7 @@ def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend
         if backend != "auto":
             raise
         # Python ops work at the opset that the model has.
-        rewritten = rewrite(Inference(model), python_op, SESSION)
+        rewritten = rewrite(Inference(model), computed, SESSION)
     specs, kernels = register_python_ops(model), []
     options = _own_options(model, options)
     for node, spec in specs.items():
@@ -55,7 +56,7 @@ def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend
         kernels.append(Kernel(Spec.decode(text, options.intra_op_num_threads)))
         state.pinned[text] = kernels[-1]
     load_library(options, specs)
-    share_external_data(model, options)
+    share_external_data(external_tensors(model), options)
     try:
         content = to_proto(model, self_contained=False).SerializeToString()
     except ValueError as error:

@@ -11,7 +11,13 @@ from ortops.definition.dims import Requirement
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
 from ortops.limits import MAX_RANK
+from ortops.lowering.fragments import decomposed
 from ortops.runtime.spec import ATTRIBUTE, Spec
+
+
+def computed(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
+    """As a Python op, unless the operator has only a decomposition."""
+    return (python_op if op.implements("compute") else decomposed)(g, op, inputs)
 
 
 def python_op(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:

@@ -105,6 +105,12 @@ def _elementwise(call: Call) -> list[Shape]:
     return [broadcast(*call.shapes)]
 
 
+@_rule("ConstantOfShape")
+def _constant_of_shape(call: Call) -> list[Shape]:
+    shape = call.numbers("input")
+    return [] if shape is None else [shape]
+
+
 @_rule("Expand")
 def _expand(call: Call) -> list[Shape]:
     target = call.numbers("shape")

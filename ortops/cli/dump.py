@@ -1,0 +1,62 @@
+"""`ortops dump`."""
+
+from pathlib import Path
+
+import click
+
+from ortops.cli import common
+from ortops.diagnose.dump import write_dump
+from ortops.diagnose.folders import read_npy
+from ortops.diagnose.stepping import Stepper
+from ortops.runtime.feeds import declared_inputs, make_feeds
+from ortops.runtime.prepare import Backend
+
+
+@click.command()
+@common.model_argument
+@common.input_option
+@click.option("--output", "-o", type=common.FILE, required=True, help="A new or empty folder.")
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="NAME",
+    help="Write only this node or tensor. Repeatable.",
+)
+@click.option(
+    "--stand-in",
+    "stand_ins",
+    multiple=True,
+    metavar="NAME=FILE",
+    help="Use this .npy in place of a node's or tensor's result.",
+)
+@common.backend_option
+@common.seed_option
+@common.ops_option
+def dump(
+    model: Path,
+    inputs: tuple[str, ...],
+    output: Path,
+    nodes: tuple[str, ...],
+    stand_ins: tuple[str, ...],
+    backend: Backend,
+    seed: int,
+) -> None:
+    """Run MODEL and write the outputs of every node."""
+    recorded = dict(map(_named_file, stand_ins))
+    with common.progress_bar("Dumping") as progress:
+        stepper = Stepper(model, backend)
+        feeds = make_feeds(declared_inputs(stepper.model), inputs, seed)
+        arrays = {name: read_npy(path) for name, path in recorded.items()}
+        count = write_dump(stepper, feeds, output, nodes, arrays, progress)
+    click.echo(common.printable(f"wrote {count} tensors to {output}"))
+
+
+def _named_file(argument: str) -> tuple[str, Path]:
+    """Both the name and the path may hold "="."""
+    splits = [
+        (argument[:at], Path(argument[at + 1 :])) for at, char in enumerate(argument) if char == "="
+    ]
+    if not splits:
+        raise click.BadParameter("expected NAME=FILE", param_hint="--stand-in")
+    return next((split for split in splits if split[1].is_file()), splits[-1])

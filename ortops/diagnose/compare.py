@@ -1,0 +1,161 @@
+"""`compare`: the first node at which two dumps part."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.definition.dtypes import Array
+from ortops.definition.tensor_type import TensorType
+from ortops.diagnose.folders import Entry, Folder, read_folder, read_npy
+from ortops.diagnose.layouts import restored
+from ortops.diagnose.matching import Matching, match
+from ortops.diagnose.metrics import Metrics, Thresholds, measure
+from ortops.diagnose.plot import error_figure
+from ortops.diagnose.stepping import Stepper
+from ortops.errors import NodeError, OrtOpsError
+from ortops.model.nodes import label
+from ortops.model.source import ModelSource
+
+
+@dataclass(frozen=True)
+class Row:
+    node: str
+    operator: str
+    index: int
+    metrics: Metrics
+    failures: tuple[str, ...]
+    """The measures that are beyond their thresholds."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]
+    """In graph order."""
+    unmatched: list[str]
+    """Each tensor that was not compared, with the reason."""
+
+    @property
+    def first_failure(self) -> Row | None:
+        return next((row for row in self.rows if row.failures), None)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.rows) and self.first_failure is None
+
+    def figure(self) -> Any:
+        """A matplotlib figure of the error along the graph."""
+        errors = [(row.node, row.metrics.euclidean, bool(row.failures)) for row in self.rows]
+        return error_figure(self.verdict(), errors)
+
+    def verdict(self) -> str:
+        if row := self.first_failure:
+            return f"FAIL: the first failing node is '{row.node}' (output {row.index}): {', '.join(row.failures)}"
+        counts = f"{len(self.rows)} tensors agree, and {len(self.unmatched)} were not compared"
+        return f"PASS: {counts}" if self.rows else "FAIL: no tensor could be compared"
+
+
+def compare(
+    golden: str | os.PathLike[str],
+    other: str | os.PathLike[str],
+    *,
+    model: ModelSource | None = None,
+    isolate: bool = False,
+    stand_ins: Collection[str] = (),
+    thresholds: Thresholds | None = None,
+) -> Comparison:
+    """Hold a dump, ours or a chip's, against the reference that `dump` wrote.
+
+    Args:
+        model: The model that was dumped, for `isolate` and `stand_ins`.
+        isolate: Compute each node anew from the other dump's inputs, so that errors do not add up.
+        stand_ins: Nodes or tensors to take from the other dump unjudged, such as random ones.
+    """
+    limits, reference = thresholds or Thresholds(), read_folder(Path(golden))
+    reference = reference._replace(
+        entries=[each for each in reference.entries if not each.is_input]
+    )
+    matching = match(reference, read_folder(Path(other)))
+    if isolate or stand_ins:
+        if model is None or not reference.exact_names:
+            raise OrtOpsError(
+                "isolating and stand-ins need the model, and a reference from `ortops dump`"
+            )
+        names = [stand_ins] if isinstance(stand_ins, str) else stand_ins
+        pairs = _recomputed(Stepper(model), reference, matching, names, isolate=isolate)
+    else:
+        pairs = ((each, each.read()) for each in reference.entries if each[:2] in matching.outputs)
+    rows, left = (
+        [],
+        [
+            f"'{e.node}' (output {e.place}): the other dump lacks it"
+            for e in reference.entries
+            if e[:2] not in matching.outputs
+        ],
+    )
+    try:
+        for entry, expected in pairs:
+            partner = matching.outputs[entry.node, entry.place]
+            found = partner.read()
+            if (fitted := restored(found, expected.shape)) is None:
+                left.append(
+                    f"{partner.path.name}: its shape {list(found.shape)} is no layout of {list(expected.shape)}"
+                )
+                continue
+            metrics = measure(expected, fitted, limits)
+            rows.append(
+                Row(entry.node, entry.operator, entry.place, metrics, metrics.failures(limits))
+            )
+    except NodeError as refusal:
+        if not any(row.failures for row in rows):
+            raise
+        left.append(
+            f"all after '{refusal.node}', which refuses the other dump's values: {refusal.cause}"
+        )
+    return Comparison(rows, left + matching.unmatched)
+
+
+def _recomputed(
+    stepper: Stepper,
+    reference: Folder,
+    matching: Matching,
+    stand_ins: Collection[str],
+    *,
+    isolate: bool,
+) -> Iterator[tuple[Entry, Array]]:
+    entries = {(entry.node, entry.place): entry for entry in reference.entries}
+    trusted = {value for name in stand_ins for value in stepper.outputs_called(name)}
+    recorded: set[ir.Value | None] = set()
+
+    def fitted(entry: Entry | None, like: Any) -> Any:
+        found = (
+            restored(entry.read(), like.shape) if entry and isinstance(like, np.ndarray) else None
+        )
+        with np.errstate(all="ignore"):
+            return like if found is None else found.astype(like.dtype)
+
+    def output(node: ir.Node, place: int, computed: Any) -> Any:
+        value, entry = node.outputs[place], matching.outputs.get((label(node), place))
+        used = fitted(entry, computed) if isolate or value in trusted else computed
+        if used is not computed:
+            recorded.add(value)
+        elif value in trusted:
+            raise OrtOpsError(f"the other dump has no tensor that can stand in for '{label(node)}'")
+        return used
+
+    def unrecorded_input(node: ir.Node, place: int, array: Any) -> Any:
+        missing = isolate and node.inputs[place] not in recorded
+        return fitted(matching.inputs.get((label(node), place)), array) if missing else array
+
+    types = {value.name: stepper.inference.types.get(value) for value in stepper.model.graph.inputs}
+    feeds = {name: read_npy(path) for name, path in reference.inputs.items()}
+    for name, array in feeds.items():
+        if isinstance(wanted := types.get(name), TensorType):
+            feeds[name] = array.astype(wanted.dtype.numpy())
+    for node, place, array in stepper.run(feeds, unrecorded_input, output):
+        if (key := (label(node), place)) in matching.outputs and node.outputs[place] not in trusted:
+            yield entries[key], array

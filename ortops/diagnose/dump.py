@@ -1,0 +1,125 @@
+"""`dump`: the outputs of every node, under the names that Huawei's comparer accepts."""
+
+import json
+import os
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.definition.dtypes import Array
+from ortops.diagnose.folders import MANIFEST, VERSION, file_stem
+from ortops.diagnose.stepping import Stepper
+from ortops.errors import OrtOpsError
+from ortops.model.arrays import storable
+from ortops.model.nodes import label
+from ortops.model.save import Progress, atomic_folder
+from ortops.model.source import ModelSource
+from ortops.model.splice import Names
+from ortops.runtime.prepare import Backend
+
+_LONGEST_NAME = 255
+
+
+def dump(
+    model: ModelSource,
+    inputs: Mapping[str, Array],
+    folder: str | os.PathLike[str],
+    *,
+    nodes: Collection[str] = (),
+    stand_ins: Mapping[str, Array] | None = None,
+    backend: Backend = "auto",
+) -> None:
+    """Run a model, and write each node's outputs into a folder that is new or empty.
+
+    Args:
+        nodes: Write only these nodes or tensors.
+        stand_ins: Recorded arrays that take the place of these nodes' or tensors' results.
+    """
+    nodes = [nodes] if isinstance(nodes, str) else nodes
+    write_dump(Stepper(model, backend), inputs, Path(folder), nodes, stand_ins or {})
+
+
+def write_dump(
+    stepper: Stepper,
+    inputs: Mapping[str, Array],
+    folder: Path,
+    nodes: Collection[str],
+    stand_ins: Mapping[str, Array],
+    progress: Progress | None = None,
+) -> int:
+    """Returns the number of tensors written."""
+    chosen = {value for name in nodes for value in stepper.outputs_called(name)}
+    recorded = {_only_output(stepper, name): array for name, array in stand_ins.items()}
+    stems, tensors, long_names = _stems(stepper.model.graph), list[dict[str, object]](), ""
+
+    def swapped(node: ir.Node, place: int, computed: Any) -> Any:
+        given = recorded.get(node.outputs[place])
+        if given is not None and np.shape(given) != computed.shape:
+            shapes = f"{list(np.shape(given))}, expected {list(computed.shape)}"
+            raise OrtOpsError(f"the stand-in for '{label(node)}' has shape {shapes}")
+        return computed if given is None else np.asarray(given).astype(computed.dtype)
+
+    with atomic_folder(folder) as scratch:
+        for step, (node, place, array) in enumerate(stepper.run(inputs, swap_output=swapped)):
+            if progress:
+                progress(step, len(stems))
+            if isinstance(array, np.ndarray) and (not chosen or node.outputs[place] in chosen):
+                name = f"{stems[node]}.{place}.{time.time_ns() // 1000}.npy"
+                if len(name) > _LONGEST_NAME:
+                    name, long_names = f"{step}.npy", f"{long_names}{step}.npy,{name}\n"
+                np.save(scratch / name, storable(swapped(node, place, array)))
+                names = {
+                    "node": label(node),
+                    "operator": node.op_type,
+                    "tensor": node.outputs[place].name,
+                }
+                tensors.append(names | {"index": place, "file": name})
+            if chosen and len(tensors) == len(chosen):
+                break
+        if long_names:
+            (scratch / "mapping.csv").write_text(long_names)
+        manifest = {
+            "version": VERSION,
+            "inputs": _write_inputs(stepper, inputs, scratch),
+            "tensors": tensors,
+        }
+        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1))
+    return len(tensors)
+
+
+def _only_output(stepper: Stepper, name: str) -> ir.Value:
+    first, *others = stepper.outputs_called(name)
+    if others:
+        raise OrtOpsError(
+            f"node '{name}' has several outputs; name a tensor, such as '{first.name}'"
+        )
+    return first
+
+
+def _stems(graph: ir.Graph) -> dict[ir.Node, str]:
+    """Unique even on a file system that ignores case. Names that need no change get first pick."""
+    names, stems = Names(()), {}
+    for node in sorted(graph, key=lambda each: file_stem(label(each)) != label(each)):
+        stem = file_stem(label(node))
+        stems[node] = stem + names.fresh(stem.lower())[len(stem) :]
+    return stems
+
+
+def _write_inputs(
+    stepper: Stepper, inputs: Mapping[str, Array], folder: Path
+) -> list[dict[str, str]]:
+    """As .npy, and as the raw bytes that Huawei's tools feed a chip."""
+    (folder / "input").mkdir()
+    given = [value.name for value in stepper.model.graph.inputs if value.name in inputs]
+    listed = []
+    for index, name in enumerate(filter(None, given)):
+        if isinstance(array := inputs[name], np.ndarray):
+            listed.append({"name": name, "file": f"input/input_{index}.npy"})
+            np.save(folder / listed[-1]["file"], storable(array))
+            if array.dtype.kind not in "OSU":
+                array.tofile(folder / f"input/input_{index}.bin")
+    return listed

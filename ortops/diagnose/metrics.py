@@ -1,0 +1,86 @@
+"""How far two tensors are apart. The first five measures are msprobe's, corners included."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ortops.definition.dtypes import Array
+
+_TINY = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """A tensor passes if its cosine is above, and each other measure below, these."""
+
+    cosine: float = 0.99
+    euclidean: float = 0.05
+    divergence: float = 0.005
+    rmse: float = 1.0
+    mean_relative: float = 1.0
+    rtol: float = 0.02
+    """Each element must lie within `atol + rtol * |reference|`."""
+    atol: float | None = None
+    """By default `rtol` times the reference's root mean square, and 1 at the least for int8."""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Over the elements that are finite on both sides."""
+
+    cosine: float
+    euclidean: float
+    divergence: float
+    rmse: float
+    mean_relative: float
+    max_error: float
+    outliers: int
+    """Elements outside the elementwise tolerance."""
+    not_finite: int
+    """Elements that are NaN or infinite on one side, and not the same on the other."""
+
+    def failures(self, limits: Thresholds) -> tuple[str, ...]:
+        below = ("euclidean", "divergence", "rmse", "mean_relative")
+        passed = {
+            "cosine": self.cosine > limits.cosine,
+            **{name: getattr(self, name) < getattr(limits, name) for name in below},
+            "outliers": not self.outliers,
+            "not_finite": not self.not_finite,
+        }
+        return tuple(name for name, ok in passed.items() if not ok)
+
+
+def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
+    if "U" in (reference.dtype.kind, other.dtype.kind) or reference.dtype == object:
+        return Metrics(1, 0, 0, 0, 0, 0, int((reference.astype(str) != other.astype(str)).sum()), 0)
+    a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
+    finite = np.isfinite(a) & np.isfinite(b)
+    odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
+    a, b = a[finite], b[finite]
+    if not a.size:
+        return Metrics(1, 0, 0, 0, 0, 0, 0, odd)
+    with np.errstate(all="ignore"):
+        error, size, own_size = np.abs(b - a), float(np.linalg.norm(a)), float(np.linalg.norm(b))
+        distance, atol = float(np.linalg.norm(error)), limits.atol
+        if atol is None:  # Older chips quantise in float16, and can be one step off.
+            atol = max(limits.rtol * size / math.sqrt(a.size), reference.dtype == np.int8)
+        p, q = _distribution(b), _distribution(a)
+        return Metrics(
+            cosine=1.0
+            if reference.size == 1 or max(size, own_size) <= _TINY
+            else float(np.minimum(a @ b / size / own_size, 1)),
+            euclidean=distance / size if size > _TINY else 0.0,
+            divergence=max(float(p @ np.log(p / q)), 0.0),
+            rmse=distance / math.sqrt(a.size),
+            mean_relative=float(np.where(np.abs(a) > _TINY, error / np.abs(a), 0).mean()),
+            max_error=float(error.max()),
+            outliers=int((error > atol + limits.rtol * np.abs(a)).sum()),
+            not_finite=odd,
+        )
+
+
+def _distribution(x: Array) -> Array:
+    spread = np.ptp(x)
+    weights = np.maximum((x - x.min()) / spread if spread else x, np.finfo(np.float32).eps)
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,54 @@
+"""A comparison as CSV and as a picture."""
+
+import csv
+import dataclasses
+import io
+from pathlib import Path
+
+from ortops.diagnose.compare import Comparison
+from ortops.diagnose.metrics import Metrics
+from ortops.errors import OrtOpsError
+from ortops.model.save import atomic_write
+
+HEADINGS = (
+    "node",
+    "operator",
+    "index",
+    *(field.name for field in dataclasses.fields(Metrics)),
+    "failures",
+)
+
+
+def table(comparison: Comparison) -> list[tuple[object, ...]]:
+    return [
+        (
+            row.node,
+            row.operator,
+            row.index,
+            *dataclasses.astuple(row.metrics),
+            " ".join(row.failures),
+        )
+        for row in comparison.rows
+    ]
+
+
+def write_csv(comparison: Comparison, path: Path) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([HEADINGS, *(map(_inert, row) for row in table(comparison))])
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode("utf-8-sig"))  # The mark makes Excel read it as UTF-8.
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    risky = isinstance(cell, str) and (
+        cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isspace()
+    )
+    return f"'{cell}" if risky else cell
+
+
+def write_plot(comparison: Comparison, path: Path) -> None:
+    if path.suffix not in (".png", ".svg", ".pdf"):
+        raise OrtOpsError(f"{path}: a plot must end in .png, .svg or .pdf")
+    with atomic_write(path) as file:
+        comparison.figure().savefig(file, format=path.suffix[1:], dpi=120)

@@ -1,0 +1,34 @@
+"""Operators from outside ortops: a file of the user's, or an installed package."""
+
+import importlib.metadata
+import importlib.util
+import sys
+from pathlib import Path
+
+from ortops.errors import OrtOpsError, warn
+
+ENTRY_POINT_GROUP = "ortops.operators"
+
+
+def load_file(path: Path) -> None:
+    """Run a Python file that defines operators, once."""
+    name = f"ortops operators in {path.resolve()}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise OrtOpsError(f"{path}: is not a Python file")
+    if name not in sys.modules:
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            del sys.modules[name]
+            raise OrtOpsError(f"{path}: failed to load: {error!r}") from error
+
+
+def load_installed() -> None:
+    """One broken package must not take ortops down with it."""
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            entry.load()
+        except Exception as error:
+            warn(f"the operators of '{entry.value}' failed to load: {error!r}")

@@ -1,0 +1,303 @@
+import csv
+import json
+import re
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import ortops
+from ortops.diagnose.metrics import measure
+from tests.support.command import ortops_command
+from tests.support.integers import int8, pack
+from tests.support.routes import ROOT, assert_same, parse, python, run
+from tests.support.samples import normal
+
+FEEDS = {"x": normal(1, 5, 6, 6)}
+ORDER = [
+    "/q/Quant",
+    "Conv_1",
+    "deq.0",
+    "Sub_26",
+    "Mul_28",
+    "norm",
+    "noise",
+    "Add_3",
+    "flat",
+    "Softmax_9",
+]
+
+
+def network(step=0.002, epsilon=0.5, seed=1):
+    model = parse(
+        f"""g (float[1, 5, 6, 6] x) => (y) <float half = {{0.5}}, float[6] gamma = {{1, 2, 3, 1, 2, 3}}> {{
+        ["/q/Quant"] q = AscendQuant <scale = 30.0, offset = 3.0> (x)
+        [Conv_1] acc = Conv <pads = [1, 1, 1, 1]> (q, w)
+        ["deq.0"] d = AscendDequant(acc, s)
+        [Sub_26] a = Sub(d, half)
+        [Mul_28] b = Mul(a, half)
+        [norm] c, rstd = npu.NPURmsNorm <epsilon = {epsilon}> (b, gamma)
+        [noise] u = RandomUniformLike <seed = {seed}.0> (c)
+        [Add_3] e = Add(c, u)
+        [flat] f = Flatten <axis = 2> (e)
+        y = Softmax(f) }}""",
+        13,
+    )
+    stored = {"w": int8(20, 5, 3, 3) // 8, "s": pack([step] * 20)}
+    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in stored.items())
+    return model
+
+
+def tensors(folder):
+    listed = json.loads((folder / "manifest.json").read_text())["tensors"]
+    return {(t["node"], t["index"]): np.load(folder / t["file"]) for t in listed}
+
+
+def device_layout(x):
+    if x.ndim == 4:  # NC1HWC0
+        block = 32 if x.dtype == np.int8 else 16
+        x = np.pad(x, [(0, 0), (0, -x.shape[1] % block), (0, 0), (0, 0)])
+        return np.stack(
+            [np.moveaxis(x[:, c : c + block], 1, -1) for c in range(0, x.shape[1], block)], 1
+        )
+    x = np.pad(x, [(0, -size % 16) for size in x.shape])  # FRACTAL_NZ
+    return np.array(
+        [
+            [x[r : r + 16, c : c + 16] for r in range(0, len(x), 16)]
+            for c in range(0, x.shape[1], 16)
+        ]
+    )
+
+
+def chip(folder, model, edit=lambda arrays: None):
+    """A converted chip dump: float16, device layouts, fused and prefixed names."""
+    ortops.dump(model, FEEDS, folder / "exact")
+    arrays = {
+        key: x.astype(np.float16) if x.dtype == np.float32 else x
+        for key, x in tensors(folder / "exact").items()
+    }
+    edit(arrays)
+    deep = folder / "chip/20260101/0/model/1/0"
+    deep.mkdir(parents=True)
+    names = {"Mul_28": "Sub_26Mul_28", "Conv_1": "PartitionedCall_Conv_1_Conv2D_4"}
+    for task, ((node, index), x) in enumerate(arrays.items()):
+        if node != "Sub_26":
+            name = names.get(node, re.sub("[./]", "_", node))
+            np.save(
+                deep / f"Op.{name}.{task}.2.{1700000000 + task}.output.{index}.npy",
+                device_layout(x),
+            )
+    np.save(deep / "TransData.trans_TransData_7.99.1700000099.output.0.npy", np.zeros(3))
+    return folder / "chip"
+
+
+@pytest.fixture
+def golden(tmp_path):
+    ortops.dump(network(), FEEDS, tmp_path / "golden")
+    return tmp_path / "golden"
+
+
+def test_a_dump_holds_every_node_under_names_that_msprobe_accepts(golden):
+    found = tensors(golden)
+    assert list(dict.fromkeys(node for node, _ in found)) == ORDER
+    assert (found["/q/Quant", 0].dtype, found["Conv_1", 0].dtype) == (np.int8, np.int32)
+    assert_same([found["Softmax_9", 0]], run("auto", network(), FEEDS), 1e-6)
+    for file in golden.glob("*.npy"):
+        assert re.fullmatch(r"([\.A-Za-z0-9_-]+\.[0-9]+)\.[0-9]{1,255}\.npy", file.name)
+    assert (golden / "input/input_0.bin").read_bytes() == FEEDS["x"].tobytes()
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_float16_rounding_alone_passes(golden, tmp_path, isolate):
+    found = ortops.compare(golden, chip(tmp_path, network()), model=network(), isolate=isolate)
+    assert found.passed, found.verdict()
+    assert len(found.rows) == 10
+    assert ["Sub_26" in found.unmatched[0], "TransData" in found.unmatched[1]] == [True, True]
+
+
+def overflow(arrays):
+    arrays["Mul_28", 0][0, 3, 2, 1] = np.inf
+
+
+def one_element(arrays):
+    arrays["flat", 0][7, 11] += 0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "edit", "node", "measure"),
+    [
+        (network(step=0.0025), None, "deq.0", "euclidean"),
+        (network(epsilon=1e-6), None, "norm", "euclidean"),
+        (network(), overflow, "Mul_28", "not_finite"),
+        (network(), one_element, "flat", "outliers"),
+    ],
+)
+def test_planted_faults_are_traced_to_their_node(golden, tmp_path, model, edit, node, measure):
+    other = chip(tmp_path, model, *filter(None, [edit]))
+    first = ortops.compare(golden, other).first_failure
+    assert (first.node, measure in first.failures) == (node, True)
+    isolated = ortops.compare(golden, other, model=network(), isolate=True)
+    assert isolated.first_failure.node == node
+    if edit is None:  # The fault is in the node, not in the file, so it reaches the later ones.
+        assert {row.node for row in isolated.rows if row.failures} == {node}
+        assert len({row.node for row in ortops.compare(golden, other).rows if row.failures}) > 1
+
+
+def test_a_recorded_tensor_stands_in_for_random_numbers(golden, tmp_path):
+    other = chip(tmp_path, network(seed=2))
+    assert ortops.compare(golden, other).first_failure.node == "noise"
+    for isolate in (False, True):
+        assert ortops.compare(
+            golden, other, model=network(), isolate=isolate, stand_ins=["noise"]
+        ).passed
+    recorded = {"noise": tensors(tmp_path / "exact")["noise", 0]}
+    ortops.dump(network(), FEEDS, tmp_path / "again", stand_ins=recorded, nodes=["Add_3", "y"])
+    again = ortops.compare(tmp_path / "again", tmp_path / "exact")
+    assert [(row.node, row.metrics.max_error) for row in again.rows] == [
+        ("Add_3", 0),
+        ("Softmax_9", 0),
+    ]
+
+
+def test_isolating_uses_the_inputs_that_a_chip_dumped(golden, tmp_path):
+    (tmp_path / "chip").mkdir()
+    a = normal(1, 20, 6, 6)
+    for side, x in (("input", a), ("output", a / 2)):
+        np.save(tmp_path / f"chip/Mul.Mul_28.1.1700000000.{side}.0.npy", x)
+    assert not ortops.compare(golden, tmp_path / "chip").passed
+    assert ortops.compare(golden, tmp_path / "chip", model=network(), isolate=True).passed
+
+
+def test_matching_nothing_fails_and_says_why(golden, tmp_path):
+    (tmp_path / "chip").mkdir()
+    for name in (
+        "Conv.Conv_12.1.170.output.0",
+        "Mul.Mul_28.1.170.output.0",
+        "Add.Add_3.1.170.output.0",
+        "Add.Add_3.1.171.output.0",
+    ):
+        np.save(tmp_path / f"chip/{name}.npy", np.zeros((1, 6, 6, 20)))
+    done = ortops_command("compare", golden, tmp_path / "chip")
+    assert (done.exit_code, done.stdout.splitlines()[-1]) == (
+        1,
+        "FAIL: no tensor could be compared",
+    )
+    for reason in (
+        "Conv_12.*no such tensor",
+        "Mul_28.*is no layout of",
+        "Add_3.*another iteration",
+    ):
+        assert re.search(reason, done.stdout)
+
+
+def test_the_metrics_have_the_values_of_msprobe():
+    """From mindstudio-probe 26.2.0, which prints six decimals."""
+    cases = [
+        ([1, 2, 3, 0, -4], [1.5, 2, 2.5, 0.25, -3]),
+        ([0, 0], [0, 0]),
+        ([0, 0, 0], [1, 0, 2]),
+        ([2, 2], [2, 3]),
+    ]
+    expected = [
+        [0.982946, 0.228218, 0.001291, 0.559017, 0.183333],
+        [1.0, 0.0, 0.0, 0.0, 0.0],
+        [np.nan, 0.0, 0.462097, 1.290994, 0.0],
+        [0.980581, 0.353553, 0.693145, 0.707107, 0.25],
+    ]
+    for (a, b), values in zip(cases, expected, strict=True):
+        found = measure(np.float32(a), np.float32(b), ortops.Thresholds())
+        five = [found.cosine, found.euclidean, found.divergence, found.rmse, found.mean_relative]
+        np.testing.assert_allclose(five, values, atol=1e-6)
+
+
+def test_names_stay_text(tmp_path):
+    names = [
+        "../../up",
+        "a/b",
+        "a_b",
+        "A.b",
+        "=cmd|' /C calc'!A0",
+        "[red]x\x1b[2J$_$",
+        "n" * 300,
+        "模型",
+    ]
+    model = parse(
+        f"g (float[2] v0) => (v8) {{ {' '.join(f'v{i + 1} = Exp(v{i})' for i in range(8))} }}"
+    )
+    for node, name in zip(model.graph.node, names, strict=True):
+        node.name = name
+    folder = tmp_path / "a/b/dump"
+    ortops.dump(model, {"v0": np.float32([-9, 0])}, folder)
+    assert {path.parent for path in tmp_path.rglob("*.npy")} == {folder, folder / "input"}
+    assert [node for node, _ in tensors(folder)] == names
+    assert len({path.name.lower().split(".")[0] for path in folder.glob("*.npy")}) == 8
+    assert "n" * 300 in (folder / "mapping.csv").read_text()
+    done = ortops_command(
+        "compare", folder, folder, "--csv", tmp_path / "t.csv", "--plot", tmp_path / "p.svg"
+    )
+    assert (done.exit_code, "\x1b" in done.stdout, "[red]x" in done.stdout) == (0, False, True)
+    with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row[0] for row in csv.reader(file)][5] == "'" + names[4]
+
+
+def test_the_commands(golden, tmp_path):
+    onnx.save(network(), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", FEEDS["x"])
+    command = ("dump", tmp_path / "m.onnx", "--input", f"x={tmp_path}/x.npy", "-o", tmp_path / "d")
+    assert ortops_command(*command).stdout.startswith("wrote 11 tensors")
+    assert "not an empty folder" in ortops_command(*command).stderr
+    other = chip(tmp_path, network(step=0.0025))
+    done = ortops_command("compare", tmp_path / "d", other, "--plot", tmp_path / "p.png")
+    assert (done.exit_code, "first failing node is 'deq.0'" in done.stdout.splitlines()[-1]) == (
+        1,
+        True,
+    )
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+    loose = (
+        "--euclidean",
+        1,
+        "--rtol",
+        1,
+        "--rmse",
+        9,
+        "--model",
+        tmp_path / "m.onnx",
+        "--isolate",
+        "--json",
+    )
+    assert json.loads(ortops_command("compare", golden, other, *loose).stdout)["passed"]
+    assert ortops_command("compare", golden, other, "--isolate").exit_code == 2
+
+
+def test_subgraphs_sequences_and_external_data(tmp_path):
+    model = parse("""g (float[300] x, bool c) => (y) { a = Add(x, w) s = SequenceConstruct(a, x)
+        b = ConcatFromSequence <axis = 0> (s)
+        y = If (c) <then_branch = t () => (p) { p = PhonyConcat(b, b) }, else_branch = e () => (r) { r = Neg(w) }> }""")
+    model.graph.initializer.append(numpy_helper.from_array(normal(300), "w"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    feeds = {"x": normal(300, seed=1), "c": np.array(True)}
+    ortops.dump(path, feeds, tmp_path / "d")
+    assert_same([tensors(tmp_path / "d")["If_3", 0]], run("auto", path, feeds))
+
+
+def test_memory_holds_only_the_values_still_to_be_read(tmp_path):
+    code = """
+        import sys, resource, numpy as np, ortops
+        from tests.support.routes import parse
+
+        def peak_after(count):
+            body = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(count))
+            model = parse(f"g (float[n] v0) => (v{count}) {{ {body} }}")
+            ortops.dump(model, {"v0": np.ones(2**22, "f")}, f"{sys.argv[1]}/{count}")
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+        assert peak_after(3) * 1.5 > peak_after(30)
+    """
+    python(code, tmp_path)
+
+
+def test_a_stored_dump_of_version_1_opens():
+    stored = ROOT / "tests/data/example_dump_v1"
+    found = ortops.compare(stored, stored, model=ROOT / "graphs/example.onnxtxt", isolate=True)
+    assert (found.passed, len(found.rows)) == (True, 7)
