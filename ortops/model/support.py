@@ -18,8 +18,11 @@ def trivial_model(opset: int) -> bytes:
 
 
 def is_runtime_error(error: BaseException) -> bool:
-    """Whether ONNX Runtime raised this. Its errors share no base class."""
-    return type(error).__module__.startswith("onnxruntime")
+    """Whether ONNX Runtime raised this. Its errors share no base class.
+
+    One that quotes a damaged name fails to decode on its way out of C++.
+    """
+    return type(error).__module__.startswith("onnxruntime") or isinstance(error, UnicodeDecodeError)
 
 
 def load_error(model: bytes) -> str:

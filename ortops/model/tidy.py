@@ -20,6 +20,7 @@ def tidy(model: ir.Model) -> None:
     for graph in all_graphs(model):
         for position, node in enumerate(graph):
             node.meta["label"] = f"{node.op_type}_{position}"
+        _check_encoding(graph)
         _check_names(graph)
     owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
     for owner in owners:
@@ -44,6 +45,21 @@ def tidy(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         if definition_of(node) or node.op_identifier() in model.functions:
             model.opset_imports.setdefault(node.domain, 1)
+
+
+def _check_encoding(graph: ir.Graph) -> None:
+    """protobuf hands out a string that is not UTF-8 as bytes, and an unknown type as UNDEFINED."""
+    names: list[object] = [graph.name]
+    for value in values_of(graph):
+        names += (value.name, *(getattr(dim, "value", None) for dim in value.shape or ()))
+    for node in graph:
+        names += (node.name, node.op_type, node.domain, *node.attributes)
+        for name, attribute in node.attributes.items():
+            if attribute.type == ir.AttributeType.UNDEFINED and not attribute.is_ref():
+                raise OrtOpsError(f"attribute {name!r} of node '{label(node)}' has no type")
+    for name in (*names, *graph.opset_imports):
+        if isinstance(name, bytes):
+            raise OrtOpsError(f"is damaged: the name {name[:80]!r} is not UTF-8")
 
 
 def _check_names(graph: ir.Graph) -> None:
