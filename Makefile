@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint interop generated benchmarks test-fast notebooks
+.PHONY: demo test lint interop generated benchmarks test-fast notebooks release
 
 demo: $(VENV)/.test
 	$(BIN)/python tools/demo.py
@@ -24,6 +24,9 @@ interop: $(VENV)/.test $(VENV)/.interop
 
 notebooks: $(VENV)/.notebooks
 	PATH="$(abspath $(BIN)):$$PATH" jupyter-execute notebooks/*.ipynb
+
+release: | $(BIN)/python
+	$(BIN)/python tools/release.py
 
 generated: $(VENV)/.test
 	$(BIN)/python -m tools.generate

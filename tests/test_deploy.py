@@ -187,3 +187,11 @@ def test_what_the_sources_leave_open_is_refused_by_name(body, says):
     for route in ("auto", "python", "lowered"):
         with pytest.raises(ortops.OrtOpsError, match=f"'it'.*{says}"):
             run(route, model, feeds)
+
+
+def test_a_pad_that_leads_to_no_layer_is_an_ordinary_one():
+    model = parse(
+        """g (float[2] x) => (y) <float[1] scale = {0.5}, int64[2] pads = {1, 0}> {
+        q = npu.NPUQuantize <dtype = 4> (x, scale) y = Pad(q, pads) }"""
+    )
+    assert run("auto", model, {"x": np.float32([1, 100])})[0].tolist() == [0, 2, 200]

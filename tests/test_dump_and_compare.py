@@ -301,3 +301,66 @@ def test_a_stored_dump_of_version_1_opens():
     stored = ROOT / "tests/data/example_dump_v1"
     found = ortops.compare(stored, stored, model=ROOT / "graphs/example.onnxtxt", isolate=True)
     assert (found.passed, len(found.rows)) == (True, 7)
+
+
+CHAIN = parse(
+    "g (float[n, c, h, w] x) => (y) { [Relu] a = Relu(x) [Relu_1] b = Neg(a) [Cast_1] y = Exp(b) }"
+)
+CUBE = normal(1, 16, 16, 16)
+
+
+def against(tmp_path, files, nodes=(), x=CUBE, **keywords):
+    ortops.dump(CHAIN, {"x": x}, tmp_path / "golden", nodes=nodes)
+    (tmp_path / "chip").mkdir()
+    for name, array in files.items():
+        np.save(tmp_path / f"chip/Op.{name}.1.1700000000.output.0.npy", array)
+    return ortops.compare(tmp_path / "golden", tmp_path / "chip", **keywords)
+
+
+def test_a_layout_that_looks_like_a_reshape(tmp_path):
+    assert against(tmp_path, {"Relu": device_layout(CUBE.clip(0))}).passed
+
+
+@pytest.mark.parametrize("nodes", [["Relu"], ["Relu", "Cast_1"]])
+def test_other_nodes_are_not_mistaken_for_the_dumped_ones(tmp_path, nodes):
+    files = {"PartitionedCall_Relu_3": CUBE.clip(0), "Relu_1": -CUBE.clip(0), "trans_Cast_1": CUBE}
+    found = against(tmp_path, files, nodes)
+    assert ([row.node for row in found.rows], found.passed) == (["Relu"], True)
+
+
+def test_isolating_reads_what_a_partial_reference_lacks(tmp_path):
+    files = {"Relu": 2 * CUBE, "Relu_1": -2 * CUBE}
+    assert against(tmp_path, files, ["Relu_1"], model=CHAIN, isolate=True).passed
+    with pytest.raises(ortops.OrtOpsError, match="not the dumped one"):
+        ortops.compare(tmp_path / "golden", tmp_path / "chip", model=network(), isolate=True)
+
+
+def test_a_wrong_shape_fails(tmp_path):
+    found = against(tmp_path, {"Relu": CUBE.clip(0), "Relu_1": -CUBE.clip(0)[:, :8]})
+    assert (found.first_failure.node, found.first_failure.failures) == ("Relu_1", ("shape",))
+
+
+def test_mask_values_hide_no_wrong_element(tmp_path):
+    x = CUBE.copy()
+    x[..., 0] = 10000
+    wrong = x.clip(0)
+    wrong[0, 1, 2, 3] += 20
+    assert "outliers" in against(tmp_path, {"Relu": wrong}, x=x).first_failure.failures
+
+
+def test_a_file_of_raw_records_is_refused(tmp_path):
+    with pytest.raises(ortops.OrtOpsError, match="expected real numbers"):
+        against(tmp_path, {"Relu": np.zeros(CUBE.shape, "V2")})
+
+
+def test_rounded_inputs_do_not_fail_an_accumulator(tmp_path):
+    model = parse(
+        """g (float[64, 64] x) => (y) {
+        q = AscendQuant <scale = 30.0, offset = 0.0> (x) a = MatMul(q, w) y = AscendDequant(a, s) }"""
+    )
+    stored = {"w": int8(64, 32), "s": pack([1e-3] * 32)}
+    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in stored.items())
+    for dtype in ("f4", "f2"):
+        ortops.dump(model, {"x": normal(64, 64).astype(dtype).astype("f4")}, tmp_path / dtype)
+    accumulator = ortops.compare(tmp_path / "f4", tmp_path / "f2").rows[1]
+    assert (accumulator.metrics.rmse > 1, accumulator.failures) == (True, ())

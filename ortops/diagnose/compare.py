@@ -1,8 +1,9 @@
 """`compare`: the first node at which two dumps part."""
 
+import math
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from ortops.definition.tensor_type import TensorType
 from ortops.diagnose.folders import Entry, Folder, read_folder, read_npy
 from ortops.diagnose.layouts import restored
 from ortops.diagnose.matching import Matching, match
-from ortops.diagnose.metrics import Metrics, Thresholds, measure
+from ortops.diagnose.metrics import UNMEASURED, Metrics, Thresholds, measure
 from ortops.diagnose.plot import error_figure
 from ortops.diagnose.stepping import Stepper
 from ortops.errors import NodeError, OrtOpsError
 from ortops.model.nodes import label
 from ortops.model.source import ModelSource
+
+_ACCUMULATING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def compare(
     reference = reference._replace(
         entries=[each for each in reference.entries if not each.is_input]
     )
-    matching = match(reference, read_folder(Path(other)))
+    matching = match(reference, theirs := read_folder(Path(other)))
     if isolate or stand_ins:
         if model is None or not reference.exact_names:
             raise OrtOpsError(
@@ -89,27 +92,21 @@ def compare(
         pairs = _recomputed(Stepper(model), reference, matching, names, isolate=isolate)
     else:
         pairs = ((each, each.read()) for each in reference.entries if each[:2] in matching.outputs)
-    rows, left = (
-        [],
-        [
-            f"'{e.node}' (output {e.place}): the other dump lacks it"
-            for e in reference.entries
-            if e[:2] not in matching.outputs
-        ],
-    )
+    rows: list[Row] = []
+    lacking = (each for each in reference.entries if each[:2] not in matching.outputs)
+    left = [f"'{each.node}' (output {each.place}): the other dump lacks it" for each in lacking]
     try:
         for entry, expected in pairs:
             partner = matching.outputs[entry.node, entry.place]
             found = partner.read()
-            if (fitted := restored(found, expected.shape)) is None:
-                left.append(
-                    f"{partner.path.name}: its shape {list(found.shape)} is no layout of {list(expected.shape)}"
-                )
+            if (fitted := restored(found, expected.shape)) is not None:
+                rows.append(_judged(entry, expected, fitted, limits))
                 continue
-            metrics = measure(expected, fitted, limits)
-            rows.append(
-                Row(entry.node, entry.operator, entry.place, metrics, metrics.failures(limits))
-            )
+            shapes = f"its shape {list(found.shape)} is no layout of {list(expected.shape)}"
+            left.append(f"{partner.path.name}: {shapes}")
+            # A layout that is unknown here would at least keep the size or change the rank.
+            if theirs.exact_names or (found.ndim == expected.ndim and found.size != expected.size):
+                rows.append(Row(entry.node, entry.operator, entry.place, UNMEASURED, ("shape",)))
     except NodeError as refusal:
         if not any(row.failures for row in rows):
             raise
@@ -117,6 +114,14 @@ def compare(
             f"all after '{refusal.node}', which refuses the other dump's values: {refusal.cause}"
         )
     return Comparison(rows, left + matching.unmatched)
+
+
+def _judged(entry: Entry, expected: Array, found: Array, limits: Thresholds) -> Row:
+    if expected.dtype == np.int32 and entry.operator in _ACCUMULATING:
+        # One input that rounds the other way moves an accumulator by a whole weight.
+        limits = replace(limits, rmse=math.inf)
+    metrics = measure(expected, found, limits)
+    return Row(entry.node, entry.operator, entry.place, metrics, metrics.failures(limits))
 
 
 def _recomputed(
@@ -128,6 +133,11 @@ def _recomputed(
     isolate: bool,
 ) -> Iterator[tuple[Entry, Array]]:
     entries = {(entry.node, entry.place): entry for entry in reference.entries}
+    if strangers := entries.keys() - stepper.keys():
+        node_name, place = min(strangers)
+        raise OrtOpsError(
+            f"the model is not the dumped one: it lacks output {place} of '{node_name}'"
+        )
     trusted = {value for name in stand_ins for value in stepper.outputs_called(name)}
     recorded: set[ir.Value | None] = set()
 
@@ -157,5 +167,6 @@ def _recomputed(
         if isinstance(wanted := types.get(name), TensorType):
             feeds[name] = array.astype(wanted.dtype.numpy())
     for node, place, array in stepper.run(feeds, unrecorded_input, output):
-        if (key := (label(node), place)) in matching.outputs and node.outputs[place] not in trusted:
+        key = label(node), place
+        if key in entries and key in matching.outputs and node.outputs[place] not in trusted:
             yield entries[key], array

@@ -86,6 +86,7 @@ def write_dump(
             "version": VERSION,
             "inputs": _write_inputs(stepper, inputs, scratch),
             "tensors": tensors,
+            "graph": stepper.keys(),
         }
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1))
     return len(tensors)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,8 @@ class Folder(NamedTuple):
     exact_names: bool
     """Whether the nodes go by their true names."""
     strays: list[Path]
+    graph: Sequence[tuple[str, int]] = ()
+    """The node and place of every output of the model, dumped or not, if that is known."""
 
 
 def file_stem(node: str) -> str:
@@ -51,6 +54,8 @@ def file_stem(node: str) -> str:
 def read_npy(path: Path) -> Array:
     try:
         array = np.load(path, allow_pickle=False)
+        if array.dtype.kind not in "biufSU":
+            raise ValueError(f"its type is {array.dtype}, expected real numbers or strings")
         return np.asarray(array, array.dtype.newbyteorder("="))
     except (OSError, ValueError, EOFError, AttributeError) as error:
         raise OrtOpsError(f"{path}: is not a readable .npy file: {error}") from error
@@ -105,8 +110,8 @@ def _from_manifest(folder: Path) -> Folder:
             Entry(str(t["node"]), int(t["index"]), inside(t["file"]), t["operator"])
             for t in manifest["tensors"]
         ]
-        return Folder(
-            entries, {each["name"]: inside(each["file"]) for each in manifest["inputs"]}, True, []
-        )
+        inputs = {each["name"]: inside(each["file"]) for each in manifest["inputs"]}
+        graph = [(str(node), int(place)) for node, place in manifest.get("graph", ())]
+        return Folder(entries, inputs, True, [], graph)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise OrtOpsError(f"{folder / MANIFEST}: cannot be read: {error}") from error

@@ -9,8 +9,8 @@ _BLOCKS = (8, 16, 32)
 
 def restored(array: Array, shape: tuple[int, ...]) -> Array | None:
     """`array` in the reference's shape, or None if no known layout explains its own."""
-    if _without_ones(array.shape) == _without_ones(shape) or array.shape == (math.prod(shape),):
-        return array.reshape(shape)
+    if array.shape == shape:
+        return array
     if (
         len(shape) >= 2
         and array.ndim >= 4
@@ -28,6 +28,9 @@ def restored(array: Array, shape: tuple[int, ...]) -> Array | None:
         if fits and _covers(blocks, block, shape[1]):
             whole = array.transpose(0, 1, 4, 2, 3).reshape(batch, blocks * block, *image)
             return whole[:, : shape[1]].reshape(shape)
+    # Last, since [1, 1, 16, 16, 16] is NC1HWC0 and no mere reshape of [1, 16, 16, 16].
+    if _without_ones(array.shape) == _without_ones(shape) or array.shape == (math.prod(shape),):
+        return array.reshape(shape)
     return None
 
 

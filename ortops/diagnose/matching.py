@@ -9,6 +9,8 @@ from ortops.diagnose.folders import Entry, Folder, file_stem
 Key = tuple[str, int]
 """A node of the reference, and the place of a tensor among its outputs or inputs."""
 
+_INSERTED = "trans_"  # How the compiler names the Cast and TransData nodes that it adds.
+
 
 class Matching(NamedTuple):
     outputs: dict[Key, Entry]
@@ -19,20 +21,19 @@ class Matching(NamedTuple):
 
 def match(reference: Folder, other: Folder) -> Matching:
     exact = reference.exact_names and other.exact_names
-    order = {
-        node: index for index, node in enumerate(dict.fromkeys(e.node for e in reference.entries))
-    }
+    # A partial dump still knows the whole graph, or a chip's Relu_1 would pass for its Relu.
+    keys = reference.graph or [(entry.node, entry.place) for entry in reference.entries]
+    order = {node: index for index, node in enumerate(dict(keys))}
     by_name = defaultdict(list)
     for node in order:
         by_name[node if exact else file_stem(node)].append(node)
-    wanted, lengths = {(e.node, e.place) for e in reference.entries}, set(map(len, by_name))
+    wanted, lengths = set(keys), set(map(len, by_name))
     claims: dict[tuple[bool, Key], list[tuple[bool, Entry]]] = defaultdict(list)
     left = [f"{path.name}: its name is in no known form" for path in other.strays]
     for entry in other.entries:
         name = entry.node if exact else file_stem(entry.node)
-        parts = (
-            [name] if name in by_name else [] if exact else _parts(name, by_name.keys(), lengths)
-        )
+        whole = exact or name in by_name or name.startswith(_INSERTED)
+        parts = [name] * (name in by_name) if whole else _parts(name, by_name.keys(), lengths)
         # What a fused node gives is the result of its last part.
         nodes = max((by_name[part] for part in parts), key=lambda each: order[each[-1]], default=[])
         if entry.is_input:

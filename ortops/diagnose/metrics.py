@@ -22,7 +22,7 @@ class Thresholds:
     rtol: float = 0.02
     """Each element must lie within `atol + rtol * |reference|`."""
     atol: float | None = None
-    """By default `rtol` times the reference's root mean square, and 1 at the least for int8."""
+    """By default `rtol` times the reference's typical size, and 1 at the least for int8."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,11 @@ class Metrics:
         return tuple(name for name, ok in passed.items() if not ok)
 
 
+UNMEASURED = Metrics(math.nan, math.nan, math.nan, math.nan, math.nan, math.nan, 0, 0)
+
+
 def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
-    if "U" in (reference.dtype.kind, other.dtype.kind) or reference.dtype == object:
+    if {reference.dtype.kind, other.dtype.kind} & set("OSU"):
         return Metrics(1, 0, 0, 0, 0, 0, int((reference.astype(str) != other.astype(str)).sum()), 0)
     a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
     finite = np.isfinite(a) & np.isfinite(b)
@@ -64,7 +67,7 @@ def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
         error, size, own_size = np.abs(b - a), float(np.linalg.norm(a)), float(np.linalg.norm(b))
         distance, atol = float(np.linalg.norm(error)), limits.atol
         if atol is None:  # Older chips quantise in float16, and can be one step off.
-            atol = max(limits.rtol * size / math.sqrt(a.size), reference.dtype == np.int8)
+            atol = max(limits.rtol * _typical(a), reference.dtype == np.int8)
         p, q = _distribution(b), _distribution(a)
         return Metrics(
             cosine=1.0
@@ -78,6 +81,12 @@ def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
             outliers=int((error > atol + limits.rtol * np.abs(a)).sum()),
             not_finite=odd,
         )
+
+
+def _typical(a: Array) -> float:
+    """The root mean square, unless a few huge elements, such as a mask's, make it up."""
+    sizes = np.abs(a[a != 0])
+    return float(min(np.sqrt(np.mean(a * a)), 16 * np.quantile(sizes, 0.25))) if sizes.size else 0
 
 
 def _distribution(x: Array) -> Array:

@@ -43,6 +43,11 @@ class Stepper:
         self.inference, self._external = Inference(self.model), external_tensors(self.model)
         self.inference.raise_first_fault()
 
+    def keys(self) -> list[tuple[str, int]]:
+        """The node and the place of each output, in graph order."""
+        outputs = ((node, each) for node in self.model.graph for each in enumerate(node.outputs))
+        return [(label(node), place) for node, (place, value) in outputs if value.name]
+
     def outputs_called(self, name: str) -> list[ir.Value]:
         """The outputs of the node of this name, or else the tensor of this name."""
         graph = self.model.graph

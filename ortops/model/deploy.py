@@ -26,7 +26,16 @@ def mark_integer_layers(model: ir.Model) -> None:
             _follow(node.outputs[0], offset, node.inputs[0])
         elif any(_is(node, name) for name in _OTHER_QUANTISERS) and node.inputs and node.outputs:
             offset = ir.AttrFloat32("offset", math.nan if any(node.inputs[2:]) else 0.0)
-            _follow(node.outputs[0], offset, node.inputs[0])
+            if _reaches_layer(node.outputs[0]):  # A Pad alone is valid ONNX.
+                _follow(node.outputs[0], offset, node.inputs[0])
+
+
+def _reaches_layer(value: ir.Value) -> bool:
+    pending = list(value.consumers())
+    while pending and pending[-1].op_type not in _CHANNEL_AXES:
+        if (node := pending.pop()).op_type == "Pad":
+            pending += node.successors()
+    return bool(pending)
 
 
 def _is(node: ir.Node, name: str) -> bool:

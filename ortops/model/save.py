@@ -57,7 +57,7 @@ def save(model: ir.Model, path: Path, progress: Progress | None = None) -> onnx.
             undo.callback(created.unlink)
         proto = to_proto(model, self_contained=not external)
         file.write(onnx.printer.to_text(proto).encode() if text else proto.SerializeToString())
-        file.flush()
+        _flush_to_disk(file)
         undo.pop_all()
     return proto
 

@@ -69,7 +69,7 @@ def _parse(content: bytes) -> onnx.ModelProto:
             raise OrtOpsError(f"is not valid ONNX text: {cause[:500]}") from error
     try:
         return onnx.ModelProto.FromString(content)
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:
         raise OrtOpsError("is not an ONNX model, or is cut short or damaged") from error
 
 

@@ -6,7 +6,7 @@ import pytest
 import ortops
 from tests.support.findings import assert_findings
 from tests.support.networks import attend
-from tests.support.routes import ROUTES, assert_same, open_session, run
+from tests.support.routes import ROUTES, assert_same, open_session, parse, run
 from tests.support.samples import HALF_OR_SINGLE, Invalid, Sample, constant, normal
 
 Q, K, V = normal(2, 4, 3, 2), normal(2, 2, 5, 2), normal(2, 2, 5, 2, seed=1)
@@ -271,3 +271,13 @@ def test_mismatches_are_cann_findings():
     assert_findings(findings("causal", PROMPT))
     assert_findings(findings("default band", PROMPT), "warning.*without pre_tokens")
     assert_findings(findings("all", STEP), "warning.*ignores num_key_value_heads = 2")
+
+
+@pytest.mark.parametrize("opset", [16, 23])
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_row_of_the_lowest_float_is_a_softmax_like_any_other(route, opset):
+    graph = """g (float[1, 1, 2, 2] q, float[1, 1, 2, 2] mask) => (y) {
+        y = npu.NPUFusedAttentionScore <scale = 1.0> (q, q, q, mask) }"""
+    q, mask = np.float32([[[[1, 2], [3, 6]]]]), np.full((1, 1, 2, 2), np.finfo("f").min)
+    (y,) = run(route, parse(graph, opset), {"q": q, "mask": mask})
+    assert y.tolist() == [[2, 4], [2, 4]]

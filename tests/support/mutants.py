@@ -137,7 +137,7 @@ def _feeds(session, original):
         )
         wanted = helper.tensor_dtype_to_np_dtype(dtype)
         feeds[end.name] = (
-            given.astype(str).astype(object) if wanted == object else given.astype(wanted)
+            given.astype(str).astype(object) if wanted.kind == "O" else given.astype(wanted)
         )
     return feeds
 

@@ -136,9 +136,9 @@ def decompose(g: Builder, a: Attention[Value]) -> Value:
     if a.key_lengths:  # What lies beyond may be anything, and a weight of 0 does not hide a NaN.
         v = g.Where(g.Unsqueeze(columns, axes=[1]) < counts[1], v, 0.0)
     causal_only = a.band == Band(None, 0) and not (a.excluded or a.query_lengths or a.key_lengths)
-    if g.opset >= 23 and not a.key_lengths and a.scale > 0:
-        mask = a.bias if hidden is None else g.Where(hidden, -np.inf, a.bias or 0.0)
-        mask = mask and g.Expand(mask, [1, 1, queries, keys])
+    # The standard node gives 0 for a row whose bias is the lowest float, where a softmax does not.
+    if g.opset >= 23 and not (a.key_lengths or a.bias) and a.scale > 0:
+        mask = hidden and g.Expand(g.Where(hidden, -np.inf, 0.0), [1, 1, queries, keys])
         y = g.either(
             batch > 0,  # ONNX Runtime refuses an empty batch.
             lambda: g.Attention(a.q, a.k, v, mask, scale=a.scale),

@@ -1,0 +1,51 @@
+"""Absurd and damaged models, in processes whose memory and time are capped."""
+
+import subprocess
+import sys
+
+from tests.support.routes import ROOT, python
+
+
+def test_past_a_limit_the_refusal_is_clear():
+    python(
+        """
+        import resource
+        import numpy as np, onnx, ortops, pytest
+        from tests.support.routes import BACKENDS, options, parse
+
+        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+        def calls(depth, body):
+            text = "g (float[2] x) => (y) { y = local.F0(x) }"
+            header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+            for level in range(depth):
+                text += f"{header} F{level} (x) => (y) {{ {body.replace('NEXT', f'local.F{level + 1}')} }}"
+            text += f"{header} F{depth} (x) => (y) {{ y = PhonyConcat <concat_dim = [0], N = [1]> (x) }}"
+            return parse(text, imports='"local": 1')
+
+        def node(text, constants):
+            return parse(f"g (float[1, 1, 4] x) => (y) <{constants}> {{ {text} }}")
+
+        image = f"int64[2] image = {{{2**20}, {2**20}}}, int64[2] block = {{1, 1}}"
+        for says, model in {
+            "num_split = 2147483648": node(f"y = ortops.Split <num_split = {2**31}> (axis, x)", "int32 axis = {2}"),
+            "limit": node(f"y = Col2Im <strides = [{2**19}, {2**19}]> (x, image, block)", image),
+            "itself": calls(1, "y = local.F0(x)"),
+            "30": calls(40, "y = NEXT(x)"),
+            "2,?000,?000": calls(25, "a = NEXT(x) y = NEXT(a)"),
+        }.items():
+            with pytest.raises(ortops.OrtOpsError, match=says):
+                ortops.lower(model)
+            for backend in BACKENDS:
+                with pytest.raises(ortops.OrtOpsError, match=says):
+                    ortops.InferenceSession(model, options(), backend=backend)
+    """
+    )
+
+
+def test_a_sample_of_mutants():
+    command = [sys.executable, "-m", "tests.support.mutants", "0", "300"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=ROOT)
+    faults = [line for line in done.stdout.splitlines() if line.startswith("seed")]
+    assert (done.returncode, faults) == (0, []), done.stderr[-2000:]
