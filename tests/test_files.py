@@ -283,3 +283,13 @@ def test_a_float16_overflow_reaches_the_next_node(route):
         p = Col2Im(x, i, b) y = Div(p, four) }""")
     feeds = {"x": np.float16([[[0, 60_000], [60_000, 0]]]), "four": np.float16([4])}
     assert run(route, model, feeds)[0].ravel().tolist() == [0, np.inf, 0]
+
+
+def test_a_dialect_node_under_a_misspelt_branch():
+    model = parse(
+        """g (float[2] x, bool flag) => (y) { [choice] y = If (flag) <
+        then_brunch = t () => (a) { a = PhonyConcat <concat_dim = [0], N = [1]> (x) },
+        else_branch = e () => (b) { b = Neg(x) }> }"""
+    )
+    with pytest.raises(ortops.OrtOpsError, match=r"never runs|'choice'"):
+        ortops.lower(model)

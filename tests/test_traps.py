@@ -138,3 +138,15 @@ def test_heavy_imports_wait_until_a_python_op_needs_them():
         ortops.lower("graphs/example.onnxtxt")
         assert not {"torch", "numba", "onnxruntime_extensions"} & sys.modules.keys()
     """)
+
+
+def test_the_extension_leaves_the_environment_alone():
+    python(
+        """
+        import os
+        os.environ.pop("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", None)
+        import ortops
+        ortops.get_library_path()
+        assert "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION" not in os.environ
+    """
+    )

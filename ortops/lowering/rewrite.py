@@ -116,7 +116,7 @@ def _dialect_nodes(graph: ir.Graph, *, repeated: bool) -> Iterator[tuple[ir.Node
 
 def _untyped(inference: Inference, node: ir.Node) -> NodeError:
     """The first cause of an input that has no type."""
-    culprit = node
+    culprit, untyped = node, None
     while value := next((v for v in culprit.inputs if v and not inference.types.get(v)), None):
         untyped, producer = value, value.producer()
         if producer is None:
@@ -124,6 +124,9 @@ def _untyped(inference: Inference, node: ir.Node) -> NodeError:
         if producer in inference.faults:
             return inference.faults[producer]
         culprit = producer
+    if untyped is None:  # Inference never reached the node, because the one around it is faulty.
+        unreached = NodeError(label(node), node.op_type, "lies in a subgraph that never runs")
+        return next(iter(inference.faults.values()), unreached)
     source = "" if untyped.producer() is None else f", from '{label(culprit)}' ({culprit.op_type}),"
     cause = f"the type of '{untyped.name}'{source} is unknown; declare it in the model"
     return NodeError(label(node), node.op_type, cause)

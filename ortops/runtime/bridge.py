@@ -7,19 +7,28 @@ even the KeyboardInterrupt of a Ctrl-C that arrives at the worst moment.
 import _thread
 import dis
 import logging
+import os
 import threading
 import weakref
 from typing import Any
 
 import numpy as np
 import onnxruntime
-import onnxruntime_extensions as extensions
-from onnxruntime_extensions._ocos import _on_pyop_invocation as invoke_foreign_op
 
 from ortops.definition.dtypes import Array
 from ortops.errors import NodeError, OrtOpsError
 from ortops.runtime import state
 from ortops.runtime.spec import ATTRIBUTE, Spec
+
+# The import sets this variable, which would give every child process a far slower protobuf.
+_PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
+_chosen = {name: value for name, value in os.environ.items() if name == _PROTOBUF}
+try:
+    import onnxruntime_extensions as extensions
+    from onnxruntime_extensions._ocos import _on_pyop_invocation as invoke_foreign_op
+finally:
+    os.environ.pop(_PROTOBUF, None)
+    os.environ.update(_chosen)
 
 Reply = tuple[Any, ...]
 """The op's id, then the shape and the data of each output."""
