@@ -57,9 +57,9 @@ def _check_encoding(graph: ir.Graph) -> None:
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.UNDEFINED and not attribute.is_ref():
                 raise OrtOpsError(f"attribute {name!r} of node '{label(node)}' has no type")
-    for name in (*names, *graph.opset_imports):
-        if isinstance(name, bytes):
-            raise OrtOpsError(f"is damaged: the name {name[:80]!r} is not UTF-8")
+    for text in (*names, *graph.opset_imports):
+        if isinstance(text, bytes):
+            raise OrtOpsError(f"is damaged: the name {text[:80]!r} is not UTF-8")
 
 
 def _check_names(graph: ir.Graph) -> None:
