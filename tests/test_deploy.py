@@ -195,3 +195,12 @@ def test_a_pad_that_leads_to_no_layer_is_an_ordinary_one():
         q = npu.NPUQuantize <dtype = 4> (x, scale) y = Pad(q, pads) }"""
     )
     assert run("auto", model, {"x": np.float32([1, 100])})[0].tolist() == [0, 2, 200]
+
+
+@every_route
+def test_a_pad_with_axes(route):
+    model = parse(
+        """g (float[1, 2] x) => (y) <int64[2] pads = {1, 2}, int64[1] axes = {-1}> {
+        q = AscendQuant <scale = 1.0, offset = -3.0> (x) y = Pad(q, pads, "", axes) }"""
+    )
+    assert run(route, model, {"x": np.float32([[4, 5]])})[0].tolist() == [[-3, 1, 2, -3, -3]]

@@ -28,6 +28,16 @@ from ortops.ops.quant.windows import Windowed, taps
 _NOT_ZERO = "the value to pad with is not 0, and what the compiler makes of another is unknown"
 
 
+def _on_every_axis(pads: Sequence[Dim], axes: Sequence[int], rank: int) -> tuple[Dim, ...]:
+    place = {axis % rank: index for index, axis in enumerate(axes) if -rank <= axis < rank}
+    require(len(place) == len(axes), "axes is {}, expected different axes of rank {}", axes, rank)
+    return tuple(
+        pads[end + place[axis]] if axis in place else 0
+        for end in (0, len(axes))
+        for axis in range(rank)
+    )
+
+
 @operator(domain="ortops")
 class IntegerPad(Layer):
     """A deploy model's Pad, which pads with the offset: the integer that stands for 0."""
@@ -38,7 +48,16 @@ class IntegerPad(Layer):
     old_pads: tuple[int, ...] = ()
     old_value: float = 0.0
 
-    def _pads(self, x: TensorType, pads: TensorType | None) -> Sequence[Dim]:
+    def _pads(
+        self, x: TensorType, pads: TensorType | None, axes: TensorType | None
+    ) -> Sequence[Dim]:
+        if pads and axes:
+            require(
+                axes.values is not None and known(x.rank, *axes.values),
+                "needs constant axes and the rank of x",
+            )
+            chosen = [int(axis) for axis in axes.values or ()]
+            return _on_every_axis(pads.elements(2 * len(chosen)), chosen, int(x.rank))
         count = pads.size if pads else len(self.old_pads)
         count = count if known(count) else 2 * x.rank
         require(known(count), "the rank of x is unknown; declare it")
@@ -47,7 +66,11 @@ class IntegerPad(Layer):
         return pads.elements(count) if pads else self.old_pads
 
     def infer(
-        self, x: TensorType, pads: TensorType | None = None, value: TensorType | None = None
+        self,
+        x: TensorType,
+        pads: TensorType | None = None,
+        value: TensorType | None = None,
+        axes: TensorType | None = None,
     ) -> TensorType:
         self._require_types(x)
         modes = ("constant", "edge", "reflect")
@@ -55,7 +78,7 @@ class IntegerPad(Layer):
         require(not self.old_value and not (value and np.any(stored(value))), _NOT_ZERO)
         if pads:
             pads.require_dtype([DataType.INT64])
-        widths = self._pads(x, pads)
+        widths = self._pads(x, pads, axes)
         shape = x.dims(len(widths) // 2)
         for width, extent in zip(widths, shape * 2, strict=True):
             most = {"reflect": maximum(extent - 1, 0), "edge": 2**31 * minimum(extent, 1)}.get(
@@ -67,9 +90,18 @@ class IntegerPad(Layer):
             [d + a + b for d, a, b in zip(shape, widths, widths[len(shape) :], strict=False)],
         )
 
-    def compute(self, x: Array, pads: Array | None = None, value: Array | None = None) -> Array:
+    def compute(
+        self,
+        x: Array,
+        pads: Array | None = None,
+        value: Array | None = None,
+        axes: Array | None = None,
+    ) -> Array:
         require(not np.any(value), _NOT_ZERO)
-        widths = np.reshape(self.old_pads if pads is None else pads, (2, -1)).T
+        given = self.old_pads if pads is None else pads.ravel().tolist()
+        if pads is not None and axes is not None:
+            given = _on_every_axis(given, axes.ravel().tolist(), x.ndim)
+        widths = np.array(given).reshape(2, -1).T
         settings: Any = (
             {"constant_values": int(self.offset)}
             if self.mode == "constant"
@@ -78,9 +110,14 @@ class IntegerPad(Layer):
         return np.asarray(np.pad(x, widths, **settings))
 
     def decompose(
-        self, g: Builder, x: Value, pads: Value | None = None, value: Value | None = None
+        self,
+        g: Builder,
+        x: Value,
+        pads: Value | None = None,
+        value: Value | None = None,
+        axes: Value | None = None,
     ) -> Value:
-        widths = self._pads(x, pads)
+        widths = self._pads(x, pads, axes)
         if value and value.constant is None:
             x = g.checked(x, g.Equal(g.cast(value, DataType.FLOAT), 0.0), _NOT_ZERO)
         return g.Pad(x, widths, int(self.offset), mode=self.mode)
