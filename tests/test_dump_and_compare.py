@@ -364,3 +364,14 @@ def test_rounded_inputs_do_not_fail_an_accumulator(tmp_path):
         ortops.dump(model, {"x": normal(64, 64).astype(dtype).astype("f4")}, tmp_path / dtype)
     accumulator = ortops.compare(tmp_path / "f4", tmp_path / "f2").rows[1]
     assert (accumulator.metrics.rmse > 1, accumulator.failures) == (True, ())
+
+
+def test_nothing_finite_is_no_perfect_match(tmp_path):
+    row = against(tmp_path, {"Relu": CUBE * np.nan}).first_failure
+    assert (row.failures, np.isnan(row.metrics.cosine)) == (("not_finite",), True)
+
+
+@pytest.mark.parametrize("rtol", [np.nan, -1])
+def test_a_tolerance_that_would_judge_nothing_is_refused(rtol):
+    with pytest.raises(ortops.OrtOpsError, match="rtol"):
+        ortops.Thresholds(rtol=rtol)

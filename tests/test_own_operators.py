@@ -8,7 +8,7 @@ from tests.support.routes import python
 
 DEFINITIONS = """
         import numpy as np
-        from ortops.definition import Operator, TensorType, operator, require
+        from ortops.definition import DataType, Operator, TensorType, operator, require
 
         class Doubling(Operator):
             def infer(self, x):
@@ -74,7 +74,8 @@ def test_faulty_operators_give_clear_errors():
             ("compute", lambda self, x: 1 / 0, "its kernel raised ZeroDivisionError"),
             ("compute", lambda self, x: np.zeros((2, 2)), "gave float64, but `infer` says float32"),
             ("compute", lambda self, x: x, r"gave shape .1, 2., but `infer` says .2, 2."),
-            ("compute", lambda self, x: __import__("sys").exit(0), "its kernel raised SystemExit"),
+            ("decompose", lambda self, g, x: g.cast(x, DataType.INT32) * 0.5, "0.5.*int32"),
+            ("infer", lambda self, x: TensorType(np.float32), "expected a DataType"),
             ("compute", lambda self, x: None, "gave a NoneType"),
             ("decompose", lambda self, g, x: g.Concatt(x), "no ONNX opset.*Concatt"),
             ("decompose", lambda self, g, x: x.rows, "its decomposition raised AttributeError"),

@@ -136,3 +136,9 @@ def test_the_command(tmp_path):
     assert len(onnx.load(tmp_path / "typed.onnx").graph.value_info) == 5
     values = json.loads(ortops_command("shapes", example, "--json").stdout)["values"]
     assert values[-1] == {"name": "image", "type": "float32", "shape": ["batch", 2, 2, 3]}
+
+
+def test_a_cached_bound_is_a_python_int_whoever_asked_first():
+    for bound in (ortops.definition.minimum, ortops.definition.maximum):
+        bound(sympy.Integer(7001), sympy.Integer(7002))
+        assert type(bound(7001, 7002)) is int

@@ -72,7 +72,7 @@ def _attributes_of(definition: Any) -> dict[str, Attribute]:
             continue
         annotation = hints[field.name]
         if typing.get_origin(annotation) in (types.UnionType, typing.Union):
-            annotation = typing.get_args(annotation)[0]
+            annotation = next(a for a in typing.get_args(annotation) if a is not types.NoneType)
         if annotation not in _KINDS:
             raise OrtOpsError(
                 f"field '{field.name}' of {definition.__name__} is {annotation}, expected bool, "

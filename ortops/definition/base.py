@@ -202,7 +202,7 @@ def faults_of(part: str) -> Iterator[None]:
         yield
     except (OrtOpsError, LeaveAsIs):
         raise
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         raise OrtOpsError(f"{part} raised {error!r}") from error
 
 

@@ -135,6 +135,14 @@ class Builder:
             kind = np.asarray(data).dtype.kind if np.size(data) else "i"
             dtype = {"f": DataType.FLOAT, "b": DataType.BOOL}.get(kind, DataType.INT64)
         array = np.asarray(data, dtype.numpy() if dtype else None)
+        if (
+            array.dtype.kind in "biu"
+            and np.asarray(data).dtype.kind == "f"
+            and np.any(array != data)
+        ):
+            raise OrtOpsError(
+                f"its decomposition uses {data} as {array.dtype}, which cannot hold it"
+            )
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
             tensor = ir.Tensor(array.copy())

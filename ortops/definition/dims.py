@@ -111,12 +111,12 @@ def equal(a: Dim, b: Dim) -> Condition:
 
 @functools.lru_cache(maxsize=4096)
 def minimum(a: Dim, b: Dim) -> Dim:
-    return min(a, b) if known(a, b) else plain(sympy.Min(a, b))
+    return plain(min(a, b) if known(a, b) else sympy.Min(a, b))
 
 
 @functools.lru_cache(maxsize=4096)
 def maximum(a: Dim, b: Dim) -> Dim:
-    return max(a, b) if known(a, b) else plain(sympy.Max(a, b))
+    return plain(max(a, b) if known(a, b) else sympy.Max(a, b))
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:

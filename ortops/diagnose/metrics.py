@@ -1,11 +1,12 @@
 """How far two tensors are apart. The first five measures are msprobe's, corners included."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ortops.definition.dtypes import Array
+from ortops.errors import OrtOpsError
 
 _TINY = float(np.finfo(np.float64).eps)
 
@@ -23,6 +24,11 @@ class Thresholds:
     """Each element must lie within `atol + rtol * |reference|`."""
     atol: float | None = None
     """By default `rtol` times the reference's typical size, and 1 at the least for int8."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not limit >= (-1 if name == "cosine" else 0):
+                raise OrtOpsError(f"the threshold {name} is {limit}, which no measure can have")
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,8 @@ class Metrics:
             "outliers": not self.outliers,
             "not_finite": not self.not_finite,
         }
-        return tuple(name for name, ok in passed.items() if not ok)
+        failed = tuple(name for name, ok in passed.items() if not ok)
+        return ("not_finite",) if self.not_finite and math.isnan(self.max_error) else failed
 
 
 UNMEASURED = Metrics(math.nan, math.nan, math.nan, math.nan, math.nan, math.nan, 0, 0)
@@ -62,7 +69,7 @@ def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
     odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
     a, b = a[finite], b[finite]
     if not a.size:
-        return Metrics(1, 0, 0, 0, 0, 0, 0, odd)
+        return replace(UNMEASURED, not_finite=odd) if odd else Metrics(1, 0, 0, 0, 0, 0, 0, 0)
     with np.errstate(all="ignore"):
         error, size, own_size = np.abs(b - a), float(np.linalg.norm(a)), float(np.linalg.norm(b))
         distance, atol = float(np.linalg.norm(error)), limits.atol

@@ -1,5 +1,6 @@
 """The picture of a comparison."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,9 @@ def error_figure(title: str, rows: Sequence[tuple[str, float, bool]]) -> Any:
     except ImportError as error:
         raise OrtOpsError("a plot needs matplotlib, which the extra `plot` installs") from error
     made = Figure(figsize=(9, 4), layout="constrained")
-    axes, errors = made.subplots(), [min(max(error, _FLOOR), 1e30) for _, error, _ in rows]
+    # What could not be measured is wholly wrong.
+    errors = [1.0 if math.isnan(error) else min(max(error, _FLOOR), 1e30) for _, error, _ in rows]
+    axes = made.subplots()
     failing = [index for index, row in enumerate(rows) if row[2]]
     axes.plot(errors, ".-", color="#1f6fb4", label="passes")
     axes.plot(

@@ -107,7 +107,9 @@ def _infer(definition: type[Operator], context: InferenceContext) -> None:
         if (proto := context.get_attribute(name)) is not None
     }
     try:
-        op = definition.from_attributes(attributes, Site("", (None,) * context.get_num_outputs()))
+        dtypes = tuple(each.dtype if each else ir.DataType.UNDEFINED for each in inputs)
+        site = Site("", (None,) * context.get_num_outputs(), dtypes)
+        op = definition.from_attributes(attributes, site)
         optional = sum(each.optional for each in definition.parameters())
         if None in (inputs[: len(definition.parameters()) - optional] if optional else inputs):
             return  # A type is unknown because an operator before this one is.
