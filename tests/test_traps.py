@@ -21,18 +21,21 @@ def test_no_exception_leaves_a_kernel():
     python(
         PRELUDE
         + """
-        session, plain = open_session("python", doubling()), open_session("bound", doubling())
         real = PhonyConcat.compute
+
+        def compute(self, *tiles):
+            if thrown:
+                raise thrown
+            return real(self, *tiles)
+
+        PhonyConcat.compute = compute
+        session, plain = open_session("python", doubling()), open_session("bound", doubling())
         for thrown, caught in (
             (ValueError("odd"), ortops.OrtOpsError),
             (MemoryError(), ortops.OrtOpsError),
             (KeyboardInterrupt(), KeyboardInterrupt),
             (SystemExit(3), SystemExit),
         ):
-            def compute(self, *tiles):
-                raise thrown
-
-            PhonyConcat.compute = compute
             with pytest.raises(caught):
                 session.run(None, feeds)
             with pytest.raises(KeyboardInterrupt if caught is KeyboardInterrupt else Exception):
@@ -40,7 +43,7 @@ def test_no_exception_leaves_a_kernel():
                     plain.run(None, feeds)
                 finally:
                     time.sleep(0.01)
-            PhonyConcat.compute = real
+            thrown = None
             assert session.run(None, feeds)[0].shape == plain.run(None, feeds)[0].shape == (6,)
     """
     )
