@@ -204,3 +204,14 @@ def test_a_pad_with_axes(route):
         q = AscendQuant <scale = 1.0, offset = -3.0> (x) y = Pad(q, pads, "", axes) }"""
     )
     assert run(route, model, {"x": np.float32([[4, 5]])})[0].tolist() == [[-3, 1, 2, -3, -3]]
+
+
+@pytest.mark.parametrize("route", ["auto", "graph", "python"])
+def test_a_pool_that_would_need_negative_pads_is_refused(route):
+    model = parse(
+        """g (int8[1, 1, n] x) => (y) { y = ortops.IntegerAveragePool
+        <kernel_shape = [2], strides = [5], auto_pad = "SAME_UPPER", offset = 0.0> (x) }"""
+    )
+    assert run(route, model, {"x": np.int8([[[1, 3, 9]]])})[0].tolist() == [[[2]]]
+    with pytest.raises(ortops.OrtOpsError, match="negative pads"):
+        run(route, model, {"x": np.int8([[[1, 3, 9, 9, 9]]])})

@@ -143,6 +143,12 @@ class IntegerAveragePool(Windowed):
                 "pads is {}, expected less than the kernel",
                 self.pads,
             )
+        for axis in axes if self.auto_pad.startswith("SAME") else ():
+            if axis.stride > axis.block + 1:  # ONNX Runtime then crops, and TensorFlow does not.
+                require(
+                    axis.slack % axis.stride <= 1,
+                    "auto_pad asks for negative pads, on which runtimes disagree; give pads",
+                )
         if not self.ceil_mode:
             return [(axis, axis.positions) for axis in axes]
         return [
