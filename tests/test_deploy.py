@@ -212,6 +212,6 @@ def test_a_pool_that_would_need_negative_pads_is_refused(route):
         """g (int8[1, 1, n] x) => (y) { y = ortops.IntegerAveragePool
         <kernel_shape = [2], strides = [5], auto_pad = "SAME_UPPER", offset = 0.0> (x) }"""
     )
-    assert run(route, model, {"x": np.int8([[[1, 3, 9]]])})[0].tolist() == [[[2]]]
+    assert run(route, model, {"x": np.int8([[[1, 3]]])})[0].tolist() == [[[2]]]
     with pytest.raises(ortops.OrtOpsError, match="negative pads"):
         run(route, model, {"x": np.int8([[[1, 3, 9, 9, 9]]])})

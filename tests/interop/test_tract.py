@@ -21,6 +21,30 @@ def on_tract(model, feeds, folder):
     return [np.array(result.to_numpy()) for result in runnable.run(list(feeds.values()))]
 
 
+def dividing_exactly(model):
+    """tract multiplies by the reciprocal. In float64 that still rounds to the right float32."""
+    model = onnx.shape_inference.infer_shapes(model)
+    graph, nodes, make = model.graph, [], onnx.helper.make_node
+    types = {
+        each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)
+    }
+    for node in graph.node:
+        if node.op_type == "Div" and types.get(node.output[0]) == onnx.TensorProto.FLOAT:
+            a, b, y = (f"{node.output[0]}/{part}" for part in "aby")
+            nodes += [
+                make("Cast", [node.input[0]], [a], to=onnx.TensorProto.DOUBLE),
+                make("Cast", [node.input[1]], [b], to=onnx.TensorProto.DOUBLE),
+                make("Div", [a, b], [y]),
+                make("Cast", [y], node.output, to=onnx.TensorProto.FLOAT),
+            ]
+        else:
+            nodes.append(node)
+    graph.CopyFrom(
+        onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    )
+    return model
+
+
 def within_reach(sample):
     """tract needs shapes and axes before the run, and its Python API takes no strings."""
     fed_floats = all(feed.dtype.kind == "f" for feed in sample.feeds().values())
@@ -34,9 +58,9 @@ def within_reach(sample):
 def test_lowered_samples(sample, opset, tmp_path):
     lowered = lower_quietly(sample.model(opset), random="philox")
     tolerance, kinds = sample.tolerance, {node.op_type for node in lowered.graph.node}
-    if "Div" in kinds:  # tract multiplies by the reciprocal, which rounds once more.
-        tolerance = max(tolerance, np.finfo(np.float32).eps)
     if {"Sigmoid", "Tanh"} & kinds:
         # tract's approximations stop 5e-7 short of saturation, and activations multiply that by x.
         tolerance = max(tolerance, 5e-7 * max(-x.min() for x in sample.feeds().values()))
-    assert_same(on_tract(lowered, sample.feeds(), tmp_path), sample.outputs(), tolerance)
+    assert_same(
+        on_tract(dividing_exactly(lowered), sample.feeds(), tmp_path), sample.outputs(), tolerance
+    )

@@ -22,11 +22,6 @@ from ortops.ops.quant.rounding import saturate, saturated
 _BAD_GROUPS = "group_index must not fall, start below 0, or end anywhere but at the number of rows"
 
 
-def _step(g: Builder, span: Value, steps: float) -> Value:
-    """`span / steps`. tract would multiply by a constant's reciprocal, and miss the last bit."""
-    return span / g.Max(-span, steps)
-
-
 @operator(domain="npu")
 class NPUDynamicQuant(Operator):
     """Quantise each row of `x * smooth_scales` to int8, with `scale = max|row| / 127`.
@@ -109,7 +104,7 @@ class NPUDynamicQuant(Operator):
         return [y, *(g.Squeeze(each, axes=[-1]) for each in by_row)]
 
     def _range_nodes(self, g: Builder, u: Value) -> list[Value]:
-        return [_step(g, g.ReduceMax(g.Abs(u), axes=[-1]), 127.0)]
+        return [g.ReduceMax(g.Abs(u), axes=[-1]) / 127.0]
 
 
 @operator(domain="npu")
@@ -128,5 +123,5 @@ class NPUDynamicQuantV2(NPUDynamicQuant):
 
     def _range_nodes(self, g: Builder, u: Value) -> list[Value]:
         most = g.ReduceMax(u, axes=[-1])
-        scale = _step(g, most - g.ReduceMin(u, axes=[-1]), 255.0)
+        scale = (most - g.ReduceMin(u, axes=[-1])) / 255.0
         return [scale, 127.0 - most / scale]

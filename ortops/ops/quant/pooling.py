@@ -144,9 +144,9 @@ class IntegerAveragePool(Windowed):
                 self.pads,
             )
         for axis in axes if self.auto_pad.startswith("SAME") else ():
-            if axis.stride > axis.block + 1:  # ONNX Runtime then crops, and TensorFlow does not.
+            if axis.stride > axis.block:  # ONNX Runtime may then crop, and TensorFlow does not.
                 require(
-                    axis.slack % axis.stride <= 1,
+                    axis.slack % axis.stride < 1,
                     "auto_pad asks for negative pads, on which runtimes disagree; give pads",
                 )
         if not self.ceil_mode:
