@@ -19,7 +19,7 @@ _HELP = {
     "rmse": "The root mean square error must be below this.",
     "mean_relative": "The mean relative error must be below this.",
     "rtol": "Each element must lie within ATOL + RTOL * |reference|.",
-    "atol": "By default, RTOL times the reference's root mean square.",
+    "atol": "By default, RTOL times the reference's typical size.",
 }
 
 

@@ -148,9 +148,8 @@ class Inference:
             return []
         outputs = apply_onnx_rule(schema, node, attributes, inputs)
         first = outputs[0]
-        if node.op_type == "Reshape" and len(tensors) == len(
-            inputs
-        ):  # onnx cannot follow its target.
+        # onnx cannot follow a Reshape's computed target.
+        if node.op_type == "Reshape" and len(tensors) == len(inputs):
             shapes = apply_own_rule(node, schema, attributes, tensors)
             if shapes and all(
                 sympy.sympify(dim).is_nonnegative for dim in shapes[0] if dim is not None

@@ -27,6 +27,7 @@ from ortops.ops.quant import packed
 from ortops.ops.quant.rounding import cann_type, saturate, saturated
 
 _OPSETS = {"": opsets(8, 22)}
+_WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"
 
 refuse("AscendRequant", "whether its ReLU comes before or after its offset is unknown")
 
@@ -204,6 +205,3 @@ class AscendWeightQuant(Operator):
         if offset.constant is not None:
             return weight
         return g.checked(weight, g.Equal(g.cast(offset, DataType.FLOAT), 0.0), _WEIGHT_OFFSET)
-
-
-_WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"
