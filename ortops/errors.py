@@ -16,6 +16,13 @@ class OrtOpsWarning(UserWarning):
     """The work was done, but in a way that the caller should know about."""
 
 
+class InternalError(OrtOpsError):
+    """A failure of ortops' own code. It is never reported as a fault of the model."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}. This is a bug in ortops, not a fault of the model"
+
+
 class NodeError(OrtOpsError):
     """A fault of one node."""
 
@@ -32,7 +39,7 @@ def blame(node: str, operator: str) -> Iterator[None]:
     """Attribute the errors of a block to one node."""
     try:
         yield
-    except NodeError:
+    except (NodeError, InternalError):
         raise
     except OrtOpsError as error:
         raise NodeError(node, operator, str(error)) from error.__cause__
