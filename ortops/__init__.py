@@ -5,7 +5,7 @@ from ortops.diagnose.check import Finding, check
 from ortops.diagnose.compare import Comparison, compare
 from ortops.diagnose.dump import dump
 from ortops.diagnose.metrics import Thresholds
-from ortops.errors import OrtOpsError, OrtOpsWarning
+from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
 from ortops.plugins import load_installed as _load_installed
 from ortops.runtime.bind import bind, get_library_path
@@ -18,6 +18,7 @@ __all__ = [
     "Comparison",
     "Finding",
     "InferenceSession",
+    "InternalError",
     "OrtOpsError",
     "OrtOpsWarning",
     "Thresholds",

@@ -2,6 +2,7 @@
 
 import difflib
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,8 +20,23 @@ class OrtOpsWarning(UserWarning):
 class InternalError(OrtOpsError):
     """A failure of ortops' own code. It is never reported as a fault of the model."""
 
+    def __init__(self, cause: str, node: str = "", operator: str = "") -> None:
+        super().__init__(cause, node, operator)
+        self.cause, self.node, self.operator = cause, node, operator
+
     def __str__(self) -> str:
-        return f"{self.args[0]}. This is a bug in ortops, not a fault of the model"
+        where = f"node '{self.node}' ({self.operator}): " if self.node else ""
+        return f"{where}{self.cause}. This is a bug in ortops, not a fault of the model"
+
+    def at(self, node: str, operator: str) -> "InternalError":
+        """Name the node, unless one is named already."""
+        if not self.node:
+            self.node, self.operator, self.args = node, operator, (self.cause, node, operator)
+        return self
+
+
+class DefinitionError(OrtOpsError):
+    """An operator's code breaks the rules for operators. In one of ortops' own, that is a bug."""
 
 
 class NodeError(OrtOpsError):
@@ -39,10 +55,35 @@ def blame(node: str, operator: str) -> Iterator[None]:
     """Attribute the errors of a block to one node."""
     try:
         yield
-    except (NodeError, InternalError):
+    except NodeError:
+        raise
+    except InternalError as error:
+        error.at(node, operator)
         raise
     except OrtOpsError as error:
         raise NodeError(node, operator, str(error)) from error.__cause__
+
+
+def unexpected(part: str, error: Exception, *, ours: bool = True) -> OrtOpsError:
+    """What to raise for an exception that nobody meant. `ours` is False for a user's code."""
+    # NumPy has a ValueError for sizes that it does not even try to allocate.
+    if isinstance(error, MemoryError) or str(error).startswith("array is too big"):
+        found = OrtOpsError(f"{part} ran out of memory{f': {error}' if str(error) else ''}")
+    elif ours:
+        found = InternalError(f"{part} raised {error!r}{_last_own_line(error)}")
+    else:
+        found = OrtOpsError(f"{part} raised {error!r}")
+    found.__cause__ = error
+    return found
+
+
+def _last_own_line(error: Exception) -> str:
+    """The command shows no traceback, and a bug report needs a place."""
+    package = Path(__file__).parent
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if (file := Path(frame.f_code.co_filename)).is_relative_to(package):
+            return f" at {file.relative_to(package.parent).as_posix()}:{line}"
+    return ""
 
 
 def warn(message: str) -> None:

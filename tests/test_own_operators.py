@@ -82,8 +82,9 @@ def test_faulty_operators_give_clear_errors():
             ("infer", lambda self, x: x.shape, "expected TensorTypes"),
         ):
             operator(domain="mine")(type("Faulty", (KernelOnly,), {name: method}))
-            with pytest.raises(ortops.OrtOpsError, match=f"'own'.*{says}"):
+            with pytest.raises(ortops.OrtOpsError, match=f"'own'.*{says}") as seen:
                 run("auto", model("Faulty"), {"x": x})
+            assert not isinstance(seen.value, ortops.InternalError)
 
         @operator(domain="mine")
         class Disagrees(KernelOnly):

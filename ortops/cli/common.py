@@ -16,7 +16,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from ortops.errors import OrtOpsError, OrtOpsWarning
+from ortops.errors import OrtOpsError, OrtOpsWarning, unexpected
 from ortops.model import save
 from ortops.plugins import load_file
 from ortops.runtime.prepare import BACKENDS
@@ -74,6 +74,13 @@ class Commands(click.Group):
             except KeyboardInterrupt:
                 _complain("error", "interrupted")
                 ctx.exit(130)
+            except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+                raise
+            except Exception as error:
+                # A full disk or a closed terminal is no bug.
+                outside = isinstance(error, OSError)
+                _complain("error", error if outside else unexpected("the command", error))
+                ctx.exit(1)
 
 
 def _complain(kind: str, message: object) -> None:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -16,7 +16,7 @@ from ortops.definition.dims import Requirement, collect_requirements
 from ortops.definition.dtypes import CARRIED, type_name
 from ortops.definition.notes import Note
 from ortops.definition.tensor_type import TensorType
-from ortops.errors import OrtOpsError
+from ortops.errors import DefinitionError, InternalError, OrtOpsError, OrtOpsWarning, unexpected
 from ortops.limits import MAX_RANK, MAX_TILES
 
 T = TypeVar("T")
@@ -128,6 +128,10 @@ class Operator:
         return getattr(cls, method) is not getattr(Operator, method)
 
     @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("ortops.")
+
+    @classmethod
     def from_attributes(cls, given: Mapping[str, ir.Attr], site: Site) -> Self:
         """The operator of a node. Attributes that it does not have are ignored."""
         fields = {}
@@ -139,7 +143,15 @@ class Operator:
                     f"the required attribute '{name}' ({attribute.kind.name}) is missing; "
                     f"found {sorted(given) or 'none'}"
                 )
-        return cls(site=site, **fields)
+        try:
+            return cls(site=site, **fields)
+        except OrtOpsError:
+            raise
+        except Exception as error:
+            fault = unexpected("its constructor", error, ours=cls.is_built_in())
+            if isinstance(fault, InternalError):
+                fault.at(site.label, site.op_type or cls.name)
+            raise fault from error
 
     @classmethod
     @functools.cache
@@ -185,25 +197,48 @@ class Operator:
 
     def check(self, arguments: Sequence[TensorType | None]) -> Inferred:
         """Apply the shape rule, and hold the node's outputs against it."""
-        with collect_requirements() as requirements, faults_of("its shape rule"):
+        with collect_requirements() as requirements, faults_of(self, "its shape rule"):
             outputs = as_list(self.infer(*arguments))
-        if not all(isinstance(each, TensorType) for each in outputs):
-            raise OrtOpsError(f"its shape rule gives {outputs}, expected TensorTypes")
+            if not all(isinstance(each, TensorType) for each in outputs):
+                raise DefinitionError(f"its shape rule gives {outputs}, expected TensorTypes")
         listed = len(self.site.declared)
         if not 1 <= listed <= len(outputs):
             raise OrtOpsError(f"found {listed} outputs, expected {len(outputs)}")
         return Inferred(outputs[:listed], list(requirements.values()))
 
+    def notes(
+        self,
+        kind: Literal["caveats", "on_cann", "on_stock_runtime"],
+        arguments: Sequence[TensorType | None],
+    ) -> Iterator[Note]:
+        """The findings of one of those methods, with its mistakes told as `fault_of` tells them."""
+        with faults_of(self, f"its method `{kind}`"):
+            yield from getattr(self, kind)(*arguments)
+
+
+def fault_of(op: Operator, part: str, error: Exception) -> Exception:
+    """What an exception from an operator's code comes out as.
+
+    A mistake in one of ortops' own operators is a bug. One in a user's is an error of its node.
+    """
+    ours = op.is_built_in()
+    if isinstance(error, DefinitionError) and ours:
+        error = InternalError(str(error))
+    elif not isinstance(error, OrtOpsError | OrtOpsWarning | LeaveAsIs):
+        error = unexpected(part, error, ours=ours)
+    if isinstance(error, InternalError):
+        error.at(op.site.label, op.site.op_type or op.name)
+    return error
+
 
 @contextmanager
-def faults_of(part: str) -> Iterator[None]:
-    """An operator may be a user's, whose mistakes must come out as errors of its node."""
+def faults_of(op: Operator, part: str) -> Iterator[None]:
     try:
         yield
-    except (OrtOpsError, LeaveAsIs):
-        raise
     except Exception as error:
-        raise OrtOpsError(f"{part} raised {error!r}") from error
+        if (fault := fault_of(op, part, error)) is error:
+            raise
+        raise fault from error
 
 
 def as_list(results: T | Sequence[T]) -> list[T]:

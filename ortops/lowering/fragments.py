@@ -12,13 +12,18 @@ from ortops.definition.dims import Dim, Extent, known
 from ortops.definition.dtypes import INDICES, movable, type_name, widened
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
-from ortops.errors import OrtOpsError
+from ortops.errors import DefinitionError
 from ortops.shapes.dialect_rule import Checked
 
 Emit = Callable[[Builder, Operator, Sequence[Value | None]], Sequence[Value]]
 
 
 def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
+    with faults_of(checked.op, "rewriting it"):
+        return _build(g, checked, emit)
+
+
+def _build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
     readings: dict[Dim, Dim] = {}
     inputs = [
         g.adopt(ir.Value(), _as_run(each, readings)) if each else None for each in checked.arguments
@@ -72,17 +77,22 @@ def guarded(
         cast = x if op.shape_only else g.cast(x, wide)
         return g.shapes.gate(cast) if x is data else cast
 
-    with faults_of("its decomposition"):
+    with faults_of(op, "its decomposition"):
         results = as_list(method(g, *(x and prepared(x) for x in inputs)))
+        _require_types(results, types)
+    return [g.cast(result, wanted.dtype) for result, wanted in zip(results, types, strict=False)]
+
+
+def _require_types(results: Sequence[Value], types: Sequence[TensorType]) -> None:
     if not all(isinstance(each, Value) for each in results):
-        raise OrtOpsError(f"its decomposition gives {results}, expected Values of the Builder")
+        raise DefinitionError(f"its decomposition gives {results}, expected Values of the Builder")
     if len(results) < len(types):
-        raise OrtOpsError(f"its decomposition gives {len(results)} results, expected {len(types)}")
+        counts = f"{len(results)} results, expected {len(types)}"
+        raise DefinitionError(f"its decomposition gives {counts}")
     for result, wanted in zip(results, types, strict=False):
         if result.dtype not in (wanted.dtype, widened(wanted.dtype)):
             found, expected = type_name(result.dtype), type_name(wanted.dtype)
-            raise OrtOpsError(f"its decomposition gives {found}, expected {expected}")
-    return [g.cast(result, wanted.dtype) for result, wanted in zip(results, types, strict=False)]
+            raise DefinitionError(f"its decomposition gives {found}, expected {expected}")
 
 
 def decomposed(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from ortops.errors import OrtOpsError
+from ortops.errors import InternalError, OrtOpsError
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -32,6 +32,8 @@ def naming(source: ModelSource) -> Iterator[None]:
     """Start the message of each error in a block with the name of the file."""
     try:
         yield
+    except InternalError:
+        raise
     except OrtOpsError as error:
         raise OrtOpsError(f"{path_of(source) or 'the model'}: {error}") from error.__cause__
 

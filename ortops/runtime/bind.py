@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from ortops.definition.base import faults_of
 from ortops.definition.builder import Target
 from ortops.errors import OrtOpsError, blame
 from ortops.lowering.rewrite import rewrite
@@ -63,7 +64,8 @@ def register_python_ops(model: ir.Model) -> dict[ir.Node, Spec]:
                 found = (node.domain, node.op_type, len(node.inputs), len(node.outputs))
                 if found != (spec.domain, spec.op.name, len(spec.sent), len(spec.returned)):
                     raise OrtOpsError("it was edited after `bind`; bind the original model again")
-            bridge.register(spec)
+            with faults_of(spec.op, "registering its Python op"):
+                bridge.register(spec)
     return specs
 
 

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ortops.definition.base import Operator
 from ortops.definition.dtypes import Array
-from ortops.errors import NodeError, OrtOpsError
+from ortops.errors import InternalError, NodeError, OrtOpsError, OrtOpsWarning, unexpected
 from ortops.runtime import state
 from ortops.runtime.spec import ATTRIBUTE, Spec
 
@@ -95,12 +96,20 @@ class _InterruptLater:
     __del__ = staticmethod(_thread.interrupt_main)
 
 
+def _of_node(op: Operator, error: Exception) -> OrtOpsError:
+    """The kernel has sorted out its operator's exceptions, so a stray one is the bridge's own."""
+    if not isinstance(error, OrtOpsError | OrtOpsWarning):
+        error = unexpected("its Python op", error)
+    if isinstance(error, InternalError):
+        return error.at(op.site.label, op.name)
+    named = NodeError(op.site.label, op.name, str(error))
+    named.__cause__ = error.__cause__
+    return named
+
+
 def _fail(op: int, text: str, error: BaseException) -> Reply:
     if isinstance(error, Exception):
-        failed, cause = state.kernel_for(text).spec.op, error
-        detail = str(cause) if isinstance(cause, OrtOpsError) else f"its kernel raised {cause!r}"
-        error = NodeError(failed.site.label, failed.name, detail)
-        error.__cause__ = cause.__cause__ if isinstance(cause, OrtOpsError) else cause
+        error = _of_node(state.kernel_for(text).spec.op, error)
     if text in state.pinned:
         return (*_interrupted[op][:-1], np.array([state.record_failure(error)]))
     # A plain session raises ONNX Runtime's error, which cannot hold the cause.

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortops.definition.base import as_list
+from ortops.definition.base import as_list, fault_of
 from ortops.definition.dims import known
 from ortops.definition.dtypes import INTEGERS, Array, type_name
 from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
-from ortops.errors import OrtOpsError
+from ortops.errors import DefinitionError
 from ortops.runtime.spec import Spec
 
 _ARRAYS = (np.ndarray, np.generic)
@@ -37,10 +37,14 @@ class Kernel:
         if key != last_key:
             expected = self._infer(inputs)
             self._last = (key, expected)
-        results = as_list(self._compute(*inputs))
-        if len(results) < len(expected):
-            raise OrtOpsError(f"its kernel gave {len(results)} results, expected {len(expected)}")
-        checked = list(map(_checked, results, expected, self._types))
+        try:  # Not `faults_of`, which would cost each run a microsecond.
+            results = as_list(self._compute(*inputs))
+            if len(results) < len(expected):
+                counts = f"{len(results)} results, expected {len(expected)}"
+                raise DefinitionError(f"its kernel gave {counts}")
+            checked = list(map(_checked, results, expected, self._types))
+        except Exception as error:
+            raise fault_of(self.spec.op, "its kernel", error)  # noqa: B904
         for index in self.spec.op.site.unread:  # The bridge would copy these for nothing.
             checked[index] = checked[index].reshape(-1)[:0]
         return checked
@@ -74,14 +78,14 @@ class Kernel:
 def _checked(result: object, expected: TensorType, dtype: np.dtype[np.generic]) -> Array:
     """The bridge copies by item size alone, so a wrong type would come out as wrong numbers."""
     if not isinstance(result, _ARRAYS):
-        raise OrtOpsError(f"its kernel gave a {type(result).__name__}, expected a NumPy array")
+        raise DefinitionError(f"its kernel gave a {type(result).__name__}, expected a NumPy array")
     if result.dtype != dtype and result.dtype != expected.dtype.numpy():
         wanted = type_name(expected.dtype)
-        raise OrtOpsError(f"its kernel gave {result.dtype}, but `infer` says {wanted}")
+        raise DefinitionError(f"its kernel gave {result.dtype}, but `infer` says {wanted}")
     shape = expected.shape
     if shape is not None and result.shape != shape:
         pairs = zip(result.shape, shape, strict=False)
         if result.ndim != len(shape) or any(known(b) and a != b for a, b in pairs):
             found = list(result.shape)
-            raise OrtOpsError(f"its kernel gave shape {found}, but `infer` says {list(shape)}")
+            raise DefinitionError(f"its kernel gave shape {found}, but `infer` says {list(shape)}")
     return np.asarray(result, dtype, order="C")

@@ -7,7 +7,9 @@ import faulthandler
 import math
 import resource
 import sys
+import tempfile
 import warnings
+from collections import namedtuple
 
 import numpy as np
 import onnx
@@ -15,6 +17,9 @@ import onnxruntime
 from onnx import helper
 
 import ortops
+from ortops.definition.dtypes import schema_type
+from ortops.model.load import load
+from ortops.runtime.feeds import declared_inputs
 from tests.support.graphs import random_graph
 from tests.support.routes import BACKENDS, options
 from tests.support.samples import declared
@@ -22,6 +27,9 @@ from tests.support.samples import declared
 SAMPLES = declared("SAMPLES")
 INTEGERS = [0, 1, -1, 2, -2, 3, 5, 64, -65, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 2.0, 1e-30, 1e30, math.inf, math.nan]
+OPSETS = [9, 11, 13, 17, 18, 21, 23]
+
+End = namedtuple("End", "name type shape")
 
 
 def _pick(rng, choices):
@@ -120,9 +128,9 @@ def mutant(seed):
     return bytes(content), sample.feeds()
 
 
-def _feeds(session, original):
+def _feeds(ends, original):
     feeds = {}
-    for end in session.get_inputs():
+    for end in ends:
         dtype = ortops.runtime.ort_values.TENSOR_TYPES.get(end.type, onnx.TensorProto.FLOAT)
         given = original.get(end.name, np.arange(7) if end.shape else np.array(0))
         fits = len(end.shape) == given.ndim
@@ -130,7 +138,7 @@ def _feeds(session, original):
             d if isinstance(d, int) else given.shape[i] if fits else 4
             for i, d in enumerate(end.shape)
         ]
-        if math.prod(shape) > 2**20 or len(shape) > 32:
+        if min(shape, default=0) < 0 or math.prod(shape) > 2**20 or len(shape) > 32:
             return {}
         given = np.resize(
             given if given.size and given.dtype != object else np.ones(1), shape or given.shape
@@ -158,18 +166,28 @@ def faults(seed):
 
     def on(backend):
         session = ortops.InferenceSession(content, options(), backend=backend)
-        results[backend] = session.run(None, _feeds(session, original))
+        results[backend] = session.run(None, _feeds(session.get_inputs(), original))
+
+    def dump():
+        inputs = declared_inputs(load(content)).values()
+        ends = [End(each.name, schema_type(each.dtype), each.shape or []) for each in inputs]
+        with tempfile.TemporaryDirectory() as folder:
+            ortops.dump(content, _feeds(ends, original), folder, backend=BACKENDS[seed % 3])
 
     steps = {
         "check": lambda: ortops.check(content, ("onnxruntime", "cann")[seed % 2]),
         "infer": lambda: (ortops.infer_shapes, ortops.infer_ranges)[seed // 2 % 2](content),
         "lower": lambda: ortops.lower(content),
+        "convert": lambda: ortops.lower(content, opset=OPSETS[seed % len(OPSETS)]),
+        "dump": dump,
         **{backend: lambda backend=backend: on(backend) for backend in BACKENDS},
     }
     for name, step in steps.items():
         try:
             step()
-        except ortops.OrtOpsError:
+        except ortops.InternalError as error:
+            yield f"{name} met a bug: {error!s:.400}"
+        except (ortops.OrtOpsError, MemoryError):
             pass
         except Exception as error:
             trace = error.__traceback__

@@ -1,0 +1,117 @@
+"""A crash in ortops' own code is told as a bug, on every way in."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+
+import ortops
+from ortops.definition import DataType
+from ortops.definition.registry import lookup
+from ortops.runtime.kernel import Kernel
+from tests.support import mutants
+from tests.support.command import ortops_command
+from tests.support.routes import open_session, parse, run
+
+MODEL = parse("g (float[4] x) => (float[4] y) { [mish] y = npu.NPUMish(x) }")
+FEEDS = {"x": np.ones(4, np.float32)}
+MISH = lookup("npu", "NPUMish")
+
+WAYS = {
+    "auto": lambda _: run("auto", MODEL, FEEDS),
+    "graph": lambda _: run("graph", MODEL, FEEDS),
+    "python": lambda _: run("python", MODEL, FEEDS),
+    "bind": lambda _: ortops.bind(MODEL),
+    "lower": lambda _: ortops.lower(MODEL),
+    "convert": lambda _: ortops.lower(MODEL, opset=13),
+    "dump": lambda folder: ortops.dump(MODEL, FEEDS, folder, backend="graph"),
+    "dump python": lambda folder: ortops.dump(MODEL, FEEDS, folder, backend="python"),
+}
+
+
+def raising(error):
+    def method(*_):
+        raise error
+
+    return method
+
+
+def assert_bug(way, folder, says):
+    with pytest.raises(ortops.InternalError, match=f"^node 'mish' .*{says}.*bug in ortops") as seen:
+        WAYS[way](folder)
+    assert str(pickle.loads(pickle.dumps(seen.value))) == str(seen.value)
+
+
+@pytest.mark.parametrize("way", ["graph", "lower", "convert", "dump"])
+@pytest.mark.parametrize(
+    ("method", "says"),
+    [
+        (lambda *_: 1 / 0, "its decomposition raised ZeroDivisionError.* at ortops/"),
+        (lambda *_: 3, "expected Values"),
+        (lambda *_: [], "gives 0 results"),
+        (lambda _, g, x: g.cast(x, DataType.INT32), "gives int32"),
+    ],
+)
+def test_a_faulty_decomposition(monkeypatch, tmp_path, way, method, says):
+    monkeypatch.setattr(MISH, "decompose", method)
+    assert_bug(way, tmp_path, says)
+
+
+@pytest.mark.parametrize("way", ["python", "dump python"])
+@pytest.mark.parametrize(
+    ("method", "says"),
+    [
+        (lambda *_: 1 / 0, "its kernel raised ZeroDivisionError"),
+        (lambda _, x: x[:1], "its kernel gave shape"),
+        (lambda _, x: x.astype(np.int8), "its kernel gave int8"),
+        (lambda *_: [], "its kernel gave 0 results"),
+    ],
+)
+def test_a_faulty_kernel(monkeypatch, tmp_path, way, method, says):
+    monkeypatch.setattr(MISH, "compute", method)
+    assert_bug(way, tmp_path, says)
+
+
+def test_a_fault_in_the_bridge(monkeypatch, tmp_path):
+    monkeypatch.setattr(Kernel, "__call__", raising(KeyError("planted")))
+    assert_bug("python", tmp_path, "its Python op raised KeyError")
+
+
+def test_a_shape_rule_that_crashes_only_in_a_run(monkeypatch):
+    session = open_session("python", MODEL)
+    with monkeypatch.context() as patch:
+        patch.setattr(MISH, "infer", lambda *_: 1 / 0)
+        with pytest.raises(ortops.InternalError, match=r"'mish'.*its shape rule raised"):
+            session.run(None, FEEDS)
+    session.run(None, FEEDS)
+
+
+@pytest.mark.parametrize(("way", "method"), [("python", "compute"), ("lower", "decompose")])
+@pytest.mark.parametrize("greedy", [raising(MemoryError()), lambda *_: np.empty([2**40] * 2)])
+def test_running_out_of_memory_is_no_bug(monkeypatch, way, method, greedy):
+    monkeypatch.setattr(MISH, method, greedy)
+    with pytest.raises(ortops.OrtOpsError, match=r"'mish'.*out of memory") as seen:
+        WAYS[way](None)
+    assert not isinstance(seen.value, ortops.InternalError)
+
+
+def test_the_command_prints_any_crash_as_one_line(monkeypatch, tmp_path):
+    onnx.save(MODEL, tmp_path / "m.onnx")
+    monkeypatch.setattr("ortops.model.load.tidy", raising(KeyError("planted")))
+    done = ortops_command("check", tmp_path / "m.onnx")
+    (line,) = done.stderr.splitlines()
+    assert done.exit_code == 1
+    assert line.startswith("error: the command raised KeyError('planted') at ortops/model/load.py:")
+    assert "bug in ortops" in line
+
+
+@pytest.mark.parametrize(
+    ("method", "steps"),
+    [("compute", {"python"}), ("decompose", {"lower", "convert", "dump", "graph"})],
+)
+def test_the_mutant_test_sees_a_planted_crash(monkeypatch, method, steps):
+    monkeypatch.setattr(mutants, "mutant", lambda _: (MODEL.SerializeToString(), FEEDS))
+    assert not list(mutants.faults(1))
+    monkeypatch.setattr(MISH, method, lambda *_: 1 / 0)
+    assert steps <= {fault.partition(" met a bug")[0] for fault in mutants.faults(1)}
