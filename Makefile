@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint interop generated benchmarks test-fast notebooks release
+.PHONY: demo test lint interop generated benchmarks test-fast backend-cases notebooks release
 
 demo: $(VENV)/.test
 	$(BIN)/python tools/demo.py
@@ -18,6 +18,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# `make test` takes only a sample of onnx's own cases.
+backend-cases: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto tests/test_backend_cases.py --all-cases
 
 interop: $(VENV)/.test $(VENV)/.interop
 	$(BIN)/python -m pytest -q -n auto tests/interop

@@ -3,3 +3,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 onnxruntime.set_default_logger_severity(4)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="Run all of onnx's backend cases.")

@@ -112,9 +112,9 @@ def test_going_down(target):
 
 def test_a_node_that_cannot_go_down_is_named():
     with pytest.raises(
-        ortops.OrtOpsError, match=r"'m' \(Mish\): cannot be converted from opset 18 to 13"
+        ortops.OrtOpsError, match=r"'m' \(BitwiseNot\): cannot be .* 18 to 13: .*came with opset 18"
     ):
-        ortops.lower(parse("g (float[2] x) => (y) { [m] y = Mish(x) }"), opset=13)
+        ortops.lower(parse("g (int32[2] x) => (y) { [m] y = BitwiseNot(x) }"), opset=13)
 
 
 @pytest.mark.parametrize("node", ["PhonyConcat(x, x)", "Neg(x)"])

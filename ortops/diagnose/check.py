@@ -22,7 +22,7 @@ from ortops.model.load import load
 from ortops.model.nodes import definition_of, label
 from ortops.model.source import ModelSource
 from ortops.shapes.annotate import contradicts
-from ortops.shapes.symbolic import SymbolicInference
+from ortops.shapes.inference import Inference
 
 TARGETS: dict[str, type[RuntimeRules | CannRules]] = {
     "onnxruntime": RuntimeRules,
@@ -59,7 +59,7 @@ def check(
         warnings.simplefilter("ignore", OrtOpsWarning)  # They come back as findings.
         loaded = load(model)
     inline(loaded, loaded.functions.keys())
-    inference = SymbolicInference(loaded)
+    inference = Inference(loaded, report=True)
     rules = TARGETS[target](inference)
     findings = [
         Finding(note.severity, "", "", note.cause, note.advice) for note in rules.of_model()
@@ -75,7 +75,7 @@ def check(
     return findings
 
 
-def _of_any_target(inference: SymbolicInference, node: ir.Node) -> Iterator[Note]:
+def _of_any_target(inference: Inference, node: ir.Node) -> Iterator[Note]:
     if node in inference.faults:
         hint = f"; `ortops ops {node.op_type}` says what it takes" if definition_of(node) else ""
         # A branch may never run at the shapes that its standard nodes cannot take.

@@ -1,20 +1,24 @@
 """What ONNX Runtime does with any node. Rules about one operator live with that operator."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterator
 
 import onnx
 import onnx_ir as ir
-from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 from ortops.definition.notes import Note, error, stock_refuses, warning
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError
 from ortops.model.nodes import BOUND_DOMAIN, definition_of, subgraphs
-from ortops.model.support import load_error, newest_opset, require_runnable_opset, unknown_operators
+from ortops.model.support import (
+    has_kernel,
+    load_error,
+    newest_opset,
+    require_runnable_opset,
+    unknown_operators,
+)
 from ortops.shapes.inference import Inference
-from ortops.shapes.one_node import one_node_model
+from ortops.shapes.one_node import malformation, one_node_model
 
 
 class RuntimeRules:
@@ -30,7 +34,10 @@ class RuntimeRules:
         if not 3 <= self.model.ir_version <= onnx.IR_VERSION:
             cause = f"the IR version is {self.model.ir_version}, expected 3 to {onnx.IR_VERSION}"
             yield error(cause, "set `ir_version`")
-        for domain in sorted(self.model.opset_imports.keys() - self.model.meta["imports"].keys()):
+        used = {node.domain for node in self.model.graph.all_nodes()}
+        for domain in sorted(
+            used & self.model.opset_imports.keys() - self.model.meta["imports"].keys()
+        ):
             version = self.model.opset_imports[domain]
             cause = f"domain '{domain or 'ai.onnx'}' has no opset import; ortops assumes {version}"
             yield warning(cause, "add the import")
@@ -51,8 +58,8 @@ class RuntimeRules:
             or node.domain.startswith(BOUND_DOMAIN)
         ):
             return
-        elif not standard_schema(node.op_type, opset, node.domain) and not any(
-            since <= opset for since in _kernels().get((node.domain, node.op_type), ())
+        elif not standard_schema(node.op_type, opset, node.domain) and not has_kernel(
+            node.domain, node.op_type, opset
         ):
             found = self.unknown.get(node)
             cause = found.cause if found else f"unknown operator in domain '{node.domain}'"
@@ -62,32 +69,14 @@ class RuntimeRules:
         ):
             return
         elif not all(self.inference.types.get(value) for value in node.inputs if value):
-            yield from _malformed(node, opset)  # No shape rule has looked at this node.
+            if fault := malformation(node, opset):  # No shape rule has looked at this node.
+                yield error(fault, "correct the node")
         elif node.op_type != "Constant":
-            alone = one_node_model(node, self.inference, opset)
-            for output in alone.graph.output:
-                output.ClearField("type")
-            if refusal := _refusal(alone.SerializeToString()):
+            inputs = [self.inference.types[value] if value else None for value in node.inputs]
+            alone = one_node_model(node, node.attributes, inputs, self.model.opset_imports)
+            if refusal := _refusal(alone):
                 advice = "correct the node, cast its inputs, or use another opset"
                 yield error(f"ONNX Runtime refuses it: {refusal}", advice)
-
-
-def _malformed(node: ir.Node, opset: int) -> Iterator[Note]:
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
-    try:
-        onnx.checker.check_node(ir.serde.serialize_node(node), context)
-    except onnx.checker.ValidationError as fault:
-        yield error(str(fault).partition("\n")[0], "correct the node")
-
-
-@functools.cache
-def _kernels() -> dict[tuple[str, str], list[int]]:
-    """The opsets from which ONNX Runtime has each operator, its own included."""
-    table = defaultdict(list)
-    for kernel in get_all_opkernel_def():
-        table[kernel.domain, kernel.op_name].append(kernel.version_range[0])
-    return dict(table)
 
 
 @functools.lru_cache(maxsize=1024)

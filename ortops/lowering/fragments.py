@@ -26,7 +26,7 @@ def build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
 def _build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
     readings: dict[Dim, Dim] = {}
     inputs = [
-        g.adopt(ir.Value(), _as_run(each, readings)) if each else None for each in checked.arguments
+        g.adopt(ir.Value(), as_run(each, readings)) if each else None for each in checked.arguments
     ]
     outputs = [
         g.cast(y, t.dtype)
@@ -51,7 +51,7 @@ def _rounded_for_good(g: Builder, y: Value) -> Value:
     return g.cast(g.cast(y, ir.DataType.FLOAT), y.dtype)
 
 
-def _as_run(argument: TensorType, readings: dict[Dim, Dim]) -> TensorType:
+def as_run(argument: TensorType, readings: dict[Dim, Dim]) -> TensorType:
     """Each symbolic extent becomes a reading of the first tensor that has it."""
     shape = argument.shape and [
         dim if known(dim) else readings.setdefault(dim, Extent(argument.symbol, axis))

@@ -12,7 +12,7 @@ from ortops.definition.builder import RUN_NUMBER, Builder, Fragment, Target
 from ortops.definition.standard import NeedsOpset
 from ortops.errors import NodeError, OrtOpsError, blame, warn
 from ortops.lowering.fragments import Emit, build
-from ortops.lowering.opset import conversions, set_opset
+from ortops.lowering.opsets.convert import ConversionError, conversions, set_opset
 from ortops.lowering.pin import pin_extents
 from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label, subgraphs
@@ -39,10 +39,19 @@ def rewrite(
     inference: Inference, emit: Emit, target: Target, opset: int | None = None
 ) -> Rewritten:
     """Rewrite the model in place, at `opset` or else at the lowest that serves."""
-    model = inference.model
-    source = model.opset_imports[""]
-    version, reason = opset or max(source, LEAST_OPSET), f"ortops writes none below {LEAST_OPSET}"
-    tried: set[int] = set()
+    source = inference.model.opset_imports[""]
+    if opset is None and source < LEAST_OPSET:
+        with contextlib.suppress(ConversionError):  # Some old nodes have no newer form.
+            return _rewrite(inference, emit, target, LEAST_OPSET, fixed=False)
+        inference = Inference(inference.model)  # Its functions have been inlined.
+    return _rewrite(inference, emit, target, opset or source, fixed=opset is not None)
+
+
+def _rewrite(
+    inference: Inference, emit: Emit, target: Target, version: int, *, fixed: bool
+) -> Rewritten:
+    model, reason = inference.model, f"ortops writes none below {LEAST_OPSET}"
+    source, tried = model.opset_imports[""], set[int]()
     while True:
         if version != source and model.functions:
             inline(model, model.functions.keys())  # Their nodes need converting too.
@@ -52,8 +61,8 @@ def rewrite(
             break
         except _NodeNeedsOpset as need:
             tried.add(version)
-            if opset is not None or need.args[0] in tried:
-                conflict = "" if opset else f", but {reason}"
+            if fixed or need.args[0] in tried:
+                conflict = "" if fixed else f", but {reason}"
                 raise OrtOpsError(
                     f"cannot convert to opset {version}: {need.args[1]}{conflict}"
                 ) from None
@@ -72,9 +81,7 @@ def rewrite(
     for node, (_, fragment) in builds.items():
         origin = Origin(label(node), node.op_type)
         origins.update(dict.fromkeys(splicer.replace(node, fragment), origin))
-    for node, fragment in converted.items():
-        if node.graph is not None:  # A constant goes with its last reader.
-            splicer.replace(node, fragment)
+    splicer.replace_all(converted)
     set_opset(model, version)
     return Rewritten(origins, reason if version != source else "")
 

@@ -1,7 +1,7 @@
 """Replacing nodes by fragments."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -35,8 +35,14 @@ class Splicer:
         """Name new nodes and their outputs after the node that they stand for."""
         for node in _with_nested(nodes):
             node.name = self._node_names.fresh(f"{origin}/{node.meta.get('name', node.op_type)}")
-            for output in node.outputs:
+            inner = [value for body in subgraphs(node) for value in body.inputs]
+            for output in (*inner, *(y for y in node.outputs if y.name != "")):
                 output.name = self.value_names.fresh(f"{origin}/{node.op_type}")
+
+    def replace_all(self, fragments: Mapping[ir.Node, Fragment]) -> None:
+        for node, fragment in fragments.items():
+            if node.graph is not None:  # A constant goes with its last reader.
+                self.replace(node, fragment)
 
     def replace(self, old: ir.Node, fragment: Fragment) -> list[ir.Node]:
         """Put a fragment in the place of a node. Returns the nodes that were needed."""
@@ -45,7 +51,7 @@ class Splicer:
             for before, after in zip(old.outputs, fragment.outputs, strict=True)
             if after is not None
         ]
-        nodes = _needed(fragment, [new for value, new in pairs if is_read(value)])
+        nodes = needed(fragment.nodes, [new for value, new in pairs if is_read(value)])
         kept, taken = set(nodes), set()
         self.name(label(old), nodes)
         for before, after in pairs:
@@ -63,6 +69,8 @@ class Splicer:
         for placeholder, actual in zip(fragment.inputs, old.inputs, strict=False):
             if placeholder is not None and actual is not None:
                 placeholder.replace_all_uses_with(actual)
+        for heir in (node for node in nodes if node.meta.get("heir")):
+            heir.name = old.name
         if nodes:
             nodes[-1].doc_string = old.doc_string
             nodes[-1].metadata_props.update(old.metadata_props)
@@ -88,19 +96,19 @@ def _drop_if_constant(value: ir.Value) -> None:
         value.graph.remove(producer)
 
 
-def _needed(fragment: Fragment, wanted: list[ir.Value]) -> list[ir.Node]:
+def needed(nodes: Sequence[ir.Node], wanted: list[ir.Value]) -> list[ir.Node]:
     """The nodes behind the wanted values and the guards. The others are cut loose."""
     live = {value.producer() for value in wanted}
-    needed = []
-    for node in reversed(fragment.nodes):
+    kept = []
+    for node in reversed(nodes):
         if node in live or "guard" in node.meta:
             live.update(before for each in _with_nested([node]) for before in each.predecessors())
-            needed.append(node)
+            kept.append(node)
         else:
             for each in _with_nested([node]):
                 for index in range(len(each.inputs)):
                     each.replace_input_with(index, None)
-    return needed[::-1]
+    return kept[::-1]
 
 
 def _with_nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

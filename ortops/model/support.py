@@ -1,10 +1,13 @@
 """What the installed ONNX Runtime takes."""
 
 import functools
+from collections import defaultdict
+from collections.abc import Mapping
 
 import onnx
 import onnx_ir as ir
 import onnxruntime
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 from ortops.definition.registry import DIALECT_DOMAINS, REFUSED, spellings
 from ortops.definition.standard import standard_schema
@@ -25,16 +28,43 @@ def is_runtime_error(error: BaseException) -> bool:
     return type(error).__module__.startswith("onnxruntime") or isinstance(error, UnicodeDecodeError)
 
 
-def load_error(model: bytes) -> str:
-    """Why ONNX Runtime does not load a model. Empty if it does."""
+def probing_session(model: bytes) -> onnxruntime.InferenceSession:
+    """A quiet session that is quick to open, to learn what ONNX Runtime makes of a model."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def load_error(model: bytes) -> str:
+    """Why ONNX Runtime does not load a model. Empty if it does."""
     try:
-        onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+        probing_session(model)
     except Exception as error:
         return str(error).strip()
     return ""
+
+
+def has_kernel(
+    domain: str, op_type: str, opset: int, types: Mapping[str, str] | None = None
+) -> bool:
+    """Whether ONNX Runtime computes the operator itself. `types` binds its type variables."""
+    schema = standard_schema(op_type, opset, domain)
+    for (first, last), taken in _kernels().get((domain, op_type), ()):
+        # A kernel with an open end serves only until the standard changes the operator.
+        outdated = schema and last == 2**31 - 1 and first < schema.since_version
+        fits = all(each in taken.get(name, [each]) for name, each in (types or {}).items())
+        if first <= opset <= last and fits and not outdated:
+            return True
+    return False
+
+
+@functools.cache
+def _kernels() -> dict[tuple[str, str], list[tuple[tuple[int, int], dict[str, list[str]]]]]:
+    table = defaultdict(list)
+    for kernel in get_all_opkernel_def():
+        table[kernel.domain, kernel.op_name].append((kernel.version_range, kernel.type_constraints))
+    return dict(table)
 
 
 @functools.cache
@@ -65,6 +95,7 @@ def unknown_operators(model: ir.Model) -> dict[ir.Node, NodeError]:
                 and not definition_of(node)
                 and node.op_identifier() not in model.functions
                 and not standard_schema(node.op_type, opset, node.domain)
+                and not has_kernel(node.domain, node.op_type, opset)
             ):
                 cause = _unknown(node.domain, node.op_type, opset)
                 faults[node] = NodeError(label(node), node.op_type, cause)

@@ -9,7 +9,7 @@ import onnxruntime
 
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import Emit, accelerated, decomposed
-from ortops.lowering.opset import ConversionError
+from ortops.lowering.opsets.convert import ConversionError
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
 from ortops.model.nodes import BOUND_DOMAIN, all_graphs

@@ -8,7 +8,7 @@ from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
 from ortops.model.nodes import values_of
 from ortops.shapes.inference import Inference
-from ortops.shapes.protos import Type, written_shape
+from ortops.shapes.protos import Type, unknown_dim, written_shape
 
 
 def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> None:
@@ -25,6 +25,10 @@ def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> 
     }
     # Exporters carry a false shape on to the values after it, where it may not be provably false.
     tainted = _downstream([value for value, found in inner.items() if contradicts(value, found)])
+    # onnx's checker would refuse a true extent that its own rules get wrong.
+    for value in _downstream(list(inference.disputed)) & inner.keys():
+        if isinstance(found := inner[value], TensorType) and found.shape is not None:
+            inner[value] = TensorType(found.dtype, [unknown_dim() for _ in found.shape])
     for value, found in inner.items():
         unranked = value.shape is None and value.graph is main
         if value.is_graph_output() and (not value.dtype or unranked):

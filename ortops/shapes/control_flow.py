@@ -11,9 +11,8 @@ from ortops.definition.dims import Dim, between, maximum, minimum
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.shapes.extents import Select
-from ortops.shapes.protos import Type, unknown_dim
+from ortops.shapes.protos import Type, Types, shapeless, unknown_dim
 
-Types = Sequence[Type | None]
 RunBody = Callable[[ir.Graph, Types], Types]
 Attributes = Mapping[str, ir.Attr]
 
@@ -64,7 +63,7 @@ def _settle(step: Callable[[Types], Types], initial: Types) -> tuple[Types, Type
 
     def widen(before: Type | None, after: Type | None) -> Type | None:
         if not isinstance(before, TensorType):
-            return before and _shapeless(before)
+            return before and shapeless(before)
         if before.shape is None:
             return before
         if not isinstance(after, TensorType) or after.rank != before.rank or after.shape is None:
@@ -82,14 +81,17 @@ def _settle(step: Callable[[Types], Types], initial: Types) -> tuple[Types, Type
             raise OrtOpsError(f"its body returns {len(results)} values, expected {len(state)}")
         wider = [widen(before, after) for before, after in zip(state, results, strict=False)]
         if wider == state:
-            return state, results[len(state) :]
+            # A body may turn an optional into its content, and then so does the loop.
+            pairs = zip(state, results, strict=False)
+            last = [a if isinstance(a, TensorType) or not b else shapeless(b) for a, b in pairs]
+            return last, results[len(state) :]
         state = wider
 
 
 def _either(a: Type | None, b: Type | None) -> Type | None:
     if not (isinstance(a, TensorType) and isinstance(b, TensorType)):
         either = a or b
-        return either and _shapeless(either)
+        return either and shapeless(either)
     if a.dtype != b.dtype:
         raise OrtOpsError(f"one branch gives {a!r} and the other {b!r}, expected one type")
     if a.shape is None or b.shape is None or a.rank != b.rank:
@@ -98,17 +100,6 @@ def _either(a: Type | None, b: Type | None) -> Type | None:
     return TensorType(
         a.dtype, [x if x == y else between(minimum(x, y), maximum(x, y)) for x, y in pairs]
     )
-
-
-def _shapeless(known_as: Type) -> Type:
-    if isinstance(known_as, TensorType):
-        return TensorType(known_as.dtype)
-    inner = copy = type(known_as).FromString(known_as.SerializeToString())
-    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        inner = getattr(inner, kind).elem_type
-    if kind == "tensor_type":
-        inner.tensor_type.ClearField("shape")
-    return copy
 
 
 def _stacked(each: Type | None, axis: int, trips: Dim, may_skip: bool = False) -> Type | None:

@@ -12,8 +12,8 @@ from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.model.nodes import is_read, label
-from ortops.shapes.onnx_rule import apply_onnx_rule
 from ortops.shapes.protos import Type
+from ortops.shapes.standard.onnx_rule import apply_onnx_rule
 
 
 class Read(NamedTuple):

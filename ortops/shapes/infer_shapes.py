@@ -15,8 +15,8 @@ from ortops.model.source import ModelSource
 from ortops.model.splice import Names
 from ortops.shapes.annotate import declare
 from ortops.shapes.extents import spelt
+from ortops.shapes.inference import Inference
 from ortops.shapes.protos import written_dim
-from ortops.shapes.symbolic import SymbolicInference
 
 
 @collector_paused()
@@ -28,7 +28,7 @@ def infer_shapes(model: ModelSource) -> onnx.ModelProto:
 
 
 def write_shapes(model: ir.Model) -> None:
-    inference = SymbolicInference(model)
+    inference = Inference(model, report=True)
     inference.raise_first_fault()
     values = [value for graph in model.graphs() for value in values_of(graph)]
     names = Names(d.value for v in values for d in v.shape or () if not isinstance(d, int))

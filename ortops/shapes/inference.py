@@ -11,23 +11,25 @@ from typing import NamedTuple
 import onnx_ir as ir
 import sympy
 
-from ortops.definition.dims import Between, Dim, Reading, is_small, known
+from ortops.definition.dims import Between, Dim, Reading, Requirement, is_small, known
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
-from ortops.errors import NodeError, OrtOpsError
+from ortops.errors import InternalError, NodeError, OrtOpsError
 from ortops.model.nodes import constant_tensor, definition_of, label, subgraphs
 from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
-from ortops.shapes.library_rule import apply_library_rule
-from ortops.shapes.onnx_rule import MAX_READ, apply_onnx_rule
-from ortops.shapes.protos import InputAxis, Type, declared_type, unknown_dim
+from ortops.shapes.protos import (
+    MAX_READ,
+    InputAxis,
+    Type,
+    Types,
+    declared_type,
+    shapeless,
+    unknown_dim,
+)
 from ortops.shapes.readers import needed_type
-from ortops.shapes.standard_rules import apply_own_rule, filled
-from ortops.shapes.values import with_values
+from ortops.shapes.standard.node_rule import apply_node_rule
 
-Types = Sequence[Type | None]
-
-_DISPUTED = ("AveragePool", "ConvTranspose", "Einsum", "LpPool", "MaxPool", "Resize", "Upsample")
 _UNTYPED = TensorType(ir.DataType.UNDEFINED)
 
 
@@ -39,17 +41,22 @@ class Scope(NamedTuple):
 
 
 class Inference:
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
+    """A `report` goes deeper: it keeps extents as expressions, and takes the model at its word that
+    axes of one name are equal. A rewrite must hold for whatever ONNX Runtime lets in.
+    """
+
+    def __init__(self, model: ir.Model, inputs: Types = (), *, report: bool = False) -> None:
+        self.model, self.report = model, report
         self.types: dict[ir.Value, Type | None] = {}
         self.read: dict[ir.Node, Read] = {}
         self.checked: dict[ir.Node, Checked] = {}
         self.faults: dict[ir.Node, NodeError] = {}
+        self.requirements: dict[ir.Node, Sequence[Requirement]] = {}
         self.disputed: dict[ir.Value, list[int]] = {}
         """Values whose extents onnx gets wrong: the true ones, and 0 where it is right."""
         self.bounds: dict[sympy.Symbol, tuple[Dim, Dim]] = {}
         """The least and greatest value of the symbols that stand for data-dependent extents."""
-        self._visit(Scope(model.opset_imports, {}), model.graph, self._input_types())
+        self._visit(Scope(model.opset_imports, {}), model.graph, inputs or self._input_types())
 
     def raise_first_fault(self) -> None:
         """A standard node in a branch may be invalid for shapes at which the branch never runs."""
@@ -70,7 +77,7 @@ class Inference:
     def _fed_type(self, value: ir.Value) -> Type | None:
         """Each axis has a symbol of its own, so two extents with one symbol are surely equal."""
         found = declared_type(value)
-        if not isinstance(found, TensorType) or found.shape is None:
+        if self.report or not isinstance(found, TensorType) or found.shape is None:
             return found
         shape = [
             InputAxis(str(dim), integer=True, nonnegative=True)
@@ -89,8 +96,11 @@ class Inference:
         for node in graph:
             self.faults.pop(node, None)  # A loop's body is visited until its types settle.
             self.checked.pop(node, None)
+            self.requirements.pop(node, None)
             try:
                 outputs = self._infer(scope, node)
+            except InternalError:
+                raise
             except OrtOpsError as error:
                 self.faults[node], outputs = NodeError(label(node), node.op_type, str(error)), []
             symbols: dict[sympy.Expr, Dim] = {}
@@ -103,7 +113,8 @@ class Inference:
         attributes = _attributes(node, scope)
         inputs = [self.types.get(value) if value else None for value in node.inputs]
         visit = functools.partial(self._visit, scope)
-        opset = scope.opsets.get(node.domain, 0)
+        opsets = scope.opsets if node.version is None else {**scope.opsets, "": node.version}
+        opset = opsets.get(node.domain, 0)
         if function := self.model.functions.get(node.op_identifier()):
             defaults = {k: v for k, v in function.attributes.items() if v.value is not None}
             inner = Scope({**scope.opsets, **function.opset_imports}, {**defaults, **attributes})
@@ -126,7 +137,7 @@ class Inference:
             )
             checked = apply_dialect_rule(node, *self.read[node], needed)
             if not any(untyped):
-                self.checked[node] = checked
+                self.checked[node], self.requirements[node] = checked, checked.requirements
             return [TensorType(y.dtype, y.shape) if y.dtype else None for y in checked.outputs]
         if any(untyped):
             return []
@@ -134,45 +145,22 @@ class Inference:
             tensor := constant_tensor(*attributes.values())
         ):
             return [_stored_type(tensor)]
-        return self._infer_standard(node, opset, attributes, inputs)
-
-    def _infer_standard(
-        self, node: ir.Node, opset: int, attributes: Mapping[str, ir.Attr], inputs: Types
-    ) -> Types:
-        schema = standard_schema(node.op_type, opset, node.domain)
-        tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
-        if schema is None and len(tensors) == len(inputs):  # One of ONNX Runtime's own, perhaps.
-            guessed = apply_library_rule(node, opset, attributes, tensors)
-            return [TensorType(each.dtype) if each else None for each in guessed]
-        if schema is None or not node.outputs or next(subgraphs(node), None) is not None:
+        if results or not node.outputs:
             return []
-        outputs = apply_onnx_rule(schema, node, attributes, inputs)
-        first = outputs[0]
-        # onnx cannot follow a Reshape's computed target.
-        if node.op_type == "Reshape" and len(tensors) == len(inputs):
-            shapes = apply_own_rule(node, schema, attributes, tensors)
-            if shapes and all(
-                sympy.sympify(dim).is_nonnegative for dim in shapes[0] if dim is not None
-            ):
-                return with_values(node, attributes, inputs, [filled(first, shapes[0])])
-        if (
-            node.op_type in _DISPUTED
-            and isinstance(first, TensorType)
-            and any(map(known, first.shape or ()))
-        ):
-            shapes = apply_own_rule(node, schema, attributes, tensors)
-            for index, (value, shape) in enumerate(zip(node.outputs, shapes, strict=False)):
-                pairs = list(zip(first.shape or (), shape, strict=False))
-                true = [b if b is not None and known(a) and a != b else None for a, b in pairs]
-                outputs[index] = filled(outputs[index], true)
-                if len(shape) == first.rank and any(known(b) for b in true if b is not None):
-                    self.disputed[value] = [int(b) if b and known(b) else 0 for b in true]
-        return outputs
+        found = apply_node_rule(node, attributes, inputs, opsets, expressions=self.report)
+        self.requirements[node] = found.requirements
+        self.disputed.update({node.outputs[index]: true for index, true in found.disputed.items()})
+        return found.outputs
 
     def _fallback(self, value: ir.Value) -> Type | None:
-        """The type of a value that no rule gives."""
-        declared = declared_type(value)
-        return TensorType(declared.dtype) if isinstance(declared, TensorType) else declared
+        """The type of a value that no rule gives. For its shape, the file is the only witness."""
+        declared, node = declared_type(value), value.producer()
+        unheard_of = node and not (
+            definition_of(node)
+            or node in self.faults
+            or standard_schema(node.op_type, 2**31, node.domain)
+        )
+        return declared if self.report and unheard_of else declared and shapeless(declared)
 
     def _named(self, found: Type, symbols: dict[sympy.Expr, Dim]) -> Type:
         """`found` with a symbol of its own for each extent that only a run can tell."""

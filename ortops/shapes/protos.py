@@ -1,8 +1,9 @@
 """Tensor types to and from onnx's and onnx-ir's descriptions of them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import sympy
@@ -14,6 +15,11 @@ from ortops.shapes.extents import spelt
 
 Type = TensorType | onnx.TypeProto
 """A tensor's type, or onnx's own description of a sequence or an optional."""
+Types = Sequence[Type | None]
+"""None is an absent input, or a value whose type is unknown."""
+
+MAX_READ = 1024
+"""Constants up to this size may be shapes, axes or scales, so rules get to read them."""
 
 # What exporters write for a dynamic axis without meaning that two such axes are equal.
 _NO_NAME = ("", "?", "-1", "None", "none", "unknown", "dynamic")
@@ -94,13 +100,36 @@ def from_proto(proto: onnx.TypeProto, dim_called: Callable[[str], Dim]) -> Tenso
     return TensorType(DataType(tensor.elem_type), shape if tensor.HasField("shape") else None)
 
 
+def shapeless(known_as: Type) -> Type:
+    if isinstance(known_as, TensorType):
+        return TensorType(known_as.dtype)
+    copy = onnx.TypeProto.FromString(known_as.SerializeToString())
+    if (element := _element(copy)).HasField("tensor_type"):
+        element.tensor_type.ClearField("shape")
+    return copy
+
+
 def _without_names(proto: onnx.TypeProto) -> onnx.TypeProto:
-    inner = proto
-    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        inner = getattr(inner, kind).elem_type
-    for dim in inner.tensor_type.shape.dim:
+    for dim in _element(proto).tensor_type.shape.dim:
         dim.ClearField("dim_param")
     return proto
+
+
+def _element(proto: onnx.TypeProto) -> onnx.TypeProto:
+    """What a sequence or an optional holds in the end."""
+    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        proto = getattr(proto, kind).elem_type
+    return proto
+
+
+def small_constant(tensor: TensorType) -> onnx.TensorProto | None:
+    """The data of a tensor that a rule may want to read: a shape, axes, scales."""
+    if tensor.values is not None and known(*tensor.values):
+        array = np.array(tensor.values, tensor.dtype.numpy()).reshape(tensor.shape)
+        return onnx.numpy_helper.from_array(array)
+    if tensor.constant is None or tensor.dtype.is_string() or tensor.size > MAX_READ:
+        return None
+    return onnx.numpy_helper.from_array(tensor.constant.numpy())
 
 
 def written_shape(known_as: TensorType) -> list[int | str | None] | None:

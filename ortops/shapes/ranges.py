@@ -20,10 +20,10 @@ from ortops.model.load import load
 from ortops.model.nodes import label, subgraphs, values_of
 from ortops.model.source import ModelSource
 from ortops.shapes import intervals
+from ortops.shapes.inference import Inference
 from ortops.shapes.input_ranges import InputRanges, impose, parse_input_shape
 from ortops.shapes.intervals import FAR, UNBOUNDED, symbols_of
 from ortops.shapes.protos import named_dim
-from ortops.shapes.symbolic import SymbolicInference
 
 Range = tuple[int, int | None]
 Facts = tuple[Condition, ...]
@@ -57,7 +57,7 @@ class Ranges:
             input_ranges = parse_input_shape(input_ranges)
         inline(model, model.functions.keys())
         given = impose(model.graph, input_ranges or {})
-        self.inference = SymbolicInference(model)
+        self.inference = Inference(model, report=True)
         self.inference.raise_first_fault()
         self._box = _Box({named_dim(name): ends for name, ends in given.items()})
         self._facts: dict[ir.Value, Facts] = {}
@@ -84,7 +84,7 @@ class Ranges:
             for body in subgraphs(node):
                 self._visit(body)
             facts = _merged(self._facts.get(value, ()) for value in node.inputs if value)
-            for requirement in self.inference.requirements(node):
+            for requirement in self.inference.requirements.get(node, ()):
                 facts = self._assume(node, requirement, facts)
             for value in node.outputs:
                 self._facts[value] = facts

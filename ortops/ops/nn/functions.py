@@ -46,5 +46,9 @@ def gelu(x: Array, *, tanh: bool) -> Array:
 def gelu_nodes(g: Builder, x: Value, *, tanh: bool) -> Value:
     if g.opset >= 20:
         return g.Gelu(x, approximate="tanh" if tanh else "none")
+    return gelu_formula(g, x, tanh=tanh)
+
+
+def gelu_formula(g: Builder, x: Value, *, tanh: bool) -> Value:
     inner = g.Tanh((x + x * x * x * _CUBIC) * _SLOPE) if tanh else g.Erf(x / math.sqrt(2))
     return x * 0.5 * (inner + 1.0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
@@ -10,11 +9,7 @@ from onnx.defs import OpSchema
 from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
-from ortops.shapes.protos import Spellings, Type
-from ortops.shapes.values import with_values
-
-MAX_READ = 1024
-"""Constants up to this size may be shapes, axes or scales, so rules get to read them."""
+from ortops.shapes.protos import Spellings, Type, small_constant
 
 
 def apply_onnx_rule(
@@ -46,18 +41,8 @@ def apply_onnx_rule(
     for output in outputs:
         if isinstance(output, TensorType) and any(known(d) and d < 0 for d in output.shape or ()):
             raise OrtOpsError(f"its result would have the negative shape {output!r}")
-    return with_values(node, attributes, inputs, outputs)
+    return outputs
 
 
 # What the exceptions of C++'s standard library become in Python.
 _CPP = (RuntimeError, ValueError, IndexError, OverflowError, MemoryError)
-
-
-def small_constant(tensor: TensorType) -> onnx.TensorProto | None:
-    """The data of a tensor that a rule may want to read: a shape, axes, scales."""
-    if tensor.values is not None and known(*tensor.values):
-        array = np.array(tensor.values, tensor.dtype.numpy()).reshape(tensor.shape)
-        return onnx.numpy_helper.from_array(array)
-    if tensor.constant is None or tensor.dtype.is_string() or tensor.size > MAX_READ:
-        return None
-    return onnx.numpy_helper.from_array(tensor.constant.numpy())

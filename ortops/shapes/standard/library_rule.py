@@ -10,21 +10,18 @@ import sympy
 
 from ortops.definition.dims import Dim, known
 from ortops.definition.tensor_type import TensorType
-from ortops.shapes.onnx_rule import MAX_READ
-from ortops.shapes.protos import Spellings
+from ortops.shapes.protos import MAX_READ, Spellings, Types
 
 library.registry.collect()
 
 
 def apply_library_rule(
-    node: ir.Node,
-    opset: int,
-    attributes: Mapping[str, ir.Attr],
-    inputs: Sequence[TensorType | None],
-) -> list[TensorType | None]:
+    node: ir.Node, opset: int, attributes: Mapping[str, ir.Attr], inputs: Types
+) -> Types:
     """What the library finds, if anything. Faults are left for onnx's rule to report."""
     rule = library.registry.get(node.domain, node.op_type, version=opset)
-    if rule is None:
+    tensors = [each for each in inputs if each is None or isinstance(each, TensorType)]
+    if rule is None or len(tensors) < len(inputs):
         return []
     context, spellings = library.ShapeInferenceContext({"": opset, node.domain: opset}), Spellings()
 
@@ -48,7 +45,7 @@ def apply_library_rule(
         return parsed.xreplace({each: spellings.dim(each.name) for each in parsed.free_symbols})
 
     try:
-        values = [stand_in(each) if each else None for each in inputs]
+        values = [stand_in(each) if each else None for each in tensors]
         alone = ir.Node(
             node.domain, node.op_type, values, attributes, num_outputs=len(node.outputs)
         )

@@ -1,0 +1,305 @@
+"""The steps between two versions of an operator at which a meaning or a default changed.
+
+A rule edits the call so that it means the same on the other side, or raises Misfit.
+"""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.definition.dims import Dim, ceil_div, known
+from ortops.definition.dtypes import HALVES
+from ortops.definition.tensor_type import TensorType
+from ortops.lowering.opsets.call import Call, Misfit
+from ortops.model.nodes import constant_tensor
+
+Rule = Callable[[Call], None]
+Table = dict[tuple[str, int], Rule]
+UPWARD: Table = {}
+DOWNWARD: Table = {}
+"""By operator, and by the opset that brought the change."""
+
+REDUCTIONS = (
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+    "ReduceSum ReduceSumSquare"
+)
+SOFTMAXES = "Softmax LogSoftmax Hardmax"
+
+
+def _at(opset: int, names: str, *tables: Table) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for table in tables:
+            table.update({(name, opset): rule for name in names.split()})
+        return rule
+
+    return register
+
+
+def _lacks(table: Table, opset: int, names: str, attribute: str, *values: str) -> None:
+    """An attribute has values on one side only."""
+
+    @_at(opset, names, table)
+    def rule(call: Call) -> None:
+        if call[attribute] in values:
+            change = "came" if table is DOWNWARD else "went"
+            raise Misfit(f"{attribute} = '{call[attribute]}' {change} with opset {opset}")
+
+
+_lacks(DOWNWARD, 19, "Pad", "mode", "wrap")
+_lacks(DOWNWARD, 19, "Resize", "coordinate_transformation_mode", "half_pixel_symmetric")
+_lacks(UPWARD, 13, "Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn")
+_lacks(DOWNWARD, 18, "ScatterElements ScatterND", "reduction", "max", "min")
+_lacks(DOWNWARD, 29, "ScatterElements ScatterND", "reduction", "mean")
+
+
+@_at(11, "Resize", UPWARD, DOWNWARD)
+@_at(9, "Scan", UPWARD, DOWNWARD)
+@_at(21, "GroupNormalization", UPWARD, DOWNWARD)
+@_at(24, "Attention", DOWNWARD)
+@_at(28, "BitShift", DOWNWARD)
+def _another_operator(call: Call) -> None:
+    raise Misfit(f"{call.op_type} means something else there")
+
+
+@_at(6, "Abs Add BatchNormalization Ceil Clip Div Dropout Elu Exp Floor HardSigmoid", UPWARD)
+@_at(6, "InstanceNormalization LeakyRelu Log Max Mean Min Mul Neg Reciprocal Relu", UPWARD)
+@_at(6, "Sigmoid Sqrt Sub Sum Tanh Gemm", UPWARD)
+@_at(5, "Reshape", UPWARD)
+@_at(7, "AveragePool BatchNormalization Dropout", UPWARD)
+def _hints_to_caffe2(call: Call) -> None:
+    call["consumed_inputs"] = call["is_test"] = None
+
+
+@_at(7, "Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", UPWARD)
+def _broadcast_became_implicit(call: Call) -> None:
+    if call["broadcast"] and call["axis"] is not None and (b := call.input("B") or call.input("Y")):
+        if b.shape is None:
+            raise Misfit("the rank of its second input is unknown; declare it")
+        if later := call.rank - call["axis"] % call.rank - len(b.shape):
+            call.inputs[1] = call.g.Unsqueeze(b, axes=list(range(-later, 0)))
+    call["broadcast"] = call["axis"] = None
+
+
+@_at(8, "Max Mean Min Sum", DOWNWARD)
+def _broadcast_came(call: Call) -> None:
+    shapes = {each.shape if isinstance(each, TensorType) else None for each in call.input_types}
+    if len(call.inputs) > 1 and (len(shapes) > 1 or None in shapes):
+        raise Misfit("its inputs may differ in shape, and broadcasting came with opset 8")
+
+
+@_at(11, "ArgMax ArgMin Compress Concat Flatten Gather OneHot Split Squeeze TopK", DOWNWARD)
+@_at(11, f"{REDUCTIONS} {SOFTMAXES} Unsqueeze Slice", DOWNWARD)
+def _negative_axes_came(call: Call) -> None:
+    for name in ("axis", "axes"):
+        axes = call.numbers(name) or []
+        if min(axes, default=0) < 0:
+            added = len(axes) if call.op_type in ("OneHot", "Unsqueeze") else 0
+            axes = [axis + (call.rank + added) * (axis < 0) for axis in axes]
+            if given := call.input(name):
+                call.set_input(name, call.constant(axes, given.dtype))
+            else:
+                call[name] = axes[0] if name == "axis" else axes
+
+
+@_at(11, "Scan", DOWNWARD)
+def _negative_scan_axes_came(call: Call) -> None:
+    if min((0, *(call["scan_input_axes"] or ()), *(call["scan_output_axes"] or ()))) < 0:
+        raise Misfit("negative axes came with opset 11")
+
+
+@_at(13, SOFTMAXES, UPWARD, DOWNWARD)
+def _softmax_no_longer_flattens(call: Call) -> None:
+    call["axis"] = axis = call["axis"]
+    if axis != -1 and axis != call.rank - 1:
+        raise Misfit("before opset 13, it spans all axes from `axis` on")
+
+
+@_at(25, "Attention", UPWARD, DOWNWARD)
+def _kernel_gave_way_to_body(call: Call) -> None:
+    if call.gives(3) or ((mask := call.input("attn_mask")) and mask.dtype != DataType.BOOL):
+        raise Misfit("from opset 25 on, ONNX Runtime masks otherwise")
+
+
+@_at(14, "BatchNormalization", UPWARD)
+def _training_became_explicit(call: Call) -> None:
+    if len(call.node.outputs) > 1:
+        raise Misfit("the outputs that it has for training changed with opset 14")
+
+
+@_at(19, "Cast CastLike QuantizeLinear", DOWNWARD)
+def _saturate_is_for_float8(call: Call) -> None:
+    call["saturate"] = None
+
+
+@_at(24, "Cast CastLike", DOWNWARD)
+def _round_mode_is_for_float8e8m0(call: Call) -> None:
+    call["round_mode"] = None
+
+
+@_at(12, "Constant", DOWNWARD)
+def _short_forms_came(call: Call) -> None:
+    for attribute in list(call.attributes.values()):
+        if attribute.name != "value" and (tensor := constant_tensor(attribute)) is not None:
+            call.attributes = {"value": ir.AttrTensor("value", tensor)}
+
+
+@_at(20, "DFT", UPWARD, DOWNWARD)
+def _default_axis_changed(call: Call) -> None:
+    if call.version < 20:
+        call["axis"] = call["axis"]
+    elif (axis := (call.numbers("axis") or [-2])[0]) < 0:
+        call.set_input("axis", call.constant(axis + call.rank, DataType.INT64))
+
+
+@_at(10, "Dropout", UPWARD, DOWNWARD)
+@_at(12, "Dropout", UPWARD, DOWNWARD)
+def _dropout_learnt_to_train(call: Call) -> None:
+    if call.gives(1) or any(call.numbers("training_mode") or ()):
+        raise Misfit("its mask and its training mode changed with opsets 10 and 12")
+    call["seed"], call.inputs[1:], call.output_types[1:] = None, [], []
+
+
+@_at(11, "Gemm", DOWNWARD)
+def _bias_became_optional(call: Call) -> None:
+    if call.input("C") is None:
+        call.set_input("C", call.constant([0], call.result_type))
+
+
+@_at(29, "Gemm", DOWNWARD)
+def _batches_came(call: Call) -> None:
+    if call.rank != 2:
+        raise Misfit("a first input that is no matrix came with opset 29")
+
+
+@_at(20, "GridSample", UPWARD, DOWNWARD)
+def _modes_were_renamed(call: Call) -> None:
+    if call.version >= 20 and call.rank != 4:
+        raise Misfit("images that are not 2-D came with opset 20")
+    if call["mode"] != "nearest":
+        call["mode"] = "bi" * (call.version >= 20) + call["mode"].removeprefix("bi")
+
+
+@_at(22, "AveragePool LpPool MaxPool", DOWNWARD)
+def _windows_in_the_padding_went(call: Call) -> None:
+    if call["ceil_mode"] and overhanging_axes(call):
+        raise Misfit("before opset 22, the standard keeps a last window that starts in the padding")
+
+
+def overhanging_axes(call: Call) -> dict[int, Dim]:
+    """Where ceil_mode may start a pool's last window behind the image: the number of the others."""
+    kernel, found = call["kernel_shape"], {}
+    pads = call["pads"] or [0] * 2 * len(kernel)
+    for axis, extent in enumerate(call.x.dims(len(kernel) + 2)[2:]):
+        stride, dilation = (
+            (call[name] or [1] * len(kernel))[axis] for name in ("strides", "dilations")
+        )
+        spare = pads[len(kernel) + axis] - dilation * (kernel[axis] - 1) - 1
+        within, total = (ceil_div(extent + pads[axis] + n, stride) for n in (0, spare + stride))
+        if spare + stride > 0 and within != total:
+            found[axis + 2] = within
+    return found
+
+
+@_at(28, "Mod", DOWNWARD)
+def _floored_floats_came(call: Call) -> None:
+    if not call["fmod"] and call.result_type.is_floating_point():
+        raise Misfit("fmod = 0 for floats came with opset 28")
+
+
+@_at(13, "QuantizeLinear DequantizeLinear", DOWNWARD)
+def _axis_came(call: Call) -> None:
+    if any(each and each.size != 1 for each in call.inputs[1:]):
+        raise Misfit("a scale for each channel came with opset 13")
+    call["axis"] = None
+
+
+@_at(27, "Range", DOWNWARD)
+def _stash_type_is_for_halves(call: Call) -> None:
+    if call.result_type not in HALVES:
+        call["stash_type"] = None
+
+
+@_at(18, REDUCTIONS, DOWNWARD)
+@_at(13, "ReduceSum", DOWNWARD)
+def _noop_is_for_empty_axes(call: Call) -> None:
+    if call.numbers("axes"):
+        call["noop_with_empty_axes"] = None
+
+
+@_at(14, "Reshape", DOWNWARD)
+def _allowzero_is_for_empty_tensors(call: Call) -> None:
+    x, shape = call.input_types[:2]
+    if not (isinstance(x, TensorType) and isinstance(shape, TensorType)):
+        return
+    extents, entries = x.shape or (), shape.values
+    # Beside a -1, no entry can be 0. Elsewhere a 0 does no harm if the input has one there too.
+    harmless = entries is not None and (
+        -1 in entries
+        or all(
+            (known(entry) and entry != 0) or (entry,) == extents[axis : axis + 1]
+            for axis, entry in enumerate(entries)
+        )
+    )
+    if harmless or (known(x.size) and x.size > 0):
+        call["allowzero"] = None
+
+
+@_at(13, "Resize", DOWNWARD)
+def _inputs_became_optional(call: Call) -> None:
+    for name in ("roi", "scales"):
+        call.set_input(name, call.input(name) or call.constant([], DataType.FLOAT))
+
+
+@_at(18, "Resize", DOWNWARD)
+def _resize_axes_came(call: Call) -> None:
+    if not call["axes"] or call["keep_aspect_ratio_policy"] != "stretch":
+        return
+    axes, rank = [axis % call.rank for axis in call["axes"]], call.rank
+    defaults = {"roi": [0] * rank + [1] * rank, "scales": [1] * rank, "sizes": call.x.dims(rank)}
+    for name, default in defaults.items():
+        if (given := call.input(name)) and given.size != 0:
+            places = axes + [axis + rank for axis in axes] * (name == "roi")
+            call.set_input(name, call.spread(given, places, default))
+    call["axes"] = None
+
+
+@_at(18, "Pad", DOWNWARD)
+def _pad_axes_came(call: Call) -> None:
+    if (axes := call.numbers("axes")) is not None and (pads := call.input("pads")):
+        places = [axis % call.rank + side for side in (0, call.rank) for axis in axes]
+        call.set_input("pads", call.spread(pads, places, [0] * 2 * call.rank))
+        call.set_input("axes", None)
+
+
+@_at(16, "RoiAlign", UPWARD, DOWNWARD)
+def _default_became_half_pixel(call: Call) -> None:
+    if call.version >= 16 and call["coordinate_transformation_mode"] != "output_half_pixel":
+        raise Misfit("coordinate_transformation_mode = 'half_pixel' came with opset 16")
+    call["coordinate_transformation_mode"] = "output_half_pixel" if call.version < 16 else None
+
+
+@_at(10, "Slice", DOWNWARD)
+def _steps_came(call: Call) -> None:
+    if set(call.numbers("steps") or ()) <= {1}:
+        call.set_input("steps", None)
+
+
+@_at(18, "Split", UPWARD, DOWNWARD)
+def _num_outputs_came(call: Call) -> None:
+    count = len(call.node.outputs)
+    if call.version < 18:
+        call["num_outputs"] = None if call.input("split") else count
+    elif call["num_outputs"]:
+        call["num_outputs"], extent = None, call.x.extent(call["axis"])
+        if count > 1 and not (known(extent) and extent % count == 0):
+            most = ceil_div(extent, count)
+            sizes = [*[most] * (count - 1), extent - most * (count - 1)]
+            vector = call.constant(sizes, DataType.INT64) if known(extent) else call.g.tensor(sizes)
+            call.set_input("split", vector)
+
+
+@_at(13, "Split", DOWNWARD)
+def _empty_pieces_came(call: Call) -> None:
+    if min(call.numbers("split") or (), default=1) < 1:
+        raise Misfit("ONNX Runtime takes no empty piece before opset 13")

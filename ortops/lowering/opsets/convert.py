@@ -1,0 +1,194 @@
+"""Chooses how each node gets to the other opset: as itself, in wider types, or by a formula."""
+
+from collections.abc import Collection, Iterable
+
+import onnx_ir as ir
+
+from ortops.definition.base import as_list
+from ortops.definition.builder import Fragment
+from ortops.definition.dtypes import schema_type
+from ortops.definition.standard import NeedsOpset, standard_schema
+from ortops.errors import InternalError, NodeError, OrtOpsError, warn
+from ortops.lowering.opsets.call import WRITTEN, Call, Misfit, TypeMisfit
+from ortops.lowering.opsets.carry import carry
+from ortops.lowering.opsets.formulas.table import FORMULAS, Results
+from ortops.lowering.opsets.widen import in_wider_types
+from ortops.model.nodes import all_graphs, label, subgraphs
+from ortops.model.splice import Splicer, needed
+from ortops.model.support import has_kernel
+from ortops.shapes.annotate import declare
+from ortops.shapes.inference import Inference
+from ortops.shapes.one_node import malformation
+from ortops.shapes.standard.runtime_rule import apply_runtime_rule
+
+_MAX_NESTING = 8
+
+
+class ConversionError(NodeError):
+    """A standard node has no equal at the other opset."""
+
+
+def conversions(
+    inference: Inference, opset: int, skip: Collection[ir.Node]
+) -> dict[ir.Node, Fragment]:
+    """What to put in the place of each node that must change. The model is left as it is."""
+    source, fragments = inference.model.opset_imports[""], {}
+    for node in inference.model.graph.all_nodes() if opset != source else ():
+        if node.domain or node in skip or node.op_identifier() in inference.model.functions:
+            continue
+        before, after = (standard_schema(node.op_type, each) for each in (source, opset))
+        try:
+            if before is None:
+                _require_still_known(node, source, opset)
+            elif (
+                after is None
+                or after.since_version != before.since_version
+                or not has_kernel("", node.op_type, opset)
+            ):
+                fragments[node] = _convert_checked(node, inference, source, opset)
+        except InternalError:
+            raise
+        except OrtOpsError as error:
+            cause = f"cannot be converted from opset {source} to {opset}: {error}"
+            raise ConversionError(label(node), node.op_type, cause) from error
+    return {node: fragment for node, fragment in fragments.items() if fragment}
+
+
+def set_opset(model: ir.Model, opset: int) -> None:
+    """Import `opset`, and of the dialect's domains just those still in use."""
+    used = {node.domain for graph in all_graphs(model) for node in graph}
+    for domain in {"npu", "mmdeploy", "ortops"} - used:
+        model.opset_imports.pop(domain, None)
+    for domain in sorted(used - model.opset_imports.keys()):
+        model.opset_imports[domain] = 1
+    model.opset_imports[""] = opset
+
+
+def _require_still_known(node: ir.Node, source: int, opset: int) -> None:
+    """ONNX Runtime has operators of its own in the standard domain, some only at old opsets."""
+    if not has_kernel("", node.op_type, source):
+        return
+    replaced = standard_schema(node.op_type, opset) and node.op_type != "LayerNormalization"
+    if replaced or not has_kernel("", node.op_type, opset):
+        raise Misfit("it is an operator of ONNX Runtime's own, which that opset lacks")
+
+
+def _convert_checked(
+    node: ir.Node, inference: Inference, source: int, opset: int
+) -> Fragment | None:
+    """A node that no shape rule has passed may be anything."""
+    passed = node not in inference.faults and all(inference.types.get(x) for x in node.inputs if x)
+    if not passed and not any(subgraphs(node)) and (fault := malformation(node, source)):
+        raise Misfit(fault)
+    try:
+        return _convert(node, inference, opset, 0)
+    except (LookupError, ArithmeticError, TypeError, ValueError) as error:
+        if passed:
+            raise InternalError(f"converting node '{label(node)}' raised {error!r}") from error
+        raise Misfit("its attributes do not fit its inputs") from error
+
+
+def _convert(node: ir.Node, inference: Inference, opset: int, nesting: int) -> Fragment | None:
+    """None if the node may stay as it is."""
+    source = node.version or inference.model.opset_imports[""]
+    call, misfit = Call(node, inference, source), None
+    ran = nesting > 0 or _runs(call, source)
+    try:
+        carry(call, opset)
+    except Misfit as error:
+        misfit = error
+    stranded = misfit is None and ran and not _runs(call, opset)
+    ways = [
+        in_wider_types if stranded or isinstance(misfit, TypeMisfit) else None,
+        FORMULAS.get(node.op_type) if stranded or misfit else None,
+    ]
+    for way in filter(None, ways) if nesting < _MAX_NESTING else ():
+        fresh = Call(node, inference, source)
+        try:
+            if (results := way(fresh.g, fresh)) is not None:
+                return _fragment(fresh, results, opset, nesting)
+        except NeedsOpset:
+            continue
+        except Misfit as error:
+            misfit = misfit and Misfit(
+                f"{misfit}, and {error}" if str(error) != str(misfit) else error
+            )
+    if misfit:
+        raise misfit
+    if stranded:
+        warn(f"ONNX Runtime has no kernel for the model's {node.op_type} at opset {opset}")
+    handles = [x.handle if x else None for x in call.inputs]
+    unchanged = (
+        call.attributes == dict(node.attributes)
+        and _trimmed(handles) == _trimmed(call.placeholders)
+        and len(node.inputs) <= call.schema.max_input
+        and len(node.outputs) <= min(call.schema.max_output, len(call.output_types))
+    )
+    if unchanged or next(subgraphs(node), None) is not None:
+        return None
+    results = call.emit()
+    call.g.nodes[-1].meta["heir"] = True
+    return _fragment(call, results, opset, nesting)
+
+
+def _runs(call: Call, opset: int) -> bool:
+    """Whether ONNX Runtime computes the node at this opset. It widens float16 by itself."""
+    schema = standard_schema(call.op_type, opset)
+    if schema is None or not schema.inputs:
+        return call.op_type == "Constant" or has_kernel("", call.op_type, opset)
+    formals = schema.inputs
+    types = {
+        formals[min(index, len(formals) - 1)].type_str: schema_type(x.dtype)
+        for index, x in enumerate(call.inputs)
+        if x and x.dtype not in (ir.DataType.UNDEFINED, ir.DataType.FLOAT16)
+    }
+    if has_kernel("", call.op_type, opset, types):
+        return True
+    # Without a kernel, it may use the operator's function body.
+    return (
+        any(x and not found for x, found in zip(call.node.inputs, call.input_types, strict=True))
+        or apply_runtime_rule(call.node, call.attributes, call.input_types, {"": opset}) is not None
+    )
+
+
+def _trimmed(handles: Iterable[ir.Value | None]) -> list[ir.Value | None]:
+    listed = list(handles)
+    while listed and listed[-1] is None:
+        listed.pop()
+    return listed
+
+
+def _fragment(call: Call, results: Results, opset: int, nesting: int) -> Fragment:
+    """The nodes that the call has emitted, converted in their turn."""
+    node, g = call.node, call.g
+    given = [*as_list(results), *[None] * len(node.outputs)]
+    outputs = [
+        None if y is None or not value.name else y.handle
+        for value, y in zip(node.outputs, given, strict=False)
+    ]
+    typed = {x: t for x, t in zip(call.placeholders, call.input_types, strict=True) if x}
+    kept = [y for y in outputs if y is not None and y not in typed]
+    graph = ir.Graph(list(typed), kept, nodes=needed(g.nodes, kept), opset_imports={"": WRITTEN})
+    model = ir.Model(graph, ir_version=10)
+    inner, fragments = Inference(model, list(typed.values())), {}
+    for value in (y for body in graph.subgraphs() for y in body.outputs):
+        if found := inner.types.get(value):  # A Scan needs these, and may not infer them there.
+            declare(value, found)
+    for each in graph.all_nodes():
+        try:
+            if each.version != opset and (new := _convert(each, inner, opset, nesting + 1)):
+                fragments[each] = new
+        except Misfit as error:
+            if nesting or each.op_type == node.op_type:
+                raise
+            raise Misfit(f"it would be written with {each.op_type}, but {error}") from error
+    Splicer(model).replace_all(fragments)
+    now, nodes = dict(zip(kept, graph.outputs, strict=True)), list(graph)
+    for each in graph.all_nodes():
+        each.version = None
+        if nesting or each.outputs[0] not in now.values():
+            each.meta.pop("heir", None)
+    graph.inputs.clear()
+    graph.outputs.clear()
+    graph.remove(nodes)
+    return Fragment(call.placeholders, nodes, [now.get(y, y) if y else None for y in outputs])

@@ -1,0 +1,6 @@
+"""Operators written in older ones, for nodes that cannot be carried over as themselves.
+
+A formula gives None for a case that it does not cover.
+"""
+
+from ortops.lowering.opsets.formulas import arithmetic, bodies, layout, norms, quantisers, windows  # noqa: F401  (they fill the table)

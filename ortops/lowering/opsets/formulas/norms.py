@@ -1,0 +1,35 @@
+"""Normalisations."""
+
+from onnx_ir import DataType
+
+from ortops.definition.builder import Builder
+from ortops.definition.dtypes import widened
+from ortops.lowering.opsets.call import Call
+from ortops.lowering.opsets.changes import SOFTMAXES
+from ortops.lowering.opsets.formulas.table import Results, formula
+
+
+@formula(SOFTMAXES)
+def _softmax(g: Builder, call: Call) -> Results:
+    """Over the last axis, every version means the same."""
+    x, axis = call.x, call["axis"]
+    if call.version < 13:
+        return g.reshape(call.emit(g.Flatten(x, axis=axis), axis=1)[0], [g.Shape(x)])
+    order = list(range(call.rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    if order == sorted(order):
+        return None
+    return g.Transpose(call.emit(g.Transpose(x, perm=order), axis=-1)[0], perm=order)
+
+
+@formula("LayerNormalization RMSNormalization")
+def _layer_norm(g: Builder, call: Call) -> Results:
+    axis, wide = call["axis"], widened(call.x.dtype)
+    axes = list(range(axis if axis < 0 else axis - call.rank, 0))
+    x, scale, bias = (each and g.cast(each, wide) for each in [*call.inputs, None][:3])
+    mean = g.ReduceMean(x, axes=axes)
+    centred = g.Sub(x, mean) if call.op_type == "LayerNormalization" else x
+    deviation = g.Sqrt(g.ReduceMean(g.Mul(centred, centred), axes=axes) + call["epsilon"])
+    y = g.Div(centred, deviation) * scale + (bias or 0)
+    statistics = (g.cast(v, DataType(call["stash_type"])) for v in (mean, g.Reciprocal(deviation)))
+    return [g.cast(y, call.result_type), *statistics]

@@ -1,0 +1,41 @@
+"""QuantizeLinear and DequantizeLinear of integers, for each granularity."""
+
+from onnx_ir import DataType
+
+from ortops.definition.builder import Builder
+from ortops.definition.dtypes import INTEGERS
+from ortops.definition.value import Value
+from ortops.lowering.opsets.call import Call
+from ortops.lowering.opsets.formulas.table import Results, formula
+
+
+@formula("QuantizeLinear")
+def _quantise(g: Builder, call: Call) -> Results:
+    dtype = call.result_type
+    if dtype not in INTEGERS or call["precision"] not in (None, 0, DataType.FLOAT):
+        return None
+    scale, zero = _parameters(g, call)
+    steps = g.Round(g.cast(call.x, DataType.FLOAT) / scale) + zero
+    return g.cast(g.Clip(steps, dtype.min, dtype.max), dtype)
+
+
+@formula("DequantizeLinear")
+def _dequantise(g: Builder, call: Call) -> Results:
+    if call.x.dtype not in INTEGERS:
+        return None
+    scale, zero = _parameters(g, call)
+    return g.cast((g.cast(call.x, DataType.FLOAT) - zero) * scale, call.result_type)
+
+
+def _parameters(g: Builder, call: Call) -> list[Value | int]:
+    """The scale and the zero point, in float32 and shaped to broadcast against the input."""
+
+    def spread(parameter: Value) -> Value:
+        parameter, axis = g.cast(parameter, DataType.FLOAT), call["axis"]
+        if block := call["block_size"]:
+            return g.Gather(parameter, g.Div(g.Range(0, call.x.extent(axis), 1), block), axis=axis)
+        if parameter.size == 1 or axis is None:
+            return g.Reshape(parameter, [])
+        return g.Reshape(parameter, [-1] + [1] * (call.rank - 1 - axis % call.rank))
+
+    return [spread(each) if each else 0 for each in [*call.inputs, None][1:3]]

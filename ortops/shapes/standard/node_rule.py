@@ -1,0 +1,147 @@
+"""The types of one node that is not of the dialect, from the rules that can be trusted with it.
+
+onnx's rule finds types, ranks and faults. Rules of our own, and onnx-shape-inference, fill in the
+extents that it leaves open. What no rule understands has an unknown shape, which is no fault.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+import sympy
+from onnx.defs import OpSchema
+
+from ortops.definition.dims import Requirement, collect_requirements, known
+from ortops.definition.standard import standard_schema
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError
+from ortops.model.support import has_kernel
+from ortops.shapes.protos import Type, Types, shapeless
+from ortops.shapes.standard.library_rule import apply_library_rule
+from ortops.shapes.standard.onnx_rule import apply_onnx_rule
+from ortops.shapes.standard.own_rules import RULES, apply_own_rule, filled
+from ortops.shapes.standard.runtime_rule import apply_runtime_rule
+from ortops.shapes.standard.values import with_values
+from ortops.shapes.standard.witnesses import agreed, confirmed
+
+# onnx's rules for these are sound on open extents, and too common to try on numbers each time.
+_SOUND = frozenset({
+    "Add", "And", "Concat", "Conv", "Div", "Equal", "Expand", "Flatten", "Gather", "Gemm",
+    "Greater", "Less", "MatMul", "Mul", "Or", "Pow", "Reshape", "Shape", "Size", "Slice", "Split",
+    "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where",
+})  # fmt: skip
+# For these, onnx infers other extents than ONNX Runtime's kernels produce.
+_DISPUTED = ("AveragePool", "ConvTranspose", "Einsum", "LpPool", "MaxPool", "Resize", "Upsample")
+
+
+class Found(NamedTuple):
+    outputs: Types
+    requirements: Sequence[Requirement] = ()
+    disputed: Mapping[int, list[int]] = {}
+    """For each output whose extents onnx gets wrong: the true ones, and 0 where it is right."""
+
+
+def apply_node_rule(
+    node: ir.Node,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Types,
+    opsets: Mapping[str, int],
+    *,
+    expressions: bool,
+) -> Found:
+    """Without `expressions`, an extent that is neither a number nor an input's may stay unknown."""
+    opset = opsets.get(node.domain, 0)
+    schema = standard_schema(node.op_type, opset, node.domain)
+    library = functools.partial(apply_library_rule, node, opset, attributes)
+    if schema is None:
+        guessed = library(inputs)
+        known_to_runtime = has_kernel(node.domain, node.op_type, opset)
+        seen = apply_runtime_rule(node, attributes, inputs, opsets) if known_to_runtime else None
+        return Found(agreed(seen, guessed, {}) if seen else agreed(guessed, [], {}))
+    onnx_rule = functools.partial(apply_onnx_rule, schema, node, attributes)
+    try:
+        outputs = onnx_rule(inputs)
+    except OrtOpsError:
+        if (seen := apply_runtime_rule(node, attributes, inputs, opsets)) is None:
+            raise
+        return Found([each and shapeless(each) for each in seen])
+    if node.op_type not in _SOUND and _is_doubtful(outputs, inputs):
+        outputs = confirmed(onnx_rule, onnx_rule, inputs)
+    if node.op_type not in _SOUND and any(
+        isinstance(x, TensorType) and x.shape is None for x in inputs
+    ):
+        # A rule that gives up early may leave an empty shape behind, which reads as a scalar.
+        outputs = [each and shapeless(each) if _rank(each) == 0 else each for each in outputs]
+    if node.op_type == "Squeeze" and any(getattr(x, "size", None) == 0 for x in inputs[1:]):
+        outputs = [
+            each and shapeless(each) for each in outputs
+        ]  # The kernel takes no axes for all.
+    found = Found(outputs)
+    if not node.domain and node.op_type in RULES:
+        found = _by_own_rule(node, schema, attributes, inputs, outputs, expressions=expressions)
+    elif expressions and _has_new_symbols(outputs, inputs):
+        found = Found(
+            list(map(_improved, outputs, [*confirmed(library, onnx_rule, inputs), *outputs]))
+        )
+    return found._replace(outputs=with_values(node, attributes, inputs, list(found.outputs)))
+
+
+def _by_own_rule(
+    node: ir.Node,
+    schema: OpSchema,
+    attributes: Mapping[str, ir.Attr],
+    inputs: Types,
+    outputs: list[Type | None],
+    *,
+    expressions: bool,
+) -> Found:
+    first = outputs[0]
+    if not isinstance(first, TensorType):
+        return Found(outputs)
+    disputable = node.op_type in _DISPUTED and any(map(known, first.shape or ()))
+    # onnx cannot follow a Reshape's computed target.
+    if not (expressions or disputable or node.op_type == "Reshape" or first.shape is None):
+        return Found(outputs)
+    with collect_requirements() as requirements:
+        shapes = apply_own_rule(node, schema, attributes, inputs)
+    disputed = {}
+    for index, shape in enumerate(shapes[: len(outputs)]):
+        if disputable and len(shape) == first.rank:
+            pairs = zip(first.shape or (), shape, strict=True)
+            true = [int(b) if b is not None and known(a, b) and a != b else 0 for a, b in pairs]
+            disputed.update({index: true} if any(true) else {})
+        outputs[index] = filled(outputs[index], shape)
+    return Found(outputs, list(requirements.values()), disputed)
+
+
+def _rank(found: Type | None) -> int | None:
+    return len(found.shape) if isinstance(found, TensorType) and found.shape is not None else None
+
+
+def _is_doubtful(outputs: Types, inputs: Types) -> bool:
+    """Whether open extents went in, and a shape came out that is not simply an input's."""
+    shapes = [each.shape for each in inputs if isinstance(each, TensorType)]
+    return not all(known(*shape or ()) for shape in shapes) and any(
+        isinstance(each, TensorType) and each.shape and each.shape != shapes[0] for each in outputs
+    )
+
+
+def _has_new_symbols(outputs: Types, inputs: Types) -> bool:
+    old = {dim for each in inputs if isinstance(each, TensorType) for dim in each.shape or ()}
+    return any(
+        isinstance(dim, sympy.Dummy) and dim not in old
+        for each in outputs
+        if isinstance(each, TensorType)
+        for dim in each.shape or ()
+    )
+
+
+def _improved(old: Type | None, new: Type | None) -> Type | None:
+    """The library may know less than onnx does, and is not trusted with ranks."""
+    if not (
+        isinstance(old, TensorType) and isinstance(new, TensorType) and old.shape and new.shape
+    ):
+        return old
+    pairs = zip(old.shape, new.shape, strict=False)
+    return filled(old, [None if known(a) or isinstance(b, sympy.Dummy) else b for a, b in pairs])

@@ -1,0 +1,45 @@
+"""Shape rules of operators whose data decides how much they select."""
+
+from ortops.definition.dims import between, maximum, minimum, require
+from ortops.shapes.standard.own_rules import Call, Shape, rule
+
+
+@rule("TopK")
+def _top_k(call: Call) -> list[Shape]:
+    x, axis = call.tensors[0], call.settings.get("axis", -1)
+    k = call.settings["k"] if "k" in call.settings else (call.numbers("K") or [None])[0]
+    if k is not None:
+        require(k <= x.extent(axis), "k is {}, but the axis has extent {}", k, x.extent(axis))
+    return [x.with_extent(axis, between(0, x.extent(axis)) if k is None else k).shape or ()] * 2
+
+
+@rule("NonZero")
+def _non_zero(call: Call) -> list[Shape]:
+    return [[None, between(0, call.tensors[0].size)]]
+
+
+@rule("Compress")
+def _compress(call: Call) -> list[Shape]:
+    (x, condition), axis = call.tensors, call.settings.get("axis")
+    kept = between(0, minimum(condition.size, x.size if axis is None else x.extent(axis)))
+    return [[kept] if axis is None else x.with_extent(axis, kept).shape or ()]
+
+
+@rule("Unique")
+def _unique(call: Call) -> list[Shape]:
+    x, axis = call.tensors[0], call.settings.get("axis")
+    total = x.size if axis is None else x.extent(axis)
+    count = between(minimum(total, 1), total)
+    return [
+        [count] if axis is None else x.with_extent(axis, count).shape or (),
+        [count],
+        [total],
+        [count],
+    ]
+
+
+@rule("NonMaxSuppression")
+def _suppression(call: Call) -> list[Shape]:
+    batch, classes, boxes = call.tensors[1].dims(3)
+    (limit,) = call.numbers("max_output_boxes_per_class", [0]) or [boxes]
+    return [[between(0, batch * classes * minimum(boxes, maximum(limit, 0))), 3]]

@@ -1,0 +1,85 @@
+"""Shape rules of convolutions, pools and resizing."""
+
+from fractions import Fraction
+
+import sympy
+
+from ortops.definition.dims import Dim, agree, ceil_div, minimum, require
+from ortops.shapes.extents import Scaled, Truncated
+from ortops.shapes.standard.own_rules import Call, Shape, rule
+
+
+@rule("Conv ConvInteger MaxPool AveragePool LpPool")
+def _window(call: Call) -> list[Shape]:
+    convolves, settings = "Conv" in call.op_type, call.settings
+    image = call.shapes[0][2:]
+    kernel, rank = settings.get("kernel_shape") or call.shapes[1][2:], len(image)
+    pads = settings.get("pads") or [0] * 2 * rank
+    shape: list[Dim | None] = [None, None]
+    if convolves:
+        agree(call.shapes[0][1], call.shapes[1][1] * settings.get("group", 1), "the channel count")
+    for axis, extent in enumerate(image):
+        stride, dilation = ((settings.get(n) or [1] * rank)[axis] for n in ("strides", "dilations"))
+        span = dilation * (kernel[axis] - 1) + 1
+        slack = extent + pads[axis] + pads[rank + axis] - span
+        if str(settings.get("auto_pad")).startswith("SAME"):
+            # ONNX Runtime's pools leave the dilation out of this padding.
+            short = 0 if convolves else span - kernel[axis]
+            slack = (ceil_div(extent, stride) - 1) * stride - short
+        message = f"on axis {axis + 2}, the window spans {{}}, but the input has extent {{}}"
+        # Its pools, unlike its Conv, take a window that is somewhat too large.
+        require(
+            slack >= 0 if convolves else (slack > -2 * stride) & (extent > 0), message, span, extent
+        )
+        if settings.get("ceil_mode"):
+            shape.append(
+                minimum(ceil_div(slack, stride) + 1, ceil_div(extent + pads[axis], stride))
+            )
+        elif convolves or stride == 1 or sympy.sympify(slack - extent + 1).is_nonnegative:
+            shape.append(slack // stride + 1)
+        else:
+            shape.append(Truncated.of(slack, stride) + 1)
+    return [shape] * call.outputs
+
+
+@rule("ConvTranspose")
+def _transposed_window(call: Call) -> list[Shape]:
+    settings, image = call.settings, call.shapes[0][2:]
+    shape: list[Dim | None] = [None, call.shapes[1][1] * settings.get("group", 1)]
+    if "output_shape" in settings:
+        return [[*shape, *settings["output_shape"][-len(image) :]]]
+    for axis, extent in enumerate(image):
+        stride, dilation, extra = (
+            (settings.get(name) or [default] * len(image))[axis]
+            for name, default in (("strides", 1), ("dilations", 1), ("output_padding", 0))
+        )
+        full = (extent - 1) * stride + dilation * (call.shapes[1][axis + 2] - 1) + 1 + extra
+        pads = sum(settings.get("pads", ())[axis :: len(image)])
+        same = str(settings.get("auto_pad")).startswith("SAME")
+        shape.append(minimum(full, extent * stride) if same else full - pads)
+    return [shape]
+
+
+@rule("Resize Upsample")
+def _resize(call: Call) -> list[Shape]:
+    shape: list[Dim | None] = list(call.shapes[0])
+    axes, sizes = call.settings.get("axes", range(len(shape))), call.numbers("sizes")
+    scales = call.settings.get("scales", ())
+    if "scales" in call.inputs and (stored := call.inputs["scales"].constant) is not None:
+        scales = stored.numpy().tolist()
+    plain_crop = call.settings.get("coordinate_transformation_mode") != "tf_crop_and_resize"
+    stretches = call.settings.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    for index, axis in enumerate(axes):
+        if sizes and stretches:
+            shape[axis] = sizes[index]
+        elif scales and plain_crop and 0 < scales[index] < 2**31:
+            extent, scale = call.shapes[0][axis], Fraction(scales[index])
+            exact = max(scale.numerator, scale.denominator) <= 64
+            shape[axis] = (
+                extent * scale.numerator // scale.denominator
+                if exact
+                else Scaled.of(extent, scales[index])
+            )
+        else:
+            shape[axis] = None
+    return [shape]
