@@ -26,21 +26,30 @@ FAR = 2**128
 UNBOUNDED = 2**72
 """A result beyond this comes from an open end."""
 _ANYTHING = (-(FAR**4), FAR**4)
-_MAX_STEPS = 1500
+_MOST_STEPS, _FEWEST_STEPS = 1500, 16
 
 
-def least(expression: Dim, conditions: frozenset[Condition], box: Box) -> int | None:
-    """A lower bound of an integer expression where the conditions hold. None if they never do."""
-    expression = sympy.sympify(expression)
-    symbols = sorted(
-        symbols_of(expression).union(*map(symbols_of, conditions)), key=sympy.default_sort_key
-    )
-    return _search(expression, conditions, tuple((symbol, box[symbol]) for symbol in symbols))
+class Search:
+    """The searches of one model. Each that runs out of steps leaves the later ones fewer, or a
+    model with many open extents would take minutes.
+    """
 
+    def __init__(self) -> None:
+        self._steps = _MOST_STEPS
 
-def greatest(expression: Dim, conditions: frozenset[Condition], box: Box) -> int | None:
-    negated = least(-expression, conditions, box)
-    return None if negated is None else -negated
+    def least(self, expression: Dim, conditions: frozenset[Condition], box: Box) -> int | None:
+        """A lower bound of an integer expression where the conditions hold. None if they never do."""
+        expression = sympy.sympify(expression)
+        symbols = symbols_of(expression).union(*map(symbols_of, conditions))
+        start = tuple((each, box[each]) for each in sorted(symbols, key=sympy.default_sort_key))
+        bound, exact = _search(expression, conditions, start, self._steps)
+        if not exact:
+            self._steps = max(self._steps // 4, _FEWEST_STEPS)
+        return bound
+
+    def greatest(self, expression: Dim, conditions: frozenset[Condition], box: Box) -> int | None:
+        negated = self.least(-expression, conditions, box)
+        return None if negated is None else -negated
 
 
 def always(condition: Condition, box: Box) -> bool:
@@ -57,8 +66,12 @@ def _search(
     expression: sympy.Expr,
     conditions: frozenset[Condition],
     start: tuple[tuple[sympy.Symbol, tuple[int, int]], ...],
-) -> int | None:
-    """Branch and bound: the box with the lowest bound is split next, the newest among equals."""
+    steps: int,
+) -> tuple[int | None, bool]:
+    """Branch and bound: the box with the lowest bound is split next, the newest among equals.
+
+    Gives the bound, and whether it is exact.
+    """
     bound, tests, order = (
         _bound(expression),
         [(c, _bound(c)) for c in conditions],
@@ -79,9 +92,9 @@ def _search(
             heapq.heappush(queue, entry)
 
     offer(dict(start))
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps):
         if not queue:
-            return None
+            return None, True
         low, _, box, relevant = heapq.heappop(queue)
         for end in (0, 1):
             corner = {symbol: (ends[end],) * 2 for symbol, ends in box.items()}
@@ -89,13 +102,13 @@ def _search(
             if (reached <= low or reached < -UNBOUNDED) and all(
                 test(corner)[0] for _, test in tests
             ):
-                return low
+                return low, True
         widths = [
             (box[symbol][1] - box[symbol][0], symbol) for symbol, _ in start if symbol in relevant
         ]
         width, symbol = max(widths, key=lambda each: each[0], default=(0, None))
         if not width:
-            return low
+            return low, True
         first, last = box[symbol]
         # On an open range, what matters usually lies near its start.
         middle = (
@@ -103,7 +116,7 @@ def _search(
         )
         offer({**box, symbol: (middle + 1, last)})
         offer({**box, symbol: (first, middle)})
-    return queue[0][0] if queue else None
+    return queue[0][0] if queue else None, False
 
 
 @functools.lru_cache(maxsize=2**14)

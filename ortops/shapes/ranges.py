@@ -29,7 +29,7 @@ Range = tuple[int, int | None]
 Facts = tuple[Condition, ...]
 """Requirements that hold wherever a value exists, the latest last."""
 
-Search = Callable[[Dim, frozenset[Condition], intervals.Box], int | None]
+Bound = Callable[[Dim, frozenset[Condition], intervals.Box], int | None]
 
 _MAX_FACTS = 12  # Forgetting one only loosens a bound, and keeps the cost linear.
 
@@ -62,6 +62,7 @@ class Ranges:
         self._box = _Box({named_dim(name): ends for name, ends in given.items()})
         self._facts: dict[ir.Value, Facts] = {}
         self._all_facts: Facts = ()
+        self._search = intervals.Search()
         self._visit(model.graph)
 
     def by_name(self) -> dict[str, tuple[Range, ...] | None]:
@@ -105,7 +106,9 @@ class Ranges:
             self._all_facts = _merged([self._all_facts, (condition,)])
             for known_facts in (facts, self._all_facts):
                 if (
-                    intervals.least(0, _bearing_on(symbols_of(condition), known_facts), self._box)
+                    self._search.least(
+                        0, _bearing_on(symbols_of(condition), known_facts), self._box
+                    )
                     is None
                 ):
                     raise self._refusal(
@@ -137,13 +140,13 @@ class Ranges:
                 self._box[symbol] = self._ends(low, high, facts)
 
     def _ends(self, low: Dim, high: Dim, facts: Facts) -> tuple[int, int]:
-        def end(dim: Dim, search: Search) -> int:
+        def end(dim: Dim, search: Bound) -> int:
             if known(dim):
                 return int(dim)
             found = search(dim, _bearing_on(symbols_of(dim), facts), self._box)
             return max(found or 0, 0)
 
-        first, last = end(low, intervals.least), end(high, intervals.greatest)
+        first, last = end(low, self._search.least), end(high, self._search.greatest)
         return first, FAR if last > UNBOUNDED else max(first, last)
 
 

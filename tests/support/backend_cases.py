@@ -206,15 +206,16 @@ def faults(case, counts):
 
     steps = {"session": session, "dump": lambda: tensors.update(dumped(case))}
     steps["check"] = functools.partial(assert_no_alarm, case)
-    for opset in {None, *TARGETS} - {case.opset}:
+    expanded = "_expanded" in case.name  # Many nodes, of kinds that other cases have alone.
+    for opset in {None, *((11, 18) if expanded else TARGETS)} - {case.opset}:
         steps[f"lower to {opset}"] = functools.partial(count, opset)
-    for shapes in ("constant", "static", "symbolic", "unranked"):
+    for shapes in ("static", "symbolic", *(() if expanded else ("constant", "unranked"))):
         try:
             stock_run((other := reshaped(case, shapes)).model, other.feeds)
         except Exception:
             continue
         steps[f"{shapes} shapes"] = functools.partial(assert_true_shapes, other, tensors)
-        if shapes != "static":
+        if shapes != "static" and not expanded:
             steps[f"{shapes} check"] = functools.partial(assert_no_alarm, other)
             steps[f"{shapes} to 11"] = functools.partial(converts, other, 11)
     for name, step in steps.items():

@@ -78,7 +78,7 @@ def _convert_checked(
 ) -> Fragment | None:
     """A node that no shape rule has passed may be anything."""
     passed = node not in inference.faults and all(inference.types.get(x) for x in node.inputs if x)
-    if not passed and not any(subgraphs(node)) and (fault := malformation(node, source)):
+    if not passed and not list(subgraphs(node)) and (fault := malformation(node, source)):
         raise Misfit(fault)
     try:
         return _convert(node, inference, opset, 0)
