@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from ortops.errors import OrtOpsError, warn
+from ortops.model.ledger import will_read
 
 ENTRY_POINT_GROUP = "ortops.operators"
 
@@ -16,6 +17,7 @@ def load_file(path: Path) -> None:
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None or not path.is_file():
         raise OrtOpsError(f"{path}: is not a Python file")
+    will_read(path, "a file of operators")
     if name not in sys.modules:
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:

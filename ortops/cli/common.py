@@ -1,9 +1,11 @@
 """What the commands share: options, printing, and the way errors end."""
 
+import functools
 import json
 import math
+import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,10 +20,30 @@ from rich.text import Text
 
 from ortops.errors import OrtOpsError, OrtOpsWarning, unexpected
 from ortops.model import save
+from ortops.model.atomic import require_empty_folder
+from ortops.model.ledger import ledger, will_write
 from ortops.plugins import load_file
 from ortops.runtime.prepare import BACKENDS
 
+
+class _Output(click.Path):
+    """A path that is checked, and entered in the ledger, before the command starts."""
+
+    def __init__(self, declare: Callable[[Path], None]) -> None:
+        super().__init__(path_type=Path)
+        self._declare = declare
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = Path(os.fsdecode(super().convert(value, param, ctx)))
+        if ctx is None or not ctx.resilient_parsing:  # Not while a shell completes the line.
+            self._declare(path)
+        return path
+
+
 FILE = click.Path(path_type=Path)
+OUTPUT = _Output(will_write)
+OUTPUT_MODEL = _Output(functools.partial(will_write, model=True))
+OUTPUT_FOLDER = _Output(require_empty_folder)
 
 model_argument = click.argument("model", type=FILE)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
@@ -63,7 +85,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # ONNX Runtime would log each failure a second time, in its own words.
         onnxruntime.set_default_logger_severity(4)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ledger():
             warnings.simplefilter("default", OrtOpsWarning)
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
             try:

@@ -45,9 +45,9 @@ def _threshold_options(command: Callable[..., None]) -> Callable[..., None]:
     help="Take this node or tensor from OTHER, unjudged.",
 )
 @click.option(
-    "--csv", "--output", "-o", "csv", type=common.FILE, help="Also write the table as CSV."
+    "--csv", "--output", "-o", "csv", type=common.OUTPUT, help="Also write the table as CSV."
 )
-@click.option("--plot", type=common.FILE, help="Also plot the error along the graph.")
+@click.option("--plot", type=common.OUTPUT, help="Also plot the error along the graph.")
 @_threshold_options
 @common.json_option
 @common.ops_option
@@ -65,6 +65,8 @@ def compare(
     """Find the first node at which the dump OTHER departs from GOLDEN."""
     if (model is not None) != (isolate or bool(stand_ins)):
         raise click.UsageError("--model goes with --isolate or --stand-in, and they need it")
+    if plot:
+        reports.plot_format(plot)  # Refused now, not after the work.
     with common.progress_bar("Comparing"):
         found = compare_dumps(
             golden,

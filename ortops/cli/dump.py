@@ -15,7 +15,9 @@ from ortops.runtime.prepare import Backend
 @click.command()
 @common.model_argument
 @common.input_option
-@click.option("--output", "-o", type=common.FILE, required=True, help="A new or empty folder.")
+@click.option(
+    "--output", "-o", type=common.OUTPUT_FOLDER, required=True, help="A new or empty folder."
+)
 @click.option(
     "--node",
     "nodes",

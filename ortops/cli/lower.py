@@ -16,7 +16,7 @@ from ortops.model.save import save
 @click.option(
     "--output",
     "-o",
-    type=common.FILE,
+    type=common.OUTPUT_MODEL,
     required=True,
     help="Where to write: .onnx, or .onnxtxt for text.",
 )

@@ -18,7 +18,7 @@ from ortops.runtime.session import InferenceSession
 @click.command()
 @common.model_argument
 @common.input_option
-@click.option("--output", "-o", type=common.FILE, help="Save the outputs in this .npz file.")
+@click.option("--output", "-o", type=common.OUTPUT, help="Save the outputs in this .npz file.")
 @common.backend_option
 @common.seed_option
 @common.json_option

@@ -27,7 +27,7 @@ from ortops.shapes.ranges import infer_ranges
     metavar='"x:1~8,3,-1;y:4"',
     help="Also give the range of each axis, for these inputs. -1 is any extent.",
 )
-@click.option("--output", "-o", type=common.FILE, help="Save the model with its shapes.")
+@click.option("--output", "-o", type=common.OUTPUT_MODEL, help="Save the model with its shapes.")
 @common.json_option
 @common.ops_option
 def shapes(model: Path, input_shape: tuple[str, ...], output: Path | None, as_json: bool) -> None:

@@ -14,9 +14,10 @@ from ortops.definition.dtypes import Array
 from ortops.diagnose.folders import MANIFEST, VERSION, file_stem
 from ortops.diagnose.stepping import Stepper
 from ortops.errors import OrtOpsError
-from ortops.model.arrays import storable
+from ortops.model.arrays import in_native_order, storable
+from ortops.model.atomic import atomic_folder, require_empty_folder
 from ortops.model.nodes import label
-from ortops.model.save import Progress, atomic_folder
+from ortops.model.save import Progress
 from ortops.model.source import ModelSource
 from ortops.model.splice import Names
 from ortops.runtime.prepare import Backend
@@ -40,6 +41,7 @@ def dump(
         stand_ins: Recorded arrays that take the place of these nodes' or tensors' results.
     """
     nodes = [nodes] if isinstance(nodes, str) else nodes
+    require_empty_folder(Path(folder))
     write_dump(Stepper(model, backend), inputs, Path(folder), nodes, stand_ins or {})
 
 
@@ -52,6 +54,7 @@ def write_dump(
     progress: Progress | None = None,
 ) -> int:
     """Returns the number of tensors written."""
+    inputs = in_native_order(inputs)
     chosen = {value for name in nodes for value in stepper.outputs_called(name)}
     recorded = {_only_output(stepper, name): array for name, array in stand_ins.items()}
     stems, tensors, long_names = _stems(stepper.model.graph), list[dict[str, object]](), ""
@@ -63,7 +66,7 @@ def write_dump(
             raise OrtOpsError(f"the stand-in for '{label(node)}' has shape {shapes}")
         return computed if given is None else np.asarray(given).astype(computed.dtype)
 
-    with atomic_folder(folder) as scratch:
+    with atomic_folder(folder, last=MANIFEST) as scratch:
         for step, (node, place, array) in enumerate(stepper.run(inputs, swap_output=swapped)):
             if progress:
                 progress(step, len(stems))

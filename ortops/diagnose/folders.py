@@ -10,6 +10,7 @@ import numpy as np
 
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
+from ortops.model.ledger import replaces_files, will_read
 
 MANIFEST = "manifest.json"
 VERSION = 1
@@ -52,6 +53,7 @@ def file_stem(node: str) -> str:
 
 
 def read_npy(path: Path) -> Array:
+    will_read(path, "a recorded tensor")
     try:
         array = np.load(path, allow_pickle=False)
         if array.dtype.kind not in "biufSU":
@@ -64,6 +66,11 @@ def read_npy(path: Path) -> Array:
 def read_folder(folder: Path) -> Folder:
     if not folder.is_dir():
         raise OrtOpsError(f"{folder}: is not a folder")
+    if replaces_files():
+        # Tensors are read late or not at all, and each belongs to the dump all the same.
+        for path in folder.rglob("*"):
+            if path.suffix.lower() in (".npy", ".bin") or path.name in (MANIFEST, "mapping.csv"):
+                will_read(path, "a file of a dump")
     if (folder / MANIFEST).exists():
         return _from_manifest(folder)
     long_names, timed, strays = _long_names(folder), [], []

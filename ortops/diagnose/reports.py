@@ -8,7 +8,7 @@ from pathlib import Path
 from ortops.diagnose.compare import Comparison
 from ortops.diagnose.metrics import Metrics
 from ortops.errors import OrtOpsError
-from ortops.model.save import atomic_write
+from ortops.model.atomic import atomic_write
 
 HEADINGS = (
     "node",
@@ -47,8 +47,12 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def write_plot(comparison: Comparison, path: Path) -> None:
-    if path.suffix not in (".png", ".svg", ".pdf"):
+def plot_format(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in (".png", ".svg", ".pdf"):
         raise OrtOpsError(f"{path}: a plot must end in .png, .svg or .pdf")
+    return suffix[1:]
+
+
+def write_plot(comparison: Comparison, path: Path) -> None:
     with atomic_write(path) as file:
-        comparison.figure().savefig(file, format=path.suffix[1:], dpi=120)
+        comparison.figure().savefig(file, format=plot_format(path), dpi=120)

@@ -15,7 +15,7 @@ from ortops.model.nodes import definition_of, label, subgraphs
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
-from ortops.runtime.bind import share_external_data
+from ortops.runtime.options import share_external_data
 from ortops.runtime.prepare import Backend
 from ortops.runtime.session import InferenceSession
 from ortops.shapes.inference import Inference

@@ -16,6 +16,7 @@ from ortops.errors import OrtOpsError, suggestion, warn
 from ortops.lowering.fragments import decomposed, guarded
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
+from ortops.model.ledger import ledger, will_write
 from ortops.model.load import load
 from ortops.model.nodes import BOUND_DOMAIN
 from ortops.model.save import save, to_proto
@@ -44,9 +45,12 @@ def lower(
         output: Where to write the result as well. External weights are then streamed to a file
             beside it, which the returned model refers to; so the model may be of any size.
     """
-    loaded = load(model)
-    lower_in_place(loaded, opset, [keep] if isinstance(keep, str) else keep, random)
-    return to_proto(loaded) if output is None else save(loaded, Path(output))
+    with ledger():
+        if output is not None:
+            will_write(Path(output), model=True)
+        loaded = load(model)
+        lower_in_place(loaded, opset, [keep] if isinstance(keep, str) else keep, random)
+        return to_proto(loaded) if output is None else save(loaded, Path(output))
 
 
 def lower_in_place(

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,11 +11,13 @@ from google.protobuf.message import DecodeError
 
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
-from ortops.model.save import atomic_write
+from ortops.model.atomic import atomic_write
+from ortops.model.ledger import will_read
 
 
 def read_arrays(path: Path) -> dict[str, Array] | Array | bytes:
     """The arrays of an .npz, the array of an .npy or ONNX tensor, or else the raw bytes."""
+    will_read(path, "an input")
     try:
         with path.open("rb") as file:
             start = file.read(6)
@@ -46,6 +49,18 @@ def _native(array: object) -> Array:
     if not isinstance(array, np.ndarray):
         raise ValueError("it holds something other than arrays")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
+def in_native_order(feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+    """ONNX Runtime would read the bytes of a big-endian array as other numbers."""
+    return {name: _native_feed(feed) for name, feed in feeds.items()}
+
+
+def _native_feed(feed: Any) -> Any:
+    if isinstance(feed, np.ndarray):
+        return feed if feed.dtype.isnative else _native(feed)
+    is_sequence = isinstance(feed, list) and feed and isinstance(feed[0], np.ndarray)
+    return list(map(_native_feed, feed)) if is_sequence else feed
 
 
 def storable(array: Array) -> Array:

@@ -1,25 +1,33 @@
 """Any model source, as a tidy onnx-ir model."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx_ir as ir
 
 from ortops.errors import OrtOpsError
+from ortops.model.external import locate_external_data
 from ortops.model.source import ModelSource, naming, path_of, read_proto
-from ortops.model.tensors import locate_external_data
+from ortops.model.sparse import densified
+from ortops.model.tensors import stored_tensors
 from ortops.model.tidy import tidy
 
 
-def load(source: ModelSource, data_folder: Path | None = None) -> ir.Model:
+def load(
+    source: ModelSource,
+    data_folder: Path | None = None,
+    supply: Callable[[ir.Model], None] | None = None,
+) -> ir.Model:
     """Read and tidy a model. Weights in external data stay on disk.
 
-    `data_folder` says where the external data of a model without a path lies.
+    `data_folder` says where the external data lies, if not beside the model. `supply` may put
+    SuppliedTensors in the place of external ones, whose files are then not looked for.
     """
     with naming(source):
-        proto = read_proto(source)
-        if proto.graph.sparse_initializer:
-            raise OrtOpsError("has sparse initializers, which ortops does not read")
+        proto, path = read_proto(source), path_of(source)
+        folder = data_folder or (path.parent if path else Path())
         try:
+            proto = densified(proto, folder, path)
             model = ir.serde.deserialize_model(proto)
         except (ir.serde.SerdeError, ValueError, TypeError) as error:
             cause: BaseException = error
@@ -29,7 +37,8 @@ def load(source: ModelSource, data_folder: Path | None = None) -> ir.Model:
         for value, declared in zip(model.graph.inputs, proto.graph.input, strict=True):
             if value.is_graph_output():  # onnx-ir lets the output's missing type erase the input's.
                 ir.serde.deserialize_value_info_proto(declared, value)
-        path = path_of(source)
-        locate_external_data(model, path.parent if path else data_folder or Path())
+        if supply:
+            supply(model)
+        locate_external_data(stored_tensors(model), folder, path)
         tidy(model)
     return model

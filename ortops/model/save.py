@@ -1,43 +1,51 @@
-"""Writing models and other files, whole or not at all."""
+"""Models out: as a ModelProto, or as files."""
 
 import filecmp
 import itertools
 import os
-import secrets
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
 
 from ortops.errors import OrtOpsError
-from ortops.model.tensors import external_tensors, stored_tensors
+from ortops.model.atomic import atomic_write, flush_to_disk, provisional, scratch_in
+from ortops.model.external import FileTensor, SuppliedTensor
+from ortops.model.ledger import is_read, real_path
+from ortops.model.tensors import PROTOBUF_LIMIT, external_tensors, stored_tensors
 
 Progress = Callable[[int, int], None]
 """Takes the amount of work done so far, and the total."""
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
-_PROTOBUF_LIMIT = 2**31 - 2**26  # Room is left for the graph itself.
 _SMALL = 1024  # Shape inference cannot read external tensors, so shapes and axes stay inside.
 _ALIGNMENT = 4096
 
 
 def fits_protobuf(model: ir.Model) -> bool:
     tensors = (tensor for tensor, _ in stored_tensors(model) if tensor.dtype != ir.DataType.STRING)
-    return sum(tensor.nbytes for tensor in tensors) < _PROTOBUF_LIMIT
+    return sum(t.nbytes for t in tensors if not isinstance(t, SuppliedTensor)) < PROTOBUF_LIMIT
 
 
-def to_proto(model: ir.Model, *, self_contained: bool = True) -> onnx.ModelProto:
-    """The model as a ModelProto, which holds its external data too if `self_contained`."""
+def to_proto(
+    model: ir.Model, *, self_contained: bool = True, for_session: bool = False
+) -> onnx.ModelProto:
+    """The model as a ModelProto, which holds its external data too if `self_contained`.
+
+    Data that stays outside keeps its location, unless `for_session`: see `share_external_data`.
+    """
     if self_contained and not fits_protobuf(model):
         raise OrtOpsError("the model's weights exceed protobuf's 2 GB; give an output path")
     with _reading_weights():
         for tensor, replace in stored_tensors(model):
+            if isinstance(tensor, SuppliedTensor):
+                continue  # ONNX Runtime supplies only tensors that are external.
             if isinstance(tensor, ir.ExternalTensor) and (self_contained or tensor.nbytes < _SMALL):
                 replace(ir.external_data.convert_tensors_from_external([tensor])[0])
+            elif isinstance(tensor, FileTensor) and not for_session:
+                replace(tensor.as_written())
         for value in model.graph.initializers.values():
             if not value.is_graph_input() and not value.is_graph_output():
                 value.type = value.shape = None  # Or onnx-ir would declare each a second time.
@@ -50,27 +58,32 @@ def save(model: ir.Model, path: Path, progress: Progress | None = None) -> onnx.
     Weights go to a file beside it if they were external or are too large for protobuf. No file but
     `path` is ever replaced, so the model that was there stays whole until the last step.
     """
-    text = path.suffix in TEXT_SUFFIXES
-    with ExitStack() as undo, atomic_write(path) as file:
+    text = path.suffix.lower() in TEXT_SUFFIXES
+    # A model that is rewritten through a link into another folder may share its file with others.
+    shared = is_read(path) and real_path(path).parent != real_path(path.parent)
+    with provisional() as created, atomic_write(path, follow_link=not shared) as file:
         external = not text and (bool(external_tensors(model)) or not fits_protobuf(model))
-        if external and (created := _write_weights(model, path, progress)):
-            undo.callback(created.unlink)
+        if external:
+            _write_weights(model, real_path(path.parent) / path.name, created, progress)
         proto = to_proto(model, self_contained=not external)
         file.write(onnx.printer.to_text(proto).encode() if text else proto.SerializeToString())
-        _flush_to_disk(file)
-        undo.pop_all()
+        flush_to_disk(file)
+        created.clear()
     return proto
 
 
-def _write_weights(model: ir.Model, path: Path, progress: Progress | None) -> Path | None:
-    """Stream the large tensors into one file. Returns it, unless an equal one was there."""
+def _write_weights(
+    model: ir.Model, path: Path, created: list[Path], progress: Progress | None
+) -> None:
+    """Stream the large tensors into one file, which joins `created` unless an equal one was there."""
     large = [
         (tensor, replace)
         for tensor, replace in stored_tensors(model)
         if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _SMALL
     ]
     total, offsets = sum(tensor.nbytes for tensor, _ in large), []
-    with _scratch_beside(path) as scratch:
+    with provisional() as leftovers:
+        leftovers.append(scratch := scratch_in(path.parent))
         with scratch.open("xb") as file, _reading_weights():
             for tensor, _ in large:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
@@ -78,14 +91,16 @@ def _write_weights(model: ir.Model, path: Path, progress: Progress | None) -> Pa
                 tensor.tofile(file)  # type: ignore[attr-defined]
                 if progress:
                     progress(min(file.tell(), total), total)
-            _flush_to_disk(file)
+            flush_to_disk(file)
         names = (f"{path.name}{f'.{n}' * bool(n)}.data" for n in itertools.count())
         data = next(
             candidate
             for candidate in map(path.with_name, names)
-            if not os.path.lexists(candidate) or filecmp.cmp(candidate, scratch, shallow=False)
+            if not os.path.lexists(candidate) or _serves_for(candidate, scratch)
         )
-        created = None if data.exists() else scratch.rename(data)
+        if not data.exists():
+            created.append(data)
+            scratch.rename(data)
     for (tensor, replace), offset in zip(large, offsets, strict=True):
         shape, name = ir.Shape(tensor.shape.numpy()), tensor.name or ""
         replace(
@@ -93,52 +108,11 @@ def _write_weights(model: ir.Model, path: Path, progress: Progress | None) -> Pa
                 data.name, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name
             )
         )
-    return created
 
 
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block succeeds."""
-    try:
-        if path.exists() and not path.is_file():
-            raise OrtOpsError(f"cannot write {path}: it exists and is not a regular file")
-        with _scratch_beside(path.resolve()) as scratch:
-            with scratch.open("xb") as file:
-                yield file
-                _flush_to_disk(file)
-            scratch.replace(path.resolve())
-    except OSError as error:
-        raise OrtOpsError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """A folder that becomes `path`, which must be new or empty, only if the block succeeds."""
-    try:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise OrtOpsError(f"cannot write {path}: it exists and is not an empty folder")
-        path.resolve().parent.mkdir(parents=True, exist_ok=True)
-        with _scratch_beside(path.resolve()) as scratch:
-            scratch.mkdir()
-            yield scratch
-            scratch.replace(path.resolve())
-    except OSError as error:
-        raise OrtOpsError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-@contextmanager
-def _scratch_beside(path: Path) -> Iterator[Path]:
-    scratch = path.with_name(f".ortops-{secrets.token_hex(6)}.partial")
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.unlink(missing_ok=True)
-
-
-def _flush_to_disk(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
+def _serves_for(existing: Path, new: Path) -> bool:
+    """A link does not: ONNX Runtime follows none out of the folder of a model that is no link."""
+    return not existing.is_symlink() and filecmp.cmp(existing, new, shallow=False)
 
 
 @contextmanager

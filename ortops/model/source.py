@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ortops.errors import InternalError, OrtOpsError
+from ortops.model.ledger import MODEL, will_read
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -45,6 +46,7 @@ def read_proto(source: ModelSource) -> onnx.ModelProto:
     elif isinstance(source, bytes | bytearray | memoryview):
         proto = _parse(bytes(source))
     elif (path := path_of(source)) is not None:
+        will_read(path, MODEL)
         try:
             proto = _parse(path.read_bytes())
         except (OSError, ValueError) as error:

@@ -1,8 +1,5 @@
 """`bind`: a dialect model for a plain ONNX Runtime session."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import onnx
 import onnx_ir as ir
 import onnxruntime
@@ -10,20 +7,21 @@ import onnxruntime
 from ortops.definition.base import faults_of
 from ortops.definition.builder import Target
 from ortops.errors import OrtOpsError, blame
+from ortops.lowering.fragments import decomposed
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
-from ortops.model.load import load
 from ortops.model.nodes import BOUND_DOMAIN, label
 from ortops.model.save import fits_protobuf, to_proto
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
+from ortops.runtime.options import holds_library, share_external_data
 from ortops.runtime.python_op import computed, python_op
 from ortops.runtime.spec import ATTRIBUTE, Spec
+from ortops.runtime.supplied import keep_supplied, load_for
 from ortops.shapes.inference import Inference
 
 SESSION = Target("kernel", python_op)
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 @collector_paused()
@@ -32,16 +30,17 @@ def bind(model: ModelSource, options: onnxruntime.SessionOptions | None = None) 
 
     A bound model can be saved. Bind it again in each new process, which registers its ops.
     """
-    loaded = load(model, data_folder(options))
+    loaded = load_for(model, options)
     require_runnable_opset(loaded.opset_imports[""])
-    rewrite(Inference(loaded), computed, SESSION)
+    rewrite(Inference(loaded), computed if takes_python_ops(options) else decomposed, SESSION)
+    keep_supplied(loaded)
     specs = register_python_ops(loaded)
     whole = fits_protobuf(loaded)
     if options is not None:
         load_library(options, specs)
         if not whole:
             share_external_data(external_tensors(loaded), options)
-    return to_proto(loaded, self_contained=whole)
+    return to_proto(loaded, self_contained=whole, for_session=options is not None)
 
 
 def get_library_path() -> str:
@@ -73,22 +72,13 @@ def load_library(options: onnxruntime.SessionOptions, specs: dict[ir.Node, Spec]
     if specs:
         from ortops.runtime import bridge
 
-        bridge.load_library(options, {spec.domain for spec in specs.values()})
+        bridge.load_library(options, {(spec.domain, spec.op.name) for spec in specs.values()})
 
 
-def data_folder(options: onnxruntime.SessionOptions | None) -> Path | None:
-    """Where `options` say that a model given as bytes keeps its external data."""
-    try:
-        return Path(options.get_session_config_entry(_DATA_FOLDER)) if options else None
-    except RuntimeError:
-        return None
+def takes_python_ops(options: onnxruntime.SessionOptions | None) -> bool:
+    """Options into which the caller has loaded the library know no op that is registered later."""
+    if options is None or not holds_library(options):
+        return True
+    from ortops.runtime import bridge
 
-
-def share_external_data(
-    tensors: Sequence[ir.ExternalTensor], options: onnxruntime.SessionOptions
-) -> None:
-    """Let ONNX Runtime read the weights from where they lie."""
-    if tensors:
-        folder = Path(tensors[0].base_dir)
-        if data_folder(options) != folder:
-            options.add_session_config_entry(_DATA_FOLDER, str(folder))
+    return bridge.has_set_up(options)

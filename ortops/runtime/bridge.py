@@ -19,6 +19,7 @@ from ortops.definition.base import Operator
 from ortops.definition.dtypes import Array
 from ortops.errors import InternalError, NodeError, OrtOpsError, OrtOpsWarning, unexpected
 from ortops.runtime import state
+from ortops.runtime.options import holds_library, knows
 from ortops.runtime.spec import ATTRIBUTE, Spec
 
 # The import sets this variable, which would give every child process a far slower protobuf.
@@ -37,7 +38,7 @@ Reply = tuple[Any, ...]
 _domains: set[str] = set()
 _interrupted: dict[int, Reply] = {}
 """For the id of each of our ops, its reply when there is no time to make one."""
-_loaded: weakref.WeakKeyDictionary[object, frozenset[str]] = weakref.WeakKeyDictionary()
+_set_up: weakref.WeakSet[object] = weakref.WeakSet()
 _lock = threading.Lock()
 _SUCCESS = ((1,), np.zeros(1, np.int64))
 
@@ -62,17 +63,27 @@ def register(spec: Spec) -> None:
         _domains.add(spec.domain)
 
 
-def load_library(options: onnxruntime.SessionOptions, needed: set[str]) -> None:
+def load_library(options: onnxruntime.SessionOptions, needed: set[tuple[str, str]]) -> None:
     """Options know only the ops registered before this, and cannot load the library twice."""
     with _lock:
-        if options not in _loaded:
+        if not holds_library(options):
             options.register_custom_ops_library(library_path())
-            _loaded[options] = frozenset(_domains)
-        elif not needed <= _loaded[options]:
+            _set_up.add(options)
+        elif missing := sorted(name for domain, name in needed if not knows(options, domain, name)):
+            if options in _set_up:
+                raise OrtOpsError(
+                    "these SessionOptions were set up for another model, and ONNX Runtime cannot "
+                    "add ops to them; use new SessionOptions"
+                )
             raise OrtOpsError(
-                "these SessionOptions were set up for another model, and ONNX Runtime cannot add "
-                "ops to them; use new SessionOptions"
+                f"{missing[0]} needs a Python op, and ONNX Runtime cannot add one to SessionOptions "
+                "that hold onnxruntime-extensions' library already; use new SessionOptions, and "
+                "leave loading that library to ortops"
             )
+
+
+def has_set_up(options: onnxruntime.SessionOptions) -> bool:
+    return options in _set_up
 
 
 def _compute(*inputs: Array, spec: str) -> tuple[Array, ...]:

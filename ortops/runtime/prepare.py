@@ -12,16 +12,24 @@ from ortops.lowering.fragments import Emit, accelerated, decomposed
 from ortops.lowering.opsets.convert import ConversionError
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
-from ortops.model.nodes import BOUND_DOMAIN, all_graphs
+from ortops.model.nodes import BOUND_DOMAIN, all_graphs, definition_of
 from ortops.model.save import to_proto
-from ortops.model.support import require_runnable_opset, trivial_model
+from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
 from ortops.runtime import state
-from ortops.runtime.bind import SESSION, load_library, register_python_ops, share_external_data
+from ortops.runtime.bind import (
+    SESSION,
+    get_library_path,
+    load_library,
+    register_python_ops,
+    takes_python_ops,
+)
 from ortops.runtime.failures import Failures
 from ortops.runtime.kernel import Kernel
+from ortops.runtime.options import copied, holds_library, knows, share_external_data
 from ortops.runtime.python_op import computed
 from ortops.runtime.spec import ATTRIBUTE, Spec
+from ortops.runtime.supplied import keep_supplied
 from ortops.shapes.inference import Inference
 
 Backend = Literal["auto", "graph", "python"]
@@ -41,24 +49,28 @@ class Prepared(NamedTuple):
 @collector_paused()
 def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
     require_runnable_opset(model.opset_imports[""])
+    given, options = options, _own_options(model, options)
+    closed = backend == "auto" and not takes_python_ops(options)
     try:
-        rewritten = rewrite(Inference(model), BACKENDS[backend], SESSION)
+        rewritten = rewrite(Inference(model), decomposed if closed else BACKENDS[backend], SESSION)
     except ConversionError:
         if backend != "auto":
             raise
         # Python ops work at the opset that the model has.
         rewritten = rewrite(Inference(model), computed, SESSION)
+    keep_supplied(model)
     specs, kernels = register_python_ops(model), []
-    options = _own_options(model, options)
     for node, spec in specs.items():
         text = dataclasses.replace(spec, token=secrets.token_hex(8)).encode()
         node.attributes.add(ir.AttrString(ATTRIBUTE, text))
         kernels.append(Kernel(Spec.decode(text, options.intra_op_num_threads)))
         state.pinned[text] = kernels[-1]
+    if given is not None and options is not given and _foreign_operators(model):
+        options.register_custom_ops_library(get_library_path())  # The copy lost it.
     load_library(options, specs)
     share_external_data(external_tensors(model), options)
     try:
-        content = to_proto(model, self_contained=False).SerializeToString()
+        content = to_proto(model, self_contained=False, for_session=True).SerializeToString()
     except ValueError as error:
         raise OrtOpsError(
             "the model exceeds protobuf's 2 GB; save it with external data"
@@ -72,17 +84,27 @@ def _own_options(
     """A copy, since options that have loaded the library can serve no other model."""
     if options is None:
         return onnxruntime.SessionOptions()
-    domains = {node.domain for graph in all_graphs(model) for node in graph}
-    domains -= {*_BUILT_IN, *(function.domain for function in model.functions.values())}
-    # A copy would lose added providers and the caller's own custom ops.
-    if options.has_providers() or any(not each.startswith(BOUND_DOMAIN) for each in domains):
+    # A copy would lose added providers, and custom ops other than the extension's.
+    if options.has_providers():
         return options
-    # Only a session copies options. One that is never initialised has no effect but this file.
-    profiling, options.enable_profiling = options.enable_profiling, False
-    try:
-        session = onnxruntime.capi._pybind_state.InferenceSession
-        copy = session(options, trivial_model(13), False, False).session_options
-    finally:
-        options.enable_profiling = profiling
-    copy.enable_profiling = profiling
-    return copy
+    if foreign := _foreign_operators(model):
+        if not holds_library(options):
+            return options
+        trial = copied(options)
+        trial.register_custom_ops_library(get_library_path())
+        if not all(knows(trial, *each) for each in foreign):
+            return options
+    return copied(options)
+
+
+def _foreign_operators(model: ir.Model) -> set[tuple[str, str, int]]:
+    """The domain, name and version of each operator that needs a custom-op library."""
+    return {
+        (node.domain, node.op_type, model.opset_imports.get(node.domain, 1))
+        for graph in all_graphs(model)
+        for node in graph
+        if node.domain not in _BUILT_IN
+        and not node.domain.startswith(BOUND_DOMAIN)
+        and not definition_of(node)
+        and node.op_identifier() not in model.functions
+    }

@@ -1,24 +1,30 @@
 """`InferenceSession`: ONNX Runtime's, for dialect models too."""
 
+import contextlib
 import functools
 import mmap
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from google.protobuf.message import DecodeError
 
 from ortops.errors import OrtOpsError
-from ortops.model.load import load
+from ortops.model.arrays import in_native_order
+from ortops.model.external import report_weights
+from ortops.model.ledger import MODEL, replaces_files, will_read
 from ortops.model.scan import is_plain
-from ortops.model.source import ModelSource
+from ortops.model.source import ModelSource, path_of
 from ortops.model.support import is_runtime_error, unknown_operators
-from ortops.runtime.bind import data_folder
 from ortops.runtime.failures import Failures, as_both
+from ortops.runtime.options import data_folder, folder_is_ours
 from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
 from ortops.runtime.prepare import BACKENDS, Backend, prepare
+from ortops.runtime.supplied import load_for
 
 _Base = onnxruntime.InferenceSession
 _SMALL_FILE = 2**16
@@ -62,7 +68,11 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         start = functools.partial(
             super().__init__, providers=providers, provider_options=provider_options, **kwargs
         )
-        if (plain := _as_plain(model)) is not None:
+        # ONNX Runtime would look for this file's weights in the folder of an earlier model.
+        misled = path_of(model) is not None and folder_is_ours(sess_options)
+        if not misled and (plain := _as_plain(model)) is not None:
+            if isinstance(plain, str) and replaces_files():
+                _report_files(Path(plain), data_folder(sess_options))
             try:
                 start(plain, sess_options)
             except Exception as error:
@@ -71,7 +81,7 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
                     raise
             else:
                 return
-        loaded = load(model, data_folder(sess_options))
+        loaded = load_for(model, sess_options)
         unknown = unknown_operators(loaded)
         try:
             content, options, self._failures, self._kernels = prepare(loaded, sess_options, backend)
@@ -94,6 +104,7 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         run_options: onnxruntime.RunOptions | None = None,
     ) -> Any:
         """As in ONNX Runtime. bfloat16, float8 and int4 come and go as ml_dtypes arrays."""
+        input_feed = in_native_order(input_feed)
         try:
             if self._ml_dtype_names:
                 return self._run_with_ml_dtypes(output_names, input_feed, run_options)
@@ -135,7 +146,7 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         user_data: Any,
         run_options: onnxruntime.RunOptions | None = None,
     ) -> Any:
-        failures = self._failures
+        failures, input_feed = self._failures, in_native_order(input_feed)
 
         def finish(results: Any, data: Any, message: str) -> None:
             callback(results, data, message and str(failures.explain(message) or message))
@@ -146,6 +157,13 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
 def _is_raw_bytes(feed: object) -> bool:
     """ONNX Runtime's own way to feed float8."""
     return isinstance(feed, np.ndarray) and feed.dtype == np.uint8
+
+
+def _report_files(path: Path, folder: Path | None) -> None:
+    """Tell the ledger what ONNX Runtime is about to read."""
+    will_read(path, MODEL)
+    with contextlib.suppress(DecodeError):  # ONNX Runtime's own format has no external data.
+        report_weights(onnx.ModelProto.FromString(path.read_bytes()), folder or path.parent)
 
 
 def _as_plain(model: ModelSource) -> str | bytes | None:
