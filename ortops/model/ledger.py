@@ -32,9 +32,10 @@ class _Ledger:
             output, is_model = self.replaced[file]
             for role, path in self.read.get(file, {}).items():
                 if not (is_model and role == MODEL):
+                    alias = "" if path.absolute() == output.absolute() else f" ({path})"
                     raise OrtOpsError(
-                        f"cannot write {output}: that would replace {role}"
-                        f"{'' if path == output else f' ({path})'}; choose another output path"
+                        f"cannot write {output}: that would replace {role}{alias}; "
+                        "choose another output path"
                     )
 
 

@@ -50,7 +50,7 @@ class Prepared(NamedTuple):
 def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
     require_runnable_opset(model.opset_imports[""])
     given, options = options, _own_options(model, options)
-    closed = backend == "auto" and not takes_python_ops(options)
+    closed = backend == "auto" and options is given and not takes_python_ops(options)
     try:
         rewritten = rewrite(Inference(model), decomposed if closed else BACKENDS[backend], SESSION)
     except ConversionError:
