@@ -7,7 +7,7 @@ import click
 from ortops.cli import common
 from ortops.diagnose.dump import write_dump
 from ortops.diagnose.folders import read_npy
-from ortops.diagnose.stepping import Stepper
+from ortops.runtime.executor import Executor
 from ortops.runtime.feeds import declared_inputs, make_feeds
 from ortops.runtime.prepare import Backend
 
@@ -47,10 +47,10 @@ def dump(
     """Run MODEL and write the outputs of every node."""
     recorded = dict(map(_named_file, stand_ins))
     with common.progress_bar("Dumping") as progress:
-        stepper = Stepper(model, backend)
-        feeds = make_feeds(declared_inputs(stepper.model), inputs, seed)
+        executor = Executor(model, backend)
+        feeds = make_feeds(declared_inputs(executor.model), inputs, seed)
         arrays = {name: read_npy(path) for name, path in recorded.items()}
-        count = write_dump(stepper, feeds, output, nodes, arrays, progress)
+        count = write_dump(executor, feeds, output, nodes, arrays, progress)
     click.echo(common.printable(f"wrote {count} tensors to {output}"))
 
 

@@ -44,7 +44,7 @@ class CannRules:
                     yield warning(cause, f"write it as {attribute.kind.name}")
         if node in self.inference.read:
             op, arguments = self.inference.read[node]
-            yield from op.on_cann(*arguments)
+            yield from op.notes("on_cann", arguments)
 
     def _plugin(self, node: ir.Node, definition: type[Operator]) -> Iterator[Note]:
         """The parser looks a node up by its exact domain, version and name."""

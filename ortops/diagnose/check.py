@@ -1,6 +1,5 @@
 """`check`: everything that is wrong with a model, in one go."""
 
-import contextlib
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from ortops.definition.notes import Note, Severity, error, warning
 from ortops.definition.tensor_type import TensorType
 from ortops.diagnose.cann import CannRules
 from ortops.diagnose.runtime_rules import RuntimeRules
-from ortops.errors import OrtOpsError, OrtOpsWarning, suggestion
+from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning, suggestion
 from ortops.model.collector import collector_paused
 from ortops.model.functions import inline
 from ortops.model.load import load
@@ -66,12 +65,15 @@ def check(
     ]
     for node in loaded.graph.all_nodes():
         for notes in (_of_any_target(inference, node), rules.of_node(node)):
-            # The rules of a node that is faulty anyway may stumble over that fault.
-            with contextlib.suppress(OrtOpsError):
+            try:
                 for note in notes:
                     findings.append(
                         Finding(note.severity, label(node), node.op_type, note.cause, note.advice)
                     )
+            except InternalError as bug:
+                raise bug.at(label(node), node.op_type) from bug.__cause__
+            except OrtOpsError:  # The rules of a node that is faulty anyway may stumble over that.
+                continue
     return findings
 
 
@@ -100,4 +102,4 @@ def _of_any_target(inference: Inference, node: ir.Node) -> Iterator[Note]:
             yield warning(cause, "correct or remove the declared shape; ortops ignores it")
     if node in inference.read:
         op, arguments = inference.read[node]
-        yield from op.caveats(*arguments)
+        yield from op.notes("caveats", arguments)

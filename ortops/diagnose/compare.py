@@ -17,10 +17,10 @@ from ortops.diagnose.layouts import restored
 from ortops.diagnose.matching import Matching, match
 from ortops.diagnose.metrics import UNMEASURED, Metrics, Thresholds, measure
 from ortops.diagnose.plot import error_figure
-from ortops.diagnose.stepping import Stepper
 from ortops.errors import NodeError, OrtOpsError
 from ortops.model.nodes import label
 from ortops.model.source import ModelSource
+from ortops.runtime.executor import Executor, Policy
 
 _ACCUMULATING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -89,7 +89,7 @@ def compare(
                 "isolating and stand-ins need the model, and a reference from `ortops dump`"
             )
         names = [stand_ins] if isinstance(stand_ins, str) else stand_ins
-        pairs = _recomputed(Stepper(model), reference, matching, names, isolate=isolate)
+        pairs = _recomputed(Executor(model), reference, matching, names, isolate=isolate)
     else:
         pairs = ((each, each.read()) for each in reference.entries if each[:2] in matching.outputs)
     rows: list[Row] = []
@@ -125,7 +125,7 @@ def _judged(entry: Entry, expected: Array, found: Array, limits: Thresholds) -> 
 
 
 def _recomputed(
-    stepper: Stepper,
+    executor: Executor,
     reference: Folder,
     matching: Matching,
     stand_ins: Collection[str],
@@ -133,12 +133,12 @@ def _recomputed(
     isolate: bool,
 ) -> Iterator[tuple[Entry, Array]]:
     entries = {(entry.node, entry.place): entry for entry in reference.entries}
-    if strangers := entries.keys() - stepper.keys():
+    if strangers := entries.keys() - executor.keys():
         node_name, place = min(strangers)
         raise OrtOpsError(
             f"the model is not the dumped one: it lacks output {place} of '{node_name}'"
         )
-    trusted = {value for name in stand_ins for value in stepper.outputs_called(name)}
+    trusted = {value for name in stand_ins for value in executor.outputs_called(name)}
     recorded: set[ir.Value | None] = set()
 
     def fitted(entry: Entry | None, like: Any) -> Any:
@@ -161,12 +161,15 @@ def _recomputed(
         missing = isolate and node.inputs[place] not in recorded
         return fitted(matching.inputs.get((label(node), place)), array) if missing else array
 
-    types = {value.name: stepper.inference.types.get(value) for value in stepper.model.graph.inputs}
+    types = {
+        value.name: executor.inference.types.get(value) for value in executor.model.graph.inputs
+    }
     feeds = {name: read_npy(path) for name, path in reference.inputs.items()}
     for name, array in feeds.items():
         if isinstance(wanted := types.get(name), TensorType):
             feeds[name] = array.astype(wanted.dtype.numpy())
-    for node, place, array in stepper.run(feeds, unrecorded_input, output):
+    policy = Policy(input_stand_in=unrecorded_input, stand_in=output)
+    for node, place, array, _ in executor.run(feeds, policy):
         key = label(node), place
         if key in entries and key in matching.outputs and node.outputs[place] not in trusted:
             yield entries[key], array

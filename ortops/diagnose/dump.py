@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from ortops.definition.dtypes import Array
 from ortops.diagnose.folders import MANIFEST, VERSION, file_stem
-from ortops.diagnose.stepping import Stepper
 from ortops.errors import OrtOpsError
 from ortops.model.arrays import in_native_order, storable
 from ortops.model.atomic import atomic_folder, require_empty_folder
@@ -20,6 +19,7 @@ from ortops.model.nodes import label
 from ortops.model.save import Progress
 from ortops.model.source import ModelSource
 from ortops.model.splice import Names
+from ortops.runtime.executor import Executor, Policy
 from ortops.runtime.prepare import Backend
 
 _LONGEST_NAME = 255
@@ -42,11 +42,11 @@ def dump(
     """
     nodes = [nodes] if isinstance(nodes, str) else nodes
     require_empty_folder(Path(folder))
-    write_dump(Stepper(model, backend), inputs, Path(folder), nodes, stand_ins or {})
+    write_dump(Executor(model, backend), inputs, Path(folder), nodes, stand_ins or {})
 
 
 def write_dump(
-    stepper: Stepper,
+    executor: Executor,
     inputs: Mapping[str, Array],
     folder: Path,
     nodes: Collection[str],
@@ -55,9 +55,9 @@ def write_dump(
 ) -> int:
     """Returns the number of tensors written."""
     inputs = in_native_order(inputs)
-    chosen = {value for name in nodes for value in stepper.outputs_called(name)}
-    recorded = {_only_output(stepper, name): array for name, array in stand_ins.items()}
-    stems, tensors, long_names = _stems(stepper.model.graph), list[dict[str, object]](), ""
+    chosen = {value for name in nodes for value in executor.outputs_called(name)}
+    recorded = {_only_output(executor, name): array for name, array in stand_ins.items()}
+    stems, tensors, long_names = _stems(executor.model.graph), list[dict[str, object]](), ""
 
     def swapped(node: ir.Node, place: int, computed: Any) -> Any:
         given = recorded.get(node.outputs[place])
@@ -67,14 +67,15 @@ def write_dump(
         return computed if given is None else np.asarray(given).astype(computed.dtype)
 
     with atomic_folder(folder, last=MANIFEST) as scratch:
-        for step, (node, place, array) in enumerate(stepper.run(inputs, swap_output=swapped)):
+        outputs = executor.run(inputs, Policy(stand_in=swapped))
+        for step, (node, place, _, array) in enumerate(outputs):
             if progress:
                 progress(step, len(stems))
             if isinstance(array, np.ndarray) and (not chosen or node.outputs[place] in chosen):
                 name = f"{stems[node]}.{place}.{time.time_ns() // 1000}.npy"
                 if len(name) > _LONGEST_NAME:
                     name, long_names = f"{step}.npy", f"{long_names}{step}.npy,{name}\n"
-                np.save(scratch / name, storable(swapped(node, place, array)))
+                np.save(scratch / name, storable(array))
                 names = {
                     "node": label(node),
                     "operator": node.op_type,
@@ -87,16 +88,16 @@ def write_dump(
             (scratch / "mapping.csv").write_text(long_names)
         manifest = {
             "version": VERSION,
-            "inputs": _write_inputs(stepper, inputs, scratch),
+            "inputs": _write_inputs(executor, inputs, scratch),
             "tensors": tensors,
-            "graph": stepper.keys(),
+            "graph": executor.keys(),
         }
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1))
     return len(tensors)
 
 
-def _only_output(stepper: Stepper, name: str) -> ir.Value:
-    first, *others = stepper.outputs_called(name)
+def _only_output(executor: Executor, name: str) -> ir.Value:
+    first, *others = executor.outputs_called(name)
     if others:
         raise OrtOpsError(
             f"node '{name}' has several outputs; name a tensor, such as '{first.name}'"
@@ -114,11 +115,11 @@ def _stems(graph: ir.Graph) -> dict[ir.Node, str]:
 
 
 def _write_inputs(
-    stepper: Stepper, inputs: Mapping[str, Array], folder: Path
+    executor: Executor, inputs: Mapping[str, Array], folder: Path
 ) -> list[dict[str, str]]:
     """As .npy, and as the raw bytes that Huawei's tools feed a chip."""
     (folder / "input").mkdir()
-    given = [value.name for value in stepper.model.graph.inputs if value.name in inputs]
+    given = [value.name for value in executor.model.graph.inputs if value.name in inputs]
     listed = []
     for index, name in enumerate(filter(None, given)):
         if isinstance(array := inputs[name], np.ndarray):

@@ -47,7 +47,7 @@ class RuntimeRules:
         if node in self.inference.checked:
             op, arguments = self.inference.read[node]
             if op.site.standard:
-                yield from op.on_stock_runtime(*arguments)
+                yield from op.notes("on_stock_runtime", arguments)
             else:
                 yield stock_refuses(
                     f"it is not standard ONNX at opset {self.model.opset_imports['']}"

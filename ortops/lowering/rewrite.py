@@ -69,7 +69,7 @@ def _rewrite(
             version, reason = need.args
     converted = conversions(inference, version, skip=builds.keys())
     for node, checked in inference.checked.items():
-        for caveat in checked.op.caveats(*checked.arguments):
+        for caveat in checked.op.notes("caveats", checked.arguments):
             warn(str(NodeError(label(node), node.op_type, caveat.cause)))
 
     # Nothing below fails, so a refusal leaves the model fit for another attempt.

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import InlinePass
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError
 from ortops.limits import MAX_DEPTH, MAX_EXPANDED_NODES
-from ortops.model.nodes import definition_of, label, subgraphs
+from ortops.model.nodes import definition_of, label, subgraphs, with_nested
 
 
 def check_calls(model: ir.Model) -> list[ir.Function]:
@@ -41,6 +41,16 @@ def check_calls(model: ir.Model) -> list[ir.Function]:
     if count > max(MAX_EXPANDED_NODES, len(model.graph)):
         raise OrtOpsError(f"expands to {count} nodes; the limit is {MAX_EXPANDED_NODES}")
     return [model.functions[key] for key in order]
+
+
+def called_by(node: ir.Node, model: ir.Model) -> list[ir.Function]:
+    """The local functions that running the node needs."""
+    found, pending = {}, list(with_nested([node]))
+    while pending:
+        if (key := pending.pop().op_identifier()) in model.functions and key not in found:
+            found[key] = model.functions[key]
+            pending += found[key].all_nodes()
+    return list(found.values())
 
 
 def inline(model: ir.Model, chosen: Collection[ir.OperatorIdentifier]) -> None:

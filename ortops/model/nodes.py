@@ -1,6 +1,6 @@
 """Questions about nodes and values that several passes ask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -30,6 +30,25 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS:
             yield from attribute.as_graphs()
+
+
+def with_nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """The nodes, each followed by all in its subgraphs."""
+    for node in nodes:
+        yield node
+        for body in subgraphs(node):
+            yield from with_nested(body)
+
+
+def reads_of(node: ir.Node) -> list[ir.Value]:
+    """The values of the node's graph that it or its subgraphs read.
+
+    onnx-ir's `analyze_implicit_usage` misses a value that a subgraph only hands on as its output.
+    """
+    nodes = list(with_nested([node]))
+    values = [value for each in nodes for value in each.inputs]
+    values += [value for each in nodes for body in subgraphs(each) for value in body.outputs]
+    return [value for value in dict.fromkeys(values) if value and value.graph is node.graph]
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

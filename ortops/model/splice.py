@@ -1,12 +1,12 @@
 """Replacing nodes by fragments."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from ortops.definition.builder import Fragment
-from ortops.model.nodes import all_graphs, is_read, label, subgraphs, values_of
+from ortops.model.nodes import all_graphs, is_read, label, subgraphs, values_of, with_nested
 
 
 class Names:
@@ -33,7 +33,7 @@ class Splicer:
 
     def name(self, origin: str, nodes: Iterable[ir.Node]) -> None:
         """Name new nodes and their outputs after the node that they stand for."""
-        for node in _with_nested(nodes):
+        for node in with_nested(nodes):
             node.name = self._node_names.fresh(f"{origin}/{node.meta.get('name', node.op_type)}")
             inner = [value for body in subgraphs(node) for value in body.inputs]
             for output in (*inner, *(y for y in node.outputs if y.name != "")):
@@ -82,7 +82,7 @@ class Splicer:
         for value in inputs:
             if value is not None and not is_read(value):
                 _drop_if_constant(value)
-        return list(_with_nested(nodes))
+        return list(with_nested(nodes))
 
 
 def _drop_if_constant(value: ir.Value) -> None:
@@ -102,17 +102,10 @@ def needed(nodes: Sequence[ir.Node], wanted: list[ir.Value]) -> list[ir.Node]:
     kept = []
     for node in reversed(nodes):
         if node in live or "guard" in node.meta:
-            live.update(before for each in _with_nested([node]) for before in each.predecessors())
+            live.update(before for each in with_nested([node]) for before in each.predecessors())
             kept.append(node)
         else:
-            for each in _with_nested([node]):
+            for each in with_nested([node]):
                 for index in range(len(each.inputs)):
                     each.replace_input_with(index, None)
     return kept[::-1]
-
-
-def _with_nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    for node in nodes:
-        yield node
-        for body in subgraphs(node):
-            yield from _with_nested(body)

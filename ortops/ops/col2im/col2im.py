@@ -128,10 +128,21 @@ class Col2Im(_Fold):
             hints.append(len(self.pads) // 2)
         return next((int(hint) for hint in hints if known(hint)), None)
 
-    def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
+    def decompose(self, g: Builder, x: Value, *shapes: Value) -> Value:
         if self._rank(*shapes) is None:
-            return g.python_op(self, x, *shapes)[0]
-        return super().accelerate(g, x, *shapes)
+            if g.target.python_op:
+                return g.python_op(self, x, *shapes)[0]
+            if self.site.standard:
+                raise LeaveAsIs
+        return super().decompose(g, x, *shapes)
+
+    def standardize(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        way = self.decompose if self._rank(*shapes) is None else super().standardize
+        return way(g, x, *shapes)
+
+    def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
+        way = self.decompose if self._rank(*shapes) is None else super().accelerate
+        return way(g, x, *shapes)
 
     def _layout(self, x: TensorType, image: TensorType, block: TensorType) -> Layout:
         rank = self._rank(image, block)

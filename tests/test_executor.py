@@ -1,0 +1,53 @@
+import numpy as np
+import onnx_ir as ir
+
+from ortops.runtime.executor import Executor, Policy
+from tests.support.routes import parse
+
+CHAIN = (
+    "g (float[2] x) => (y) { a = Neg(x) b = Abs(a) unread = Neg(b) c = Add(a, b) y = Mul(c, b) }"
+)
+X = {"x": np.array([-1.25, 2.5], np.float32)}
+
+
+def names_in_memory(run):
+    return ["".join(sorted(value.name[0] for value in run.live)) for _ in run]
+
+
+def test_a_tensor_is_freed_after_its_last_reader_unless_it_is_kept():
+    executor = Executor(parse(CHAIN))
+    assert names_in_memory(executor.run(X)) == ["ax", "ab", "abu", "abc", "bcy"]
+    run = executor.run(X, Policy(keep=executor.outputs_called("a")))
+    assert names_in_memory(run)[-1] == "abcy"
+    assert [value.name for value in run.live] == ["a"]
+
+
+def test_later_nodes_read_the_stand_in_of_a_rounded_result():
+    policy = Policy(
+        rounding=lambda node, place, array: np.trunc(array),
+        stand_in=lambda node, place, array: array * 10 if node.op_type == "Abs" else array,
+    )
+    outputs = {each.node.outputs[0].name: each for each in Executor(parse(CHAIN)).run(X, policy)}
+    assert (outputs["b"].computed.tolist(), outputs["b"].used.tolist()) == ([1, 2], [10, 20])
+    assert outputs["y"].computed.tolist() == [11 * 10, 18 * 20]
+
+
+def test_an_input_stand_in_is_for_one_node_alone():
+    def swap(node, place, array):
+        return np.zeros_like(array) if (node.op_type, place) == ("Add", 1) else array
+
+    *_, y = Executor(parse(CHAIN)).run(X, Policy(input_stand_in=swap))
+    assert y.computed.tolist() == [1.25 * 1.25, -2.5 * 2.5]
+
+
+def test_each_node_gets_only_the_functions_that_it_calls(monkeypatch):
+    calls = " ".join(f"t{i + 1} = local.F{i}(t{i})" for i in range(5))
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    functions = "".join(f"{header} F{i} (a) => (b) {{ b = local.Twice(a) }}" for i in range(5))
+    functions += f"{header} Twice (a) => (b) {{ b = Add(a, a) }}"
+    model = parse(f"g (float[2] t0) => (t5) {{ {calls} }} {functions}", imports='"local": 1')
+    sent, serialize = [], ir.serde.serialize_function
+    monkeypatch.setattr(ir.serde, "serialize_function", lambda f: sent.append(f) or serialize(f))
+    *_, last = Executor(model).run({"t0": X["x"]})
+    assert last.computed.tolist() == [-40, 80]
+    assert len(sent) == 2 * 5
