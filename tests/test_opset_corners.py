@@ -46,6 +46,33 @@ def pool(name, settings):
 
 CASES = [
     *(
+        case(
+            26,
+            f"a = Constant <value_int = {axis}> () y = CumProd <exclusive = {e}, reverse = {r}> (x, a)",
+            x=x,
+        )
+        for e, r, axis, x in [
+            (0, 0, 1, X),
+            (1, 0, -1, X),
+            (0, 1, 0, ODD),
+            (1, 1, 2, X),
+            (0, 0, 0, EMPTY),
+            (1, 0, 1, EMPTY),
+            (0, 1, 0, np.int64([3, -2, 2**40])),
+        ]
+    ),
+    case(19, "y = DeformConv(x, w, o)", x=X, w=normal(2, 3, 2, 3), o=3 * normal(2, 12, 4, 4)),
+    case(
+        22,
+        "y = DeformConv <group = 3, offset_group = 2, strides = [2, 1], dilations = [1, 2],"
+        " pads = [1, 0, 2, 3]> (x, w, o, b, m)",
+        x=normal(2, 6, 5, 6),
+        w=normal(3, 2, 3, 2),
+        o=2 * normal(2, 24, 3, 7),
+        b=normal(3),
+        m=normal(2, 12, 3, 7),
+    ),
+    *(
         case(opset, f"y = {name} {axis} (x)", 9)
         for name in ("Softmax", "LogSoftmax", "Hardmax")
         for opset in (11, 13)

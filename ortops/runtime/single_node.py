@@ -49,7 +49,8 @@ class NodeRunner:
     ) -> InferenceSession:
         """A branch that will not run may be invalid for these shapes, and ONNX Runtime checks it."""
         functions, refusals = called_by(node, self.model), []
-        for detail in _DETAILS if functions or list(subgraphs(node)) else _DETAILS[:1]:
+        branches = bool(functions) or next(subgraphs(node), None) is not None
+        for detail in _DETAILS if branches else _DETAILS[:1]:
             imports = {"ortops": 1, **self.model.opset_imports}
             model = onnx.helper.make_model(
                 self._graph(node, reads, inputs, detail),

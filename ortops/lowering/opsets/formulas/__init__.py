@@ -3,4 +3,12 @@
 A formula gives None for a case that it does not cover.
 """
 
-from ortops.lowering.opsets.formulas import arithmetic, bodies, layout, norms, quantisers, windows  # noqa: F401  (they fill the table)
+from ortops.lowering.opsets.formulas import (  # noqa: F401  (they fill the table)
+    arithmetic,
+    bodies,
+    layout,
+    norms,
+    quantisers,
+    sampling,
+    windows,
+)

@@ -3,9 +3,11 @@
 import functools
 
 import numpy as np
+import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.definition.builder import Builder
+from ortops.definition.dims import INT64_MAX
 from ortops.definition.dtypes import widened
 from ortops.definition.value import Value
 from ortops.lowering.opsets.call import Call
@@ -92,6 +94,31 @@ def _reduction(g: Builder, call: Call) -> Results:
         wide = reduce(g.cast(call.x, DataType.FLOAT), axes=axes or call["axes"], **settings)
         return g.cast(g.Clip(wide, low, high), dtype)
     return None
+
+
+@formula("CumProd")
+def _running_product(g: Builder, call: Call) -> Results:
+    """A Scan multiplies in the same order. It gets a rim of ones, as an empty one kills the process."""
+    dtype, backward, shape = call.result_type, call["reverse"], g.Shape(call.x)
+    axis = g.Reshape(g.cast(g.tensor(call.inputs[1]), DataType.INT64), [1]) % g.Shape(shape)
+    spans = [([0], axis), (axis, axis + 1), (axis + 1, [INT64_MAX])]
+    outer, length, inner = (g.ReduceProd(g.Slice(shape, *span)) for span in spans)
+    ones = g.Expand(g.constant(1, dtype), g.Concat(outer, inner, axis=0) + 1)
+    factors = g.reshape(call.x, [outer, length, inner])
+    factors = g.Pad(factors, [0, int(not backward), 0, 1, int(bool(backward)), 1], 1)
+    so_far, factor = ir.val("so_far", dtype), ir.val("factor", dtype)
+    product = ir.node("Mul", [so_far, factor])
+    copy = ir.node("Identity", product.outputs)
+    body = ir.Graph(
+        [so_far, factor], [*product.outputs, *copy.outputs], nodes=[product, copy], name="body"
+    )
+    settings: dict[str, object] = {"body": body, "num_scan_inputs": 1}
+    for side in ("input", "output"):
+        settings |= {f"scan_{side}_axes": [1], f"scan_{side}_directions": [backward]}
+    _, y = g.node("", "Scan", [ones, factors], settings, [dtype] * 2)
+    skip_first = bool(call["exclusive"]) == bool(backward)
+    y = g.Slice(y, [0, int(skip_first), 0], [-1, INT64_MAX if skip_first else -1, -1])
+    return g.reshape(y, [shape])
 
 
 @formula("ArgMax ArgMin")

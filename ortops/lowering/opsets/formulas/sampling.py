@@ -1,0 +1,63 @@
+"""Operators that read an image between its cells."""
+
+import functools
+import itertools
+import operator
+
+from onnx_ir import DataType
+
+from ortops.definition.builder import Builder
+from ortops.definition.dtypes import widened
+from ortops.definition.value import Value
+from ortops.lowering.opsets.call import Call
+from ortops.lowering.opsets.formulas.table import Results, formula
+
+
+@formula("DeformConv")
+def _deformable(g: Builder, call: Call) -> Results:
+    dtype = widened(call.result_type)
+    x, weight, offset, bias, mask = (
+        each and g.cast(each, dtype) for each in map(call.input, ("X", "W", "offset", "B", "mask"))
+    )
+    if not (x and weight and offset) or call.rank != 4:
+        return None
+    (batch, channels, *image), (filters, depth, *kernel) = x.dims(4), weight.dims(4)
+    groups, size = call["offset_group"], offset.dims(4)[2:]
+    samples = kernel[0] * kernel[1] * size[0] * size[1]
+    moves = g.reshape(offset, [batch, groups, *kernel, 2, *size])
+    places = []
+    for axis in (0, 1):
+        stride, dilation = ((call[name] or (1, 1))[axis] for name in ("strides", "dilations"))
+        taps = g.Reshape(g.Range(0, kernel[axis], 1) * dilation, [-1] + [1] * (3 - axis))
+        starts = g.Reshape(g.Range(0, size[axis], 1) * stride, [-1] + [1] * (1 - axis))
+        regular = g.cast(taps + starts - (call["pads"] or (0, 0))[axis], dtype)
+        places.append(
+            g.reshape(regular + g.Gather(moves, axis, axis=4), [batch, groups, 1, samples])
+        )
+    planes = g.reshape(x, [batch, groups, channels // groups, image[0] * image[1]])
+    columns = _bilinear(g, planes, places, [g.tensor(extent, DataType.INT64) for extent in image])
+    if mask:
+        columns *= g.reshape(mask, [batch, groups, 1, samples])
+    rows, parts = depth * kernel[0] * kernel[1], call["group"]
+    columns = g.reshape(columns, [batch, parts, rows, size[0] * size[1]])
+    y = g.reshape(weight, [parts, filters // parts, rows]) @ columns
+    y = g.reshape(y, [batch, filters, *size])
+    return g.cast(y + g.Reshape(bias, [-1, 1, 1]) if bias else y, call.result_type)
+
+
+def _bilinear(g: Builder, planes: Value, places: list[Value], image: list[Value]) -> Value:
+    """Samples of flat planes along their last axis. A neighbour outside the image counts as 0."""
+    padded, sides = g.Pad(planes, [0] * 7 + [1]), []
+    spread = g.Concat(g.Slice(g.Shape(planes), [0], [3]), g.tensor([1]), axis=0)
+    for place, extent in zip(places, image, strict=True):
+        low = g.Floor(place)
+        sides.append([
+            (g.cast(cell, DataType.INT64), (cell > -1) & (cell < g.cast(extent, cell.dtype)), share)
+            for cell, share in ((low, 1 - (place - low)), (low + 1, place - low))
+        ])  # fmt: skip
+    terms = []
+    for (row, in_rows, down), (col, in_cols, across) in itertools.product(*sides):
+        inside = in_rows & in_cols
+        cells = g.Expand(g.Where(inside, row * image[1] + col, -1), spread)
+        terms.append(g.Where(inside, down * across, 0) * g.GatherElements(padded, cells, axis=3))
+    return functools.reduce(operator.add, terms)
