@@ -1,10 +1,10 @@
 """Run, lower and infer ONNX models in the dialect of Huawei's Ascend chips."""
 
 from ortops import ops as _ops  # noqa: F401  (defines the operators)
-from ortops.diagnose.check import Finding, check
-from ortops.diagnose.compare import Comparison, compare
-from ortops.diagnose.dump import dump
-from ortops.diagnose.metrics import Thresholds
+from ortops.analysis.check import Finding, check
+from ortops.analysis.compare import Comparison, compare
+from ortops.analysis.dump import dump
+from ortops.analysis.metrics import Thresholds
 from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
 from ortops.plugins import load_installed as _load_installed

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -16,8 +17,6 @@ from ortops.runtime.session import InferenceSession
 from ortops.shapes.ranges import infer_ranges
 
 __all__ = ["check_operator"]
-
-_BACKENDS: tuple[Backend, ...] = ("python", "graph", "auto")
 
 
 def check_operator(
@@ -40,7 +39,8 @@ def check_operator(
         model = _model(op, inputs, outputs or len(op.outputs), opset, symbolic=symbolic)
         ranges = infer_ranges(model, {name: x.shape for name, x in feeds.items()})
         sessions = {
-            f"backend '{each}'": InferenceSession(model, backend=each) for each in _BACKENDS
+            f"backend '{each}'": InferenceSession(model, backend=each)
+            for each in reversed(get_args(Backend))
         }
         if op.implements("decompose"):
             sessions["the lowered model"] = InferenceSession(lowered := lower(model))

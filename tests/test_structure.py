@@ -36,10 +36,14 @@ def test_the_public_surface_is_the_promised_one():
 
 def test_imports_point_down_the_table_of_the_architecture():
     table = (ROOT / "docs/architecture.md").read_text().split("\n\n")[2]
-    rows = [re.findall(r"`(\w+)`", row.split("|")[1]) for row in table.splitlines()]
-    level = {name: index for index, names in enumerate(rows) for name in names}
+    rows = [re.findall(r"`([\w.]+)`", row.split("|")[1]) for row in table.splitlines()]
+    levels = {name: index for index, names in enumerate(rows) for name in names}
+
+    def level(parts):
+        return levels.get(".".join(parts[1:3]), levels.get(parts[1]))
+
     for path in (ROOT / "ortops").rglob("*.py"):
-        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())) if own[0] != "_" else ():
+        own = path.relative_to(ROOT).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())) if own[1][0] != "_" else ():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("ortops."):
-                assert level[node.module.split(".")[1]] >= level[own], f"{path}: {node.module}"
+                assert level(node.module.split(".")) >= level(own), f"{path}: {node.module}"

@@ -1,14 +1,14 @@
 """`ortops check`."""
 
-import dataclasses
 from pathlib import Path
 from typing import Literal
 
 import click
 
+from ortops.analysis.check import TARGETS
+from ortops.analysis.check import check as check_model
 from ortops.cli import common
-from ortops.diagnose.check import TARGETS
-from ortops.diagnose.check import check as check_model
+from ortops.report import findings as report
 
 
 @click.command()
@@ -26,13 +26,6 @@ def check(model: Path, target: Literal["onnxruntime", "cann"], as_json: bool) ->
     """List everything that is wrong with MODEL. Warnings alone leave the status 0."""
     with common.progress_bar("Checking"):
         findings = check_model(model, target)
-    errors = sum(each.severity == "error" for each in findings)
-    if as_json:
-        common.print_json({"target": target, "findings": list(map(dataclasses.asdict, findings))})
-    else:
-        if findings:
-            headings = ("severity", "node", "operator", "cause", "what to do")
-            common.print_table(headings, map(dataclasses.astuple, findings))
-        click.echo(f"errors: {errors}, warnings: {len(findings) - errors}")
-    if errors:
+    click.echo(report.json(findings, target) if as_json else report.text(findings))
+    if any(each.severity == "error" for each in findings):
         raise SystemExit(1)

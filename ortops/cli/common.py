@@ -1,28 +1,24 @@
 """What the commands share: options, printing, and the way errors end."""
 
 import functools
-import json
-import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import onnxruntime
-from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
 
 from ortops.errors import OrtOpsError, OrtOpsWarning, unexpected
 from ortops.model import save
 from ortops.model.atomic import require_empty_folder
 from ortops.model.ledger import ledger, will_write
 from ortops.plugins import load_file
+from ortops.report.text import printable
 from ortops.runtime.prepare import BACKENDS
 
 
@@ -107,42 +103,6 @@ class Commands(click.Group):
 
 def _complain(kind: str, message: object) -> None:
     click.echo(f"{kind}: {printable(str(message).strip())}", err=True)
-
-
-def printable(text: str) -> str:
-    """Names come from files, so they must not reach the terminal as control codes."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(_cell(value))) for value in row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 10_000  # Whoever reads a pipe wants each row on one line.
-    with console.capture() as captured:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def print_json(report: object) -> None:
-    click.echo(json.dumps(_finite(report), indent=2))
-
-
-def _finite(item: object) -> object:
-    """JSON has no NaN and no infinity, so they become strings."""
-    if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return list(map(_finite, item))
-    return str(item) if isinstance(item, float) and not math.isfinite(item) else item
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from ortops.analysis.compare import compare as compare_dumps
+from ortops.analysis.metrics import Thresholds
 from ortops.cli import common
-from ortops.diagnose import reports
-from ortops.diagnose.compare import compare as compare_dumps
-from ortops.diagnose.metrics import Thresholds
+from ortops.report import comparison as report
 
 _HELP = {
     "cosine": "The cosine similarity must be above this.",
@@ -66,7 +66,7 @@ def compare(
     if (model is not None) != (isolate or bool(stand_ins)):
         raise click.UsageError("--model goes with --isolate or --stand-in, and they need it")
     if plot:
-        reports.plot_format(plot)  # Refused now, not after the work.
+        report.plot_format(plot)  # Refused now, not after the work.
     with common.progress_bar("Comparing"):
         found = compare_dumps(
             golden,
@@ -77,17 +77,9 @@ def compare(
             thresholds=Thresholds(**limits),
         )
     if csv:
-        reports.write_csv(found, csv)
+        report.write_csv(found, csv)
     if plot:
-        reports.write_plot(found, plot)
-    if as_json:
-        first = found.first_failure.node if found.first_failure else None
-        common.print_json(
-            dataclasses.asdict(found) | {"passed": found.passed, "first_failure": first}
-        )
-    else:
-        common.print_table(reports.HEADINGS, reports.table(found))
-        for line in (*(f"not compared: {each}" for each in found.unmatched), found.verdict()):
-            click.echo(common.printable(line.replace("\n", "\\n")))
+        report.write_plot(found, plot)
+    click.echo(report.json(found) if as_json else report.text(found))
     if not found.passed:
         raise SystemExit(1)

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
+from ortops.analysis.dump import write_dump
+from ortops.chip.folders import read_npy
 from ortops.cli import common
-from ortops.diagnose.dump import write_dump
-from ortops.diagnose.folders import read_npy
+from ortops.report.text import printable
 from ortops.runtime.executor import Executor
 from ortops.runtime.feeds import declared_inputs, make_feeds
 from ortops.runtime.prepare import Backend
@@ -51,7 +52,7 @@ def dump(
         feeds = make_feeds(declared_inputs(executor.model), inputs, seed)
         arrays = {name: read_npy(path) for name, path in recorded.items()}
         count = write_dump(executor, feeds, output, nodes, arrays, progress)
-    click.echo(common.printable(f"wrote {count} tensors to {output}"))
+    click.echo(printable(f"wrote {count} tensors to {output}"))
 
 
 def _named_file(argument: str) -> tuple[str, Path]:

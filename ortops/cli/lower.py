@@ -9,6 +9,7 @@ from ortops.cli import common
 from ortops.lowering.lower import lower_in_place
 from ortops.model.load import load
 from ortops.model.save import save
+from ortops.report.text import printable
 
 
 @click.command()
@@ -47,4 +48,4 @@ def lower(
         )
         save(loaded, output, progress)
     summary = f"{len(loaded.graph)} nodes, opset {loaded.opset_imports['']}"
-    click.echo(common.printable(f"wrote {output}: {summary}"))
+    click.echo(printable(f"wrote {output}: {summary}"))

@@ -8,6 +8,7 @@ from ortops.cli import common
 from ortops.definition.describe import describe, markdown
 from ortops.definition.registry import definitions, spellings
 from ortops.errors import suggestion
+from ortops.report import text
 
 
 @click.command()
@@ -20,9 +21,9 @@ def ops(name: str | None, as_json: bool) -> None:
     if name is not None and not entries:
         raise click.UsageError(f"no operator is called {name!r}{suggestion(name, spellings())}")
     if as_json:
-        common.print_json({"operators": entries})
+        click.echo(text.as_json({"operators": entries}))
     elif name is not None:
         Console().print(Markdown("\n".join(map(markdown, entries))))
     else:
         rows = ((", ".join(e["spellings"]), e["domains"][0], e["summary"]) for e in entries)
-        common.print_table(("operator", "domain", "what it does"), rows)
+        click.echo(text.as_table(("operator", "domain", "what it does"), rows))

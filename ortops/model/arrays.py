@@ -15,9 +15,9 @@ from ortops.model.atomic import atomic_write
 from ortops.model.ledger import will_read
 
 
-def read_arrays(path: Path) -> dict[str, Array] | Array | bytes:
+def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array | bytes:
     """The arrays of an .npz, the array of an .npy or ONNX tensor, or else the raw bytes."""
-    will_read(path, "an input")
+    will_read(path, role)
     try:
         with path.open("rb") as file:
             start = file.read(6)

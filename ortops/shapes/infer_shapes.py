@@ -23,12 +23,12 @@ from ortops.shapes.protos import written_dim
 def infer_shapes(model: ModelSource) -> onnx.ModelProto:
     """The model, tidied, with symbolic shapes. Weights in external data stay where they are."""
     loaded = load(model)
-    write_shapes(loaded)
+    write_shapes(Inference(loaded, report=True))
     return to_proto(loaded, self_contained=False)
 
 
-def write_shapes(model: ir.Model) -> None:
-    inference = Inference(model, report=True)
+def write_shapes(inference: Inference) -> None:
+    model = inference.model
     inference.raise_first_fault()
     values = [value for graph in model.graphs() for value in values_of(graph)]
     names = Names(d.value for v in values for d in v.shape or () if not isinstance(d, int))

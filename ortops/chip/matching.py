@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ortops.diagnose.folders import Entry, Folder, file_stem
+from ortops.chip.folders import Entry, Folder, file_stem
 
 Key = tuple[str, int]
 """A node of the reference, and the place of a tensor among its outputs or inputs."""

@@ -1,16 +1,17 @@
-"""A comparison as CSV and as a picture."""
+"""A comparison as a table, JSON, CSV and a picture."""
 
 import csv
 import dataclasses
 import io
 from pathlib import Path
 
-from ortops.diagnose.compare import Comparison
-from ortops.diagnose.metrics import Metrics
+from ortops.analysis.compare import Comparison
+from ortops.analysis.metrics import Metrics
 from ortops.errors import OrtOpsError
 from ortops.model.atomic import atomic_write
+from ortops.report.text import as_json, as_table, printable
 
-HEADINGS = (
+_HEADINGS = (
     "node",
     "operator",
     "index",
@@ -19,7 +20,19 @@ HEADINGS = (
 )
 
 
-def table(comparison: Comparison) -> list[tuple[object, ...]]:
+def json(comparison: Comparison) -> str:
+    first = comparison.first_failure
+    verdict = {"passed": comparison.passed, "first_failure": first.node if first else None}
+    return as_json(dataclasses.asdict(comparison) | verdict)
+
+
+def text(comparison: Comparison) -> str:
+    lines = [*(f"not compared: {each}" for each in comparison.unmatched), comparison.verdict()]
+    lines = [printable(line.replace("\n", "\\n")) for line in lines]
+    return "\n".join([as_table(_HEADINGS, _rows(comparison)), *lines])
+
+
+def _rows(comparison: Comparison) -> list[tuple[object, ...]]:
     return [
         (
             row.node,
@@ -33,10 +46,10 @@ def table(comparison: Comparison) -> list[tuple[object, ...]]:
 
 
 def write_csv(comparison: Comparison, path: Path) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows([HEADINGS, *(map(_inert, row) for row in table(comparison))])
+    content = io.StringIO()
+    csv.writer(content).writerows([_HEADINGS, *(map(_inert, row) for row in _rows(comparison))])
     with atomic_write(path) as file:
-        file.write(text.getvalue().encode("utf-8-sig"))  # The mark makes Excel read it as UTF-8.
+        file.write(content.getvalue().encode("utf-8-sig"))  # The mark makes Excel read it as UTF-8.
 
 
 def _inert(cell: object) -> object:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
+from ortops.model.arrays import read_arrays
 from ortops.model.ledger import replaces_files, will_read
 
 MANIFEST = "manifest.json"
@@ -53,14 +54,12 @@ def file_stem(node: str) -> str:
 
 
 def read_npy(path: Path) -> Array:
-    will_read(path, "a recorded tensor")
-    try:
-        array = np.load(path, allow_pickle=False)
-        if array.dtype.kind not in "biufSU":
-            raise ValueError(f"its type is {array.dtype}, expected real numbers or strings")
-        return np.asarray(array, array.dtype.newbyteorder("="))
-    except (OSError, ValueError, EOFError, AttributeError) as error:
-        raise OrtOpsError(f"{path}: is not a readable .npy file: {error}") from error
+    array = read_arrays(path, "a recorded tensor")
+    if not isinstance(array, np.ndarray):
+        raise OrtOpsError(f"{path}: expected a file of one array, such as an .npy")
+    if array.dtype.kind not in "biufSU":
+        raise OrtOpsError(f"{path}: its type is {array.dtype}, expected real numbers or strings")
+    return array
 
 
 def read_folder(folder: Path) -> Folder:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortops.analysis.metrics import UNMEASURED, Metrics, Thresholds, measure
+from ortops.chip.folders import Entry, Folder, read_folder, read_npy
+from ortops.chip.layouts import restored
+from ortops.chip.matching import Matching, match
 from ortops.definition.dtypes import Array
 from ortops.definition.tensor_type import TensorType
-from ortops.diagnose.folders import Entry, Folder, read_folder, read_npy
-from ortops.diagnose.layouts import restored
-from ortops.diagnose.matching import Matching, match
-from ortops.diagnose.metrics import UNMEASURED, Metrics, Thresholds, measure
-from ortops.diagnose.plot import error_figure
 from ortops.errors import NodeError, OrtOpsError
 from ortops.model.nodes import label
 from ortops.model.source import ModelSource
+from ortops.report.plot import error_figure
 from ortops.runtime.executor import Executor, Policy
 
 _ACCUMULATING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -8,12 +8,12 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from ortops.analysis.runtime_rules import RuntimeRules
+from ortops.cann.rules import CannRules
 from ortops.definition.attributes import attributes_of
 from ortops.definition.dtypes import type_name
 from ortops.definition.notes import Note, Severity, error, warning
 from ortops.definition.tensor_type import TensorType
-from ortops.diagnose.cann import CannRules
-from ortops.diagnose.runtime_rules import RuntimeRules
 from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning, suggestion
 from ortops.model.collector import collector_paused
 from ortops.model.functions import inline

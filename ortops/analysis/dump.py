@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortops.chip.folders import MANIFEST, VERSION, file_stem
 from ortops.definition.dtypes import Array
-from ortops.diagnose.folders import MANIFEST, VERSION, file_stem
 from ortops.errors import OrtOpsError
 from ortops.model.arrays import in_native_order, storable
 from ortops.model.atomic import atomic_folder, require_empty_folder

@@ -1,0 +1,1 @@
+"""Facts about Huawei's compiler and chips."""
