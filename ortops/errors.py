@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_TOO_LARGE = ("array is too big", "Maximum allowed dimension exceeded")
+
 
 class OrtOpsError(Exception):
     """Base of every error that ortops raises on purpose."""
@@ -67,7 +69,7 @@ def blame(node: str, operator: str) -> Iterator[None]:
 def unexpected(part: str, error: Exception, *, ours: bool = True) -> OrtOpsError:
     """What to raise for an exception that nobody meant. `ours` is False for a user's code."""
     # NumPy has a ValueError for sizes that it does not even try to allocate.
-    if isinstance(error, MemoryError) or str(error).startswith("array is too big"):
+    if isinstance(error, MemoryError) or str(error).startswith(_TOO_LARGE):
         found = OrtOpsError(f"{part} ran out of memory{f': {error}' if str(error) else ''}")
     elif ours:
         found = InternalError(f"{part} raised {error!r}{_last_own_line(error)}")

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 
@@ -164,3 +165,26 @@ def test_the_command(tmp_path):
     assert list(first) == ["severity", "node", "operator", "message", "advice"]
     assert ortops_command("check", ROOT / "graphs/example.onnxtxt").exit_code == 0
     assert ortops_command("check", path, "--target", "tpu").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "opens"),
+    [
+        ("float[n, 4] x", "a = com.microsoft.FastGelu(x) y, r = npu.NPURmsNorm(a, w)", True),
+        ("float[n, 4] x", "a = com.microsoft.QuickGelu(x) y, r = npu.NPURmsNorm(a, w)", True),
+        ("float[n, 4] x", "s = SequenceEmpty() o = Optional(s) y = npu.NPUMish(o)", False),
+        ("float[] x, float[] v", "y, r = npu.NPURmsNorm(x, v)", False),
+        ("float[n, 4] x, complex64 unread", "y = npu.NPUMish(x)", False),
+        ("float[n, 4] x, untyped", "y = npu.NPUMish(x)", False),
+        ("x", "y = npu.NPUMish(x)", False),
+        ("float[n, 0, 9] x", "y = Col2Im(x, image, block)", True),
+    ],
+)
+def test_a_model_passes_just_if_it_opens(inputs, nodes, opens):
+    constants = "float[4] w = {1, 2, 3, 4}, int64[2] image = {4, 4}, int64[2] block = {2, 2}"
+    opset = 11 if "Col2Im" in nodes else 18
+    text = f"g ({inputs}) => (y) <{constants}> {{ {nodes} }}"
+    model = parse(text, opset, '"npu": 1, "com.microsoft": 1')
+    assert all(each.severity != "error" for each in ortops.check(model)) == opens
+    with contextlib.nullcontext() if opens else pytest.raises(ortops.OrtOpsError):
+        ortops.InferenceSession(model)

@@ -119,9 +119,13 @@ def test_each_samples_expressions_give_its_real_shapes(sample):
         f"{n}_{axis}": size for n, x in sample.feeds().items() for axis, size in enumerate(x.shape)
     }
     found = described(sample.model(shapes="symbolic"))
+    reads_numbers = any(x.dtype.kind == "i" and x.ndim < 2 for x in sample.feeds().values())
     for index, real in enumerate(sample.outputs()):
         for dim, size in zip(found[f"y{index}"], real.shape, strict=True):
             assert "unknown" in str(dim) or sympy.sympify(dim).subs(sizes) == size
+            assert "unknown" not in str(dim) or reads_numbers, (
+                "only fed integers can hide an extent"
+            )
 
 
 def test_a_fault_names_its_node():

@@ -58,8 +58,8 @@ def check(
         warnings.simplefilter("ignore", OrtOpsWarning)  # They come back as findings.
         loaded = load(model)
     inline(loaded, loaded.functions.keys())
-    inference = Inference(loaded, report=True)
-    rules = TARGETS[target](inference)
+    rules = TARGETS[target](loaded)
+    inference = rules.inference
     findings = [
         Finding(note.severity, "", "", note.cause, note.advice) for note in rules.of_model()
     ]

@@ -17,13 +17,16 @@ from ortops.model.support import (
     require_runnable_opset,
     unknown_operators,
 )
+from ortops.runtime.trial import refusals
 from ortops.shapes.inference import Inference
 from ortops.shapes.one_node import malformation, one_node_model
 
 
 class RuntimeRules:
-    def __init__(self, inference: Inference) -> None:
-        self.inference, self.model = inference, inference.model
+    def __init__(self, model: ir.Model) -> None:
+        as_in_a_session = Inference(model)
+        self.inference, self.model = as_in_a_session.deepened(), model
+        self.refused = dict(refusals(as_in_a_session))
         self.unknown = unknown_operators(self.model)
 
     def of_model(self) -> Iterator[Note]:
@@ -34,6 +37,12 @@ class RuntimeRules:
         if not 3 <= self.model.ir_version <= onnx.IR_VERSION:
             cause = f"the IR version is {self.model.ir_version}, expected 3 to {onnx.IR_VERSION}"
             yield error(cause, "set `ir_version`")
+        for value in self.model.graph.inputs:
+            if not value.is_initializer() and _refusal(_passing_through(value)):
+                cause = (
+                    f"input '{value.name}' has {f'type {value.type}' if value.type else 'no type'}"
+                )
+                yield error(cause, "declare a type that ONNX Runtime takes")
         used = {node.domain for node in self.model.graph.all_nodes()}
         for domain in sorted(
             used & self.model.opset_imports.keys() - self.model.meta["imports"].keys()
@@ -44,7 +53,9 @@ class RuntimeRules:
 
     def of_node(self, node: ir.Node) -> Iterator[Note]:
         opset = self.model.opset_imports.get(node.domain, 1)
-        if node in self.inference.checked:
+        if node in self.refused and node not in self.inference.faults:
+            yield error(self.refused[node], "no session opens until that is mended")
+        elif node in self.inference.checked:
             op, arguments = self.inference.read[node]
             if op.site.standard:
                 yield from op.notes("on_stock_runtime", arguments)
@@ -77,6 +88,14 @@ class RuntimeRules:
             if refusal := _refusal(alone):
                 advice = "correct the node, cast its inputs, or use another opset"
                 yield error(f"ONNX Runtime refuses it: {refusal}", advice)
+
+
+def _passing_through(value: ir.Value) -> bytes:
+    """A model whose one input, of the value's type, is its output."""
+    end = ir.serde.serialize_value(ir.Value(name="x", type=value.type))
+    graph = onnx.GraphProto(name="end", input=[end], output=[end])
+    imports = [onnx.helper.make_opsetid("", newest_opset())]
+    return onnx.helper.make_model(graph, ir_version=10, opset_imports=imports).SerializeToString()
 
 
 @functools.lru_cache(maxsize=1024)

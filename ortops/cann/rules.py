@@ -15,8 +15,8 @@ _USUAL_LAST_OPSET = 18
 
 
 class CannRules:
-    def __init__(self, inference: Inference) -> None:
-        self.inference = inference
+    def __init__(self, model: ir.Model) -> None:
+        self.inference = inference = Inference(model, report=True)
         self.imports: dict[str, int] = inference.model.meta["imports"]
         self.unknown = unknown_operators(inference.model)
 

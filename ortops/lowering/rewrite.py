@@ -97,7 +97,7 @@ def _builds(
         if node in inference.faults:
             raise inference.faults[node]
         if node not in inference.checked:
-            raise _untyped(inference, node)
+            raise untyped(inference, node)
         g = Builder(opset, target)
         with blame(label(node), node.op_type), contextlib.suppress(LeaveAsIs):
             try:
@@ -121,21 +121,21 @@ def _dialect_nodes(graph: ir.Graph, *, repeated: bool) -> Iterator[tuple[ir.Node
             yield from _dialect_nodes(body, repeated=repeated or node.op_type != "If")
 
 
-def _untyped(inference: Inference, node: ir.Node) -> NodeError:
+def untyped(inference: Inference, node: ir.Node) -> NodeError:
     """The first cause of an input that has no type."""
-    culprit, untyped = node, None
+    culprit, gap = node, None
     while value := next((v for v in culprit.inputs if v and not inference.types.get(v)), None):
-        untyped, producer = value, value.producer()
+        gap, producer = value, value.producer()
         if producer is None:
             break
         if producer in inference.faults:
             return inference.faults[producer]
         culprit = producer
-    if untyped is None:  # Inference never reached the node, because the one around it is faulty.
+    if gap is None:  # Inference never reached the node, because the one around it is faulty.
         unreached = NodeError(label(node), node.op_type, "lies in a subgraph that never runs")
         return next(iter(inference.faults.values()), unreached)
-    source = "" if untyped.producer() is None else f", from '{label(culprit)}' ({culprit.op_type}),"
-    cause = f"the type of '{untyped.name}'{source} is unknown; declare it in the model"
+    source = "" if gap.producer() is None else f", from '{label(culprit)}' ({culprit.op_type}),"
+    cause = f"the type of '{gap.name}'{source} is unknown; declare it in the model"
     return NodeError(label(node), node.op_type, cause)
 
 

@@ -64,6 +64,18 @@ class Inference:
             if node.graph is self.model.graph or definition_of(node):
                 raise fault
 
+    def deepened(self) -> "Inference":
+        """The report on the same model. It knows more only where this walk has left something open."""
+        shapes = [each.shape for each in self.types.values() if isinstance(each, TensorType)]
+        symbols = {
+            symbol
+            for dim in {dim for shape in shapes for dim in shape or ()}
+            for symbol in sympy.sympify(dim).atoms(sympy.Dummy)
+        }
+        names = {each.name for each in symbols if isinstance(each, InputAxis)}
+        complete = None not in shapes and len(names) == len(symbols)
+        return self if complete else Inference(self.model, report=True)
+
     def _input_types(self) -> Types:
         # Below IR version 4 every initializer is listed as an input, yet none can be fed.
         fixed = self.model.ir_version < 4

@@ -162,10 +162,11 @@ def _differ(a, b):
 
 def faults(seed):
     content, original = mutant(seed)
-    results = {}
+    results, opened, passed = {}, set(), []
 
     def on(backend):
         session = ortops.InferenceSession(content, options(), backend=backend)
+        opened.add(backend)
         results[backend] = session.run(None, _feeds(session.get_inputs(), original))
 
     def dump():
@@ -175,7 +176,8 @@ def faults(seed):
             ortops.dump(content, _feeds(ends, original), folder, backend=BACKENDS[seed % 3])
 
     steps = {
-        "check": lambda: ortops.check(content, ("onnxruntime", "cann")[seed % 2]),
+        "check": lambda: passed.append(all(f.severity != "error" for f in ortops.check(content))),
+        "check for cann": lambda: ortops.check(content, "cann"),
         "infer": lambda: (ortops.infer_shapes, ortops.infer_ranges)[seed // 2 % 2](content),
         "lower": lambda: ortops.lower(content),
         "convert": lambda: ortops.lower(content, opset=OPSETS[seed % len(OPSETS)]),
@@ -187,8 +189,9 @@ def faults(seed):
             step()
         except ortops.InternalError as error:
             yield f"{name} met a bug: {error!s:.400}"
-        except (ortops.OrtOpsError, MemoryError):
-            pass
+        except (ortops.OrtOpsError, MemoryError) as error:
+            if name == "auto" and name not in opened and any(passed):
+                yield f"check passes, but it does not open: {error!s:.400}"
         except Exception as error:
             trace = error.__traceback__
             while (

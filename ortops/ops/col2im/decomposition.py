@@ -33,6 +33,8 @@ class Sources(NamedTuple):
 def fold(g: Builder, x: Value, batch: Dim, channels: Dim, axes: list[Axis]) -> Value:
     """[N, C·taps, L] to [N, C, *image]."""
     dtype, lead = x.dtype, [batch, channels]
+    if channels == 0:  # ONNX Runtime would fold an open batch into a -1 beside the 0, and fail.
+        return g.Expand(g.constant(0, dtype), [*lead, *(axis.image for axis in axes)])
     x = g.cast(x, DataType.INT64) if dtype in INTEGERS else x
     by_channels = len(axes) == 1 or (known(channels) and channels >= _MANY_CHANNELS)
     y = (_channels_as_rows if by_channels else _axis_by_axis)(g, x, lead, axes)
