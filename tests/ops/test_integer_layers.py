@@ -118,6 +118,10 @@ SAMPLES = [
     other(
         "vector", "IntegerMatMul", [ROWS[0, 0], COLUMNS], {}, integers.matmul(ROWS[0, 0], COLUMNS)
     ),
+    other("no depth", "IntegerMatMul", [ROWS[..., :0], COLUMNS[:0]], {}, np.zeros((2, 3, 6), "i4")),
+    other(
+        "no depth", "IntegerGemm", [ROWS[0, :, :0], COLUMNS[:0], BIAS], {}, np.tile(BIAS, (3, 1))
+    ),
     other(
         "bias",
         "IntegerGemm",
@@ -164,6 +168,7 @@ def invalid(name, op, inputs, says, **attributes):
 
 
 INVALID = [
+    invalid("no channels", "IntegerAveragePool", [X[:, :0]], "has 0 channels", kernel_shape=[2, 2]),
     invalid("packed weights", "IntegerConv", [X, Constant(W)], "INT4 weights"),
     invalid("channels", "IntegerConv", [X, Constant(W)], "depth of x is 4, expected 6", group=3),
     invalid(

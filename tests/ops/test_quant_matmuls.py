@@ -56,6 +56,7 @@ SAMPLES = [
         [to_int8(X @ W / 64 + [-256, -3, 0, 255])],
         "WeightQuantBatchMatmulV2",
     ),
+    batch("no depth", [A[..., :0], B[:, :0], STEP, None, WHOLE], ACC * 0 + WHOLE, dtype=3),
     batch("float16", [A, B, Constant(pack(STEP / 64))], np.float16(ACC * STEP / 64)),
     batch(
         "tokens",

@@ -198,7 +198,7 @@ class NPUGroupNormSilu(Operator):
             self._groups,
         )
         require(
-            (x.size > 0) | equal(x.extent(0), 0),
+            (x.size > 0) | (equal(x.extent(0), 0) & (channels > 0)),
             "the groups of x are empty, expected 1 element or more",
         )
         for each in filter(None, (gamma, beta)):

@@ -117,7 +117,8 @@ class QuantBatchMatMul(Operator):
             for x, swap in ((x1, self.transpose_x1), (x2, self.transpose_x2))
         )
         exact = bias is not None and bias.dtype == DataType.INT32
-        acc = products.matmul_nodes(g, a, b) + (bias if exact else 0)
+        depth = x2.extent(-1 if self.transpose_x2 else -2)
+        acc = products.matmul_nodes(g, a, b, depth) + (bias if exact else 0)
         if self._type() == DataType.INT32:
             return acc
         if scale.dtype in packed.PACKED:
@@ -134,6 +135,9 @@ def _swapped(g: Builder, x: Value) -> Value:
     if known(x.rank):
         return g.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
     rows, columns, batch = x.extent(-2), x.extent(-1), g.Slice(g.Shape(x), [0], [-2])
-    return g.reshape(
-        g.Transpose(g.Reshape(x, [-1, rows, columns]), perm=[0, 2, 1]), [batch, columns, rows]
+    shape = g.tensor([batch, columns, rows])
+    return g.either(
+        x.size > 0,  # Reshape takes an extent of 0 to mean "as before".
+        lambda: g.Reshape(g.Transpose(g.Reshape(x, [-1, rows, columns]), perm=[0, 2, 1]), shape),
+        lambda: g.Expand(g.constant(0, x.dtype), shape),
     )

@@ -164,7 +164,9 @@ class IntegerConvTranspose(_Convolution):
             g.Reshape(weight, [self.group, depth // self.group, -1]), perm=[0, 2, 1]
         )
         rows = g.reshape(x, [batch, self.group, depth // self.group, math.prod(image)])
-        columns = products.matmul_nodes(g, grouped, rows, (0, int(self.offset)))
+        columns = products.matmul_nodes(
+            g, grouped, rows, depth // self.group, (0, int(self.offset))
+        )
         y = decomposition.fold(
             g, columns, batch, self.group * filters, self._output_axes(image, block)
         )

@@ -23,7 +23,7 @@ class IntegerMatMul(Layer):
         return products.wrapped(self._centred(x) @ weight)
 
     def decompose(self, g: Builder, x: Value, weight: Value) -> Value:
-        return products.matmul_nodes(g, x, weight, (int(self.offset), 0))
+        return products.matmul_nodes(g, x, weight, weight.extent(-2), (int(self.offset), 0))
 
 
 @operator(domain="ortops")
@@ -55,9 +55,10 @@ class IntegerGemm(Layer):
         return products.wrapped(y if bias is None else y + bias)
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        depth = weight.extent(int(self.transB))
         x, weight = (
             g.Transpose(v, perm=[1, 0]) if swap else v
             for v, swap in ((x, self.transA), (weight, self.transB))
         )
-        y = products.matmul_nodes(g, x, weight, (int(self.offset), 0))
+        y = products.matmul_nodes(g, x, weight, depth, (int(self.offset), 0))
         return y + bias if bias else y

@@ -159,6 +159,7 @@ class IntegerAveragePool(Windowed):
     def infer(self, x: TensorType) -> TensorType:
         self._require_types(x)
         counts = [count for _, count in self._pool_axes(x)]
+        require(x.extent(1) > 0, "x has {} channels, expected 1 or more", x.extent(1))
         return TensorType(DataType.FLOAT, [x.extent(0), x.extent(1), *counts])
 
     def compute(self, x: Array) -> Array:

@@ -26,9 +26,17 @@ def zero_point(g: Builder, offset: int = 0) -> Value:
     return g.constant(offset + SHIFT, DataType.UINT8)
 
 
-def matmul_nodes(g: Builder, a: Value, b: Value, offsets: tuple[int, int] = (0, 0)) -> Value:
-    return g.MatMulInteger(
-        unsigned(g, a), unsigned(g, b), *(zero_point(g, each) for each in offsets)
+def matmul_nodes(
+    g: Builder, a: Value, b: Value, depth: Dim, offsets: tuple[int, int] = (0, 0)
+) -> Value:
+    """`depth` is the extent that is summed over."""
+    return g.either(
+        depth > 0,
+        lambda: g.MatMulInteger(
+            unsigned(g, a), unsigned(g, b), *(zero_point(g, each) for each in offsets)
+        ),
+        # With nothing to sum, MatMulInteger leaves its result unwritten. MatMul gives zeros.
+        lambda: g.cast(g.cast(a, DataType.FLOAT) @ g.cast(b, DataType.FLOAT), DataType.INT32),
     )
 
 
