@@ -39,6 +39,7 @@ SAMPLES = [
     sample("boxes by class", scene(q=3), max_total_size=20),
     sample("ties", [SAME, np.ones((1, 3, 2), np.float32)], iou_threshold=1.0),
     sample("overlap on the threshold", [HALF_OVERLAP, np.float32([[[0.9], [0.8], [0.7]]])]),
+    sample("unions below the floor", [BOXES * 2.0**-23, SCORES]),
     sample("no detections", [BOXES, SCORES], score_threshold=0.875),
     sample("negative scores", [BOXES, SCORES - 2], score_threshold=-5.0),
     sample("NaN scores", [BOXES, np.where(SCORES < 0.3, np.nan, SCORES)]),

@@ -23,6 +23,8 @@ from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, opsets
 from ortops.ops.checks import one_float_type, positive, result
 
+_LEAST_UNION = 1e-12
+
 
 @operator()
 class BatchMultiClassNMS(Operator):
@@ -31,8 +33,9 @@ class BatchMultiClassNMS(Operator):
     `boxes` is [B, N, q, 4] as (min, min, max, max), with q = 1 or one box for each class; `scores`
     is [B, N, C]. Boxes are clipped to the window, and those without area are dropped, as on the
     Ascend 950 (older chips keep inverted boxes). Both thresholds are strict. Ties go to the lower
-    class, then the lower box. Rows from `count` on are 0. The decomposition lacks the floor of 1e-12
-    under the union of two boxes.
+    class, then the lower box. Rows from `count` on are 0. The union of two boxes counts as 1e-12 at
+    least. The decomposition lacks that floor for two boxes whose areas both lie between
+    `iou_threshold * 1e-12` and 1e-12, and may suppress one of them where the kernel does not.
     """
 
     source = "CANN `ops-cv`, `objdetect/batch_multi_class_non_max_suppression`"
@@ -134,7 +137,7 @@ class BatchMultiClassNMS(Operator):
             row[:] = (*lo[first], *hi[first], best[label], label)
             overlap = np.maximum(np.minimum(hi, hi[first]) - np.maximum(lo, lo[first]), 0).prod(1)
             areas = (hi - lo).prod(1)
-            gone = overlap / np.maximum(areas + areas[first] - overlap, 1e-12) > np.float32(
+            gone = overlap / np.maximum(areas + areas[first] - overlap, _LEAST_UNION) > np.float32(
                 self.iou_threshold
             )
             gone[first] = True
@@ -200,7 +203,11 @@ class BatchMultiClassNMS(Operator):
         boxes = g.Reshape(g.Transpose(boxes, perm=[0, 2, 1, 3]), [batch * q, -1, 4])
         scores = g.Reshape(g.Transpose(scores, perm=[0, 2, 1]), [batch * q, classes // q, -1])
         limits = [min(self.max_size_per_class, total)], [self.iou_threshold], [self.score_threshold]
-        chosen = g.NonMaxSuppression(boxes, scores, *limits)
+        # The standard node has no floor under the union. A box too small to pass the threshold
+        # over that floor goes in as a point, which overlaps nothing.
+        low, high = g.split(boxes, 2, [2, 2])
+        matters = g.Mul(*g.split(high - low, 2, [1, 1])) / _LEAST_UNION > self.iou_threshold
+        chosen = g.NonMaxSuppression(g.Where(matters, boxes, 0.0), scores, *limits)
         # A spare row keeps every tensor below from being empty.
         chosen = g.Concat(chosen, np.zeros((1, 3), np.int64), axis=0)
         group, label, anchor = g.split(chosen, 1, [1, 1, 1])
