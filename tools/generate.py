@@ -27,6 +27,11 @@ default domain. `?` marks an optional input, which may be omitted, unnamed, or a
 A node may list fewer outputs than its operator has. Unknown attributes are ignored. A number of a
 neighbouring type (INT for FLOAT, a scalar for a list of one) means what it says. Operators compute
 float16 and bfloat16 in float32 and round once. [graphs/](../graphs) shows the decompositions.
+
+All backends put NaN and infinity in the same places, and take or refuse the same empty tensors,
+unless an entry names a difference. A value that is masked, or that an operator does not read, does
+not reach the result. One thing is left open: backends add in different orders, so finite terms near
+the largest float32 may overflow in one backend's sum and not in another's.
 """
 
 

@@ -187,15 +187,20 @@ class Builder:
         return self.Shape(self.cast(x, movable(x.dtype)))
 
     def either(
-        self, condition: Condition, then: Callable[[], Value], otherwise: Callable[[], Value]
+        self,
+        condition: Condition | Value,
+        then: Callable[[], Value],
+        otherwise: Callable[[], Value],
     ) -> Value:
-        """The result of one of two ways. Only if the shapes leave it open is there an If."""
+        """The result of one of two ways. Only if the run must decide is there an If."""
         if isinstance(condition, bool | sympy.logic.boolalg.BooleanAtom):
             return then() if condition else otherwise()
-        test, branches = self.shapes.evaluate(condition), {}
+        test = condition if isinstance(condition, Value) else self.shapes.evaluate(condition)
+        branches = {}
         for name, way in (("then_branch", then), ("else_branch", otherwise)):
             outer = (self.nodes, self._constants, self.shapes)
-            self.nodes, self._constants, self.shapes = [], dict(outer[1]), self.shapes.fork()
+            # A branch has its own constants: onnx infers no shape from those outside it.
+            self.nodes, self._constants, self.shapes = [], {}, self.shapes.fork()
             result = way()
             result.handle.dtype = result.dtype
             branches[name] = ir.Graph([], [result.handle], nodes=self.nodes, name=name)

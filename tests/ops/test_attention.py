@@ -1,13 +1,23 @@
+import itertools
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 
 import ortops
 from tests.support.findings import assert_findings
 from tests.support.networks import attend
-from tests.support.routes import ROUTES, assert_same, open_session, parse, run
-from tests.support.samples import HALF_OR_SINGLE, Invalid, Sample, constant, normal
+from tests.support.routes import ROUTES, assert_same, lower_quietly, open_session, parse, run
+from tests.support.samples import (
+    HALF_OR_SINGLE,
+    NON_FINITE,
+    Invalid,
+    Sample,
+    constant,
+    normal,
+    spoilt,
+)
 
 Q, K, V = normal(2, 4, 3, 2), normal(2, 2, 5, 2), normal(2, 2, 5, 2, seed=1)
 SHIFT, MASK = normal(1, 4, 3, 6), normal(2, 1, 4, 6) > 0.3
@@ -281,3 +291,61 @@ def test_a_row_of_the_lowest_float_is_a_softmax_like_any_other(route, opset):
     q, mask = np.float32([[[[1, 2], [3, 6]]]]), np.full((1, 1, 2, 2), np.finfo("f").min)
     (y,) = run(route, parse(graph, opset), {"q": q, "mask": mask})
     assert y.tolist() == [[2, 4], [2, 4]]
+
+
+BARRED = np.where(MASK[:1, :, :3, :5], np.float32(-np.inf), SHIFT[..., :5])
+HIDING = {
+    "causal": ([], {"sparse_mode": 2}, lambda b, i, j: j <= i),
+    "band": ([SHIFT], {"sparse_mode": 4, "pre_tokens": 1}, lambda b, i, j: i + 1 <= j <= i + 2),
+    "mask": ([None, MASK], {"sparse_mode": 1}, lambda b, i, j: not MASK[b, 0, i, j]),
+    "lengths": ([SHIFT, None, QUERIES, KEYS], {}, lambda b, i, j: i < QUERIES[b] and j < KEYS[b]),
+    "shift": ([BARRED], {}, lambda b, i, j: not MASK[0, 0, i, j]),
+}
+
+
+@pytest.mark.parametrize("hiding", HIDING)
+@np.errstate(invalid="ignore")
+def test_what_is_not_finite_reaches_the_queries_that_see_it_and_no_others(hiding):
+    extras, attributes, visible = HIDING[hiding]
+    sample, cases = flash("", extras, visible, **attributes), []
+    for name, value in itertools.product({"x0", "x1", "x2", "x3"} & {*sample.feeds()}, NON_FINITE):
+        feeds = sample.feeds()
+        for place in range(0, feeds[name].size, 3):
+            given = feeds | {name: spoilt(feeds[name], place, value)}
+            bias = given["x3"][..., :5] if "x3" in given else 0
+            y = attend(given["x0"], given["x1"], given["x2"], 0.7, bias, visible)
+            cases.append((given, [np.float32(y)]))
+    for route, opset in [*zip(ROUTES, itertools.cycle([11, 18])), ("auto", 23), ("lowered", 24)]:
+        session = open_session(route, sample.model(opset))
+        for given, expected in cases:
+            assert_same(session.run(None, given), expected, sample.tolerance)
+
+
+@pytest.mark.parametrize("opset", [11, 23])
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_hidden_score_may_overflow_and_a_faint_infinity_shows(route, opset):
+    graph = """g (float[1, 1, 3, 1] q, float[1, 1, 3, 1] k, float[1, 1, 3, 1] v) => (y) {
+        y = npu.NPUPromptFlashAttention <num_heads = 1, input_layout = "BNSD", sparse_mode = 2>
+            (q, k, v) }"""
+    columns = {"q": [1e30, 1, 0], "k": [0, -95, 1e30], "v": [7, -np.inf, np.nan]}
+    feeds = {name: np.float32(x).reshape(1, 1, 3, 1) for name, x in columns.items()}
+    (y,) = run(route, parse(graph, opset), feeds)
+    np.testing.assert_array_equal(y.ravel(), [7, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_added_mask_hides_a_nan_and_a_whole_row_of_it_is_nan(route):
+    graph = """g (float[1, 1, 2, 1] q, float[1, 1, 2, 1] kv, float[1, 1, 2, 2] mask) => (y) {
+        y = npu.NPUFusedAttentionScore <scale = 1.0, keep_prob = 1.0> (q, kv, kv, mask) }"""
+    rows = {"q": [1, 1], "kv": [7, np.nan], "mask": [0, -np.inf, -np.inf, -np.inf]}
+    feeds = {name: np.float32(x).reshape(1, 1, 2, -1) for name, x in rows.items()}
+    (y,) = run(route, parse(graph), feeds)
+    np.testing.assert_array_equal(y.ravel(), [7, np.nan])
+
+
+def test_onnx_infers_static_shapes_through_the_branch_for_infinities():
+    lowered = lower_quietly(SAMPLES[0].model())
+    lowered.graph.output[0].ClearField("type")
+    del lowered.graph.value_info[:]
+    (y,) = onnx.shape_inference.infer_shapes(lowered).graph.output
+    assert tuple(d.dim_value for d in y.type.tensor_type.shape.dim) == SAMPLES[0].outputs()[0].shape

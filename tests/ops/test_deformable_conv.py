@@ -1,11 +1,21 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import ortops
 from tests.support.detection import deformable_conv
 from tests.support.findings import assert_findings
-from tests.support.routes import ROUTES, assert_same, parse, run
-from tests.support.samples import HALF_OR_SINGLE, Invalid, Sample, constant, normal
+from tests.support.routes import ROUTES, assert_same, open_session, parse, run
+from tests.support.samples import (
+    HALF_OR_SINGLE,
+    NON_FINITE,
+    Invalid,
+    Sample,
+    constant,
+    normal,
+    spoilt,
+)
 
 X, WEIGHT, BIAS, OFFSETS = (
     normal(2, 4, 5, 4),
@@ -115,3 +125,15 @@ def test_cann_findings():
     ).model(11)
     assert_findings(ortops.check(model, "cann"), "error.*modulated = 0", "error.*without groups")
     assert "did you mean deformable_groups" in str(ortops.check(SAMPLES[0].model(11), "cann"))
+
+
+@pytest.mark.parametrize("sample", [SAMPLES[0], SAMPLES[1], SAMPLES[-1]], ids=str)
+@np.errstate(invalid="ignore")
+def test_a_cell_that_is_not_finite_reaches_only_the_samples_that_read_it(sample):
+    """Among the offsets are some far outside, some right on a pixel, and masks of 0."""
+    sessions = [open_session(route, sample.model()) for route in ROUTES]
+    for place, value in zip((0, [20, 29], -1, slice(None)), itertools.cycle(NON_FINITE)):
+        x = spoilt(X, place, value)
+        expected = sample.expected(x, *sample.arrays()[1:])
+        for session in sessions:
+            assert_same(session.run(None, sample.feeds() | {"x0": x}), expected, sample.tolerance)

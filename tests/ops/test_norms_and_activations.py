@@ -5,7 +5,7 @@ import pytest
 
 import ortops
 from tests.support.findings import assert_findings
-from tests.support.routes import lower_quietly, parse
+from tests.support.routes import ROUTES, lower_quietly, parse, run
 from tests.support.samples import HALF_OR_SINGLE, Constant, Invalid, Sample, constant, normal
 
 X, OTHER, GAMMA, BETA = normal(2, 3, 4), normal(2, 3, 4, seed=1), normal(4), normal(4, seed=1)
@@ -253,3 +253,13 @@ def test_outputs_that_nobody_reads_cost_nothing():
 )
 def test_mismatches_are_cann_findings(op, name, expected):
     assert_findings(ortops.check(sample(op, name).model(11), "cann"), *expected)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "op", ["SliceTransGeluMul", "npu.NPUGeGlu", "npu.NPUGeGlu <approximate = 0>"]
+)
+def test_an_infinity_passes_a_gate_that_is_all_but_shut(op, route):
+    x = np.float32([[np.inf, -6], [np.inf, -20], [-np.inf, -200], [np.inf, 0], [np.inf, np.nan]])
+    (y,) = run(route, parse(f"g (float[5, 2] x) => (y) {{ y = {op} (x) }}"), {"x": x})
+    np.testing.assert_array_equal(y.ravel(), [-np.inf, -np.inf, np.inf, np.nan, np.nan])

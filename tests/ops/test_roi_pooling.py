@@ -1,12 +1,21 @@
 import functools
+import itertools
 
 import numpy as np
 import pytest
 
 import ortops
 from tests.support import detection
-from tests.support.routes import ROUTES, lower_quietly, run
-from tests.support.samples import HALF_OR_SINGLE, Invalid, Sample, counting, normal
+from tests.support.routes import ROUTES, assert_same, lower_quietly, open_session, run
+from tests.support.samples import (
+    HALF_OR_SINGLE,
+    NON_FINITE,
+    Invalid,
+    Sample,
+    counting,
+    normal,
+    spoilt,
+)
 
 ORACLES = {
     "NPURoiAlign": detection.roi_align,
@@ -177,3 +186,22 @@ def test_an_opset_without_a_kernel_is_left_unless_asked_for():
     with pytest.warns(ortops.OrtOpsWarning, match="reduced the opset from 22 to 21"):
         ortops.lower(model)
     assert ortops.lower(model, opset=22).opset_import[0].version == 22
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        sample("", "NPURoiAlign", [X, ROIS], ALIGN | {"pooled_width": 2}),
+        sample("", "RoiExtractor", [*PYRAMID[1:3], ROIS], SMALL | {"finest_scale": 4}),
+        sample("", "PSROIPooling", [MAPS, COLUMNS], GRID),
+    ],
+    ids=str,
+)
+@np.errstate(invalid="ignore")
+def test_a_cell_that_is_not_finite_reaches_only_the_bins_that_read_it(case):
+    sessions = [open_session(route, case.model(11)) for route in ROUTES]
+    for place, value in itertools.product((0, np.s_[1::11], np.s_[:]), NON_FINITE):
+        inputs = [*(spoilt(x, place, value) for x in case.inputs[:-1]), case.inputs[-1]]
+        feeds, expected = dict(zip(case.feeds(), inputs, strict=True)), case.expected(*inputs)
+        for session in sessions:
+            assert_same(session.run(None, feeds), expected, case.tolerance)

@@ -61,10 +61,9 @@ def _sample(planes, y, x):
     for row, column in itertools.product(
         (math.floor(y), math.floor(y) + 1), (math.floor(x), math.floor(x) + 1)
     ):
-        if 0 <= row < planes.shape[1] and 0 <= column < planes.shape[2]:
-            total += (
-                planes[:, row, column].astype(float) * (1 - abs(y - row)) * (1 - abs(x - column))
-            )
+        weight = (1 - abs(y - row)) * (1 - abs(x - column))
+        if weight and 0 <= row < planes.shape[1] and 0 <= column < planes.shape[2]:
+            total += planes[:, row, column].astype(float) * weight
     return total
 
 
@@ -150,6 +149,6 @@ def deformable_conv(
         y[n, own, p, q] += (
             weight[own, c % depth, i, j].astype(float)
             * mask
-            * _sample(x[n, c : c + 1], row, column)
+            * (_sample(x[n, c : c + 1], row, column) if mask else 0)
         )
     return (y if bias is None else y + bias.astype(float)[:, None, None]).astype(x.dtype)

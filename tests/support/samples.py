@@ -16,6 +16,7 @@ HALF_OR_SINGLE = FLOATS[:3]
 INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 NARROW = (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.int4, ml_dtypes.uint4)
 EVERY_TYPE = (*FLOATS, *INTEGERS, np.bool_, object, *NARROW)
+NON_FINITE = (np.nan, np.inf, -np.inf)
 NODE = "the_node"
 
 
@@ -35,6 +36,13 @@ def counting(*shape, start=0):
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def spoilt(x, place, value):
+    """A copy of `x` with `value` at a flat index."""
+    x = x.copy()
+    x.flat[place] = value
+    return x
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from ortops.definition import (
 )
 from ortops.definition.notes import NPU_OPSETS, opsets
 from ortops.ops.checks import ignored_by_parser, one_float_type
-from ortops.ops.nn.functions import QUICK, gelu, gelu_nodes, sigmoid
+from ortops.ops.nn.functions import QUICK, gated, gated_nodes, gelu, gelu_nodes, sigmoid
 from ortops.ops.tensor.split import piece_length
 
 
@@ -84,7 +84,8 @@ class NPUGeGlu(Operator):
     """One half of `x` along `dim`, times the GELU of the other.
 
     The second half is activated, or the first with `activate_left`. `approximate` is 0 for erf and 1
-    for tanh. The second output is the activated half.
+    for tanh. The second output is the activated half. An infinity in the other half stays infinite
+    where the activation merely rounds to 0.
     """
 
     source = "CANN `ops-nn`, `activation/ge_glu_v2`"
@@ -117,13 +118,13 @@ class NPUGeGlu(Operator):
     def compute(self, x: Array) -> list[Array]:
         plain, gate = np.split(x, 2, self.dim)[:: -1 if self.activate_left else 1]
         activated = gelu(gate, tanh=bool(self.approximate))
-        return [plain * activated, activated]
+        return [gated(plain, gate, activated), activated]
 
     def decompose(self, g: Builder, x: Value) -> list[Value]:
         halves = g.split(x, self.dim, [piece_length(x, self.dim, 2)] * 2)
         plain, gate = halves[:: -1 if self.activate_left else 1]
         activated = gelu_nodes(g, gate, tanh=bool(self.approximate))
-        return [plain * activated, activated]
+        return [gated_nodes(g, plain, gate, activated), activated]
 
 
 @operator()
@@ -131,6 +132,7 @@ class SliceTransGeluMul(Operator):
     """The first half of the last axis, times NPUFastGelu of the second.
 
     The model zoo's scripts put it in the place of an exact GELU, but its kernel has the sigmoid form.
+    An infinity in the first half stays infinite where the activation merely rounds to 0.
     """
 
     source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
@@ -142,8 +144,8 @@ class SliceTransGeluMul(Operator):
 
     def compute(self, x: Array) -> Array:
         plain, gate = np.split(x, 2, -1)
-        return np.asarray(plain * (gate * sigmoid(QUICK * gate)))
+        return gated(plain, gate, gate * sigmoid(QUICK * gate))
 
     def decompose(self, g: Builder, x: Value) -> Value:
         plain, gate = g.split(x, -1, [piece_length(x, -1, 2)] * 2)
-        return plain * (gate * g.Sigmoid(gate * QUICK))
+        return gated_nodes(g, plain, gate, gate * g.Sigmoid(gate * QUICK))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Dim, Value, require
 from ortops.ops.nn.functions import softmax
+from ortops.ops.non_finite import Sums, redone_unless_finite, without_leaks
 
 Tensor = TypeVar("Tensor", Array, Value)
 
@@ -43,7 +44,11 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Attention(Generic[Tensor]):
-    """`softmax(scale * q @ k.T + bias) @ v` on [B, heads, S, D]. A row that sees no key gives 0."""
+    """`softmax(scale * q @ k.T + bias) @ v` on [B, heads, S, D]. A row that sees no key gives 0.
+
+    Nothing of a key or value reaches a query from which it is hidden, or whose bias for it is -inf.
+    A row that only its bias empties is NaN, as in any softmax.
+    """
 
     q: Tensor
     k: Tensor
@@ -96,6 +101,7 @@ def compute(a: Attention[Array]) -> Array:
     y, step = np.zeros(a.q.shape, np.float32), max(1, _BLOCK // (heads * keys))
     for image, (rows, count) in enumerate(zip(*lengths, strict=True)):
         k, v = a.k[image, :, None, :count], a.v[image, :, None, :count]
+        finite = np.isfinite(v).all()
         for start in range(0, rows if count else 0, step):
             block = np.s_[start : min(start + step, rows)]
             bias, excluded = (
@@ -115,52 +121,86 @@ def compute(a: Attention[Array]) -> Array:
                 count,
                 excluded,
             )
-            if hidden is not None:
-                np.copyto(scores, -np.inf, where=hidden)
-            mixed = (softmax(scores).reshape(*q.shape[:3], count) @ v).reshape(
-                heads, -1, v.shape[-1]
-            )
+            unseen = np.False_ if hidden is None else hidden
+            if bias is not None:
+                unseen = unseen | (bias == -np.inf)
+            if unseen.any():
+                np.copyto(scores, -np.inf, where=unseen)
+            weights = softmax(scores).reshape(*q.shape[:3], count)
+            if finite:
+                mixed = weights @ v
+            else:
+                mixed = _mixed(
+                    weights, v, np.broadcast_to(unseen, scores.shape).reshape(weights.shape)
+                )
+            mixed = mixed.reshape(heads, -1, v.shape[-1])
             y[image, :, block] = (
                 mixed if hidden is None else np.where(hidden.all(-1, keepdims=True), 0, mixed)
             )
     return y
 
 
+def _mixed(weights: Array, v: Array, unseen: Array) -> Array:
+    """`weights @ v`. A value that is not finite reaches all rows that see it, and no others."""
+    below, above = v < np.inf, v > -np.inf
+    y, seen = weights @ np.where(below & above, v, 0), (~unseen).astype(np.float32)
+    for bounded, infinity in ((below, np.inf), (above, -np.inf)):  # A NaN counts as both.
+        y[seen @ ~bounded > 0] += infinity
+    return np.asarray(y)
+
+
 def decompose(g: Builder, a: Attention[Value]) -> Value:
     batch, heads, kv_heads, queries, keys, depth = a.sizes
-    rows, columns, v = g.Unsqueeze(g.Range(0, queries, 1), axes=[1]), g.Range(0, keys, 1), a.v
+    rows, columns = g.Unsqueeze(g.Range(0, queries, 1), axes=[1]), g.Range(0, keys, 1)
     counts = [
         _length_nodes(g, *each) for each in ((a.query_lengths, queries), (a.key_lengths, keys))
     ]
     hidden = _hidden(a, rows, columns, counts[0], counts[1], a.excluded)
-    if a.key_lengths:  # What lies beyond may be anything, and a weight of 0 does not hide a NaN.
-        v = g.Where(g.Unsqueeze(columns, axes=[1]) < counts[1], v, 0.0)
     causal_only = a.band == Band(None, 0) and not (a.excluded or a.query_lengths or a.key_lengths)
+    blind = None
+    if hidden and not causal_only:
+        blind = g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0
+
+    def product(x: Value, shared: Value, inner: Dim, outer: Dim) -> Value:
+        """The heads that share keys become more rows, so that no key is copied."""
+        if heads == kv_heads:
+            return x @ shared
+        stacked = g.reshape(x, [batch, kv_heads, heads // kv_heads * queries, inner])
+        return g.reshape(stacked @ shared, [batch, heads, queries, outer])
+
+    def scores() -> Value:
+        k = g.Transpose(a.k, perm=[0, 1, 3, 2])
+        return product(a.q, k, depth, keys) * a.scale + (a.bias or 0)
+
+    def mix(weights: Value) -> Sums:
+        return lambda v: product(weights, v, keys, depth)
+
+    def finished(y: Value) -> Value:
+        return g.Where(blind, 0.0, y) if blind else y
+
+    def carefully() -> Value:
+        unseen = hidden or g.constant(False)
+        unseen = unseen | g.Equal(a.bias, -np.inf) if a.bias else unseen
+        weights = g.Softmax(g.Where(unseen, -np.inf, scores()), axis=3)
+        seen = g.Expand(g.cast(~unseen, DataType.FLOAT), [batch, heads, queries, keys])
+        return finished(without_leaks(g, a.v, mix(weights), mix(seen)))
+
     # The standard node gives 0 for a row whose bias is the lowest float, where a softmax does not.
     if g.opset >= 23 and not (a.key_lengths or a.bias) and a.scale > 0:
         mask = hidden and g.Expand(g.Where(hidden, -np.inf, 0.0), [1, 1, queries, keys])
         y = g.either(
             batch > 0,  # ONNX Runtime refuses an empty batch.
-            lambda: g.Attention(a.q, a.k, v, mask, scale=a.scale),
+            lambda: g.Attention(a.q, a.k, a.v, mask, scale=a.scale),
             lambda: g.Identity(a.q),
         )
     else:
-        # The heads that share keys become more rows, so that no key is copied.
-        stacked, whole = [batch, kv_heads, heads // kv_heads * queries], [batch, heads, queries]
-        grouped = heads != kv_heads
-        q = g.reshape(a.q, [*stacked, depth]) if grouped else a.q
-        scores = q @ g.Transpose(a.k, perm=[0, 1, 3, 2]) * a.scale
-        scores = (g.reshape(scores, [*whole, keys]) if grouped else scores) + (a.bias or 0)
+        shown = scores()
         if causal_only:  # Several times as fast as a Where on all the scores.
-            scores = g.Min(scores, g.Where(hidden, -np.inf, np.inf))
-        elif hidden is not None:
-            scores = g.Where(hidden, -np.inf, scores)
-        weights = g.Softmax(scores, axis=3)
-        y = (g.reshape(weights, [*stacked, keys]) if grouped else weights) @ v
-        y = g.reshape(y, [*whole, depth]) if grouped else y
-    if hidden is None or causal_only:
-        return y
-    return g.Where(g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0, 0.0, y)
+            shown = g.Min(shown, g.Where(hidden, -np.inf, np.inf))
+        elif hidden:
+            shown = g.Where(hidden, -np.inf, shown)
+        y = mix(g.Softmax(shown, axis=3))(a.v)
+    return redone_unless_finite(g, finished(y), carefully)
 
 
 def _length_nodes(g: Builder, given: Value | None, most: Dim) -> Value | Dim:

@@ -211,7 +211,9 @@ class NPUPromptFlashAttention(_Flash):
     | 3 | `j <= i + d` |
     | 4 | From `i + d - pre_tokens` to `i + d + next_tokens` |
 
-    A row beyond its actual length, or that sees no key, gives 0. int8 attention is refused.
+    A row beyond its actual length, or that sees no key, gives 0. A NaN or an infinity in a key or
+    value reaches only the queries that see it, and whose shift for it is not -inf. A row whose
+    scores are all -inf is NaN. int8 attention is refused.
     """
 
     source = "CANN `ops-transformer`, `attention/prompt_flash_attention`"

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ortops.definition import Array, Builder, Value
+from ortops.ops.non_finite import surely_finite
 
 QUICK = 1.702
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
@@ -14,6 +15,26 @@ _ERFC_END = 12.0  # Beyond this, erfc is 0 in float32.
 
 def sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def gated(plain: Array, gate: Array, activated: Array) -> Array:
+    """`plain * activated`. An infinity takes its sign from the gate itself.
+
+    Far below 0 an activation rounds to 0, which would make a NaN of it, and each runtime has its
+    own point at which it does.
+    """
+    infinite = np.isinf(plain)
+    return np.asarray(
+        plain * (np.where(infinite, gate, activated) if infinite.any() else activated)
+    )
+
+
+def gated_nodes(g: Builder, plain: Value, gate: Value, activated: Value) -> Value:
+    return g.either(
+        surely_finite(g, plain),
+        lambda: plain * activated,
+        lambda: plain * g.Where(g.Abs(plain) < np.inf, activated, gate),
+    )
 
 
 def softmax(x: Array) -> Array:

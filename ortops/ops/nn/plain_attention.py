@@ -28,7 +28,8 @@ from ortops.ops.nn.attention import Attention, Sizes
 class NPUFusedAttentionScore(Operator):
     """`softmax(scale * q @ k.T + attention_mask) @ v` on [B, N, S, D], returned as [B·S, N·D].
 
-    A `keep_prob` below 1, and the flags that transpose the forward pass, are refused.
+    A mask entry of -inf hides its key and value, even if they are not finite; a whole row of -inf
+    gives NaN. A `keep_prob` below 1, and the flags that transpose the forward pass, are refused.
     """
 
     source = "CANN `ops-transformer`, `npu_fused_attention_score_onnx_plugin.cpp`"
@@ -114,6 +115,9 @@ class _HeadsAsBatch(Operator):
 
     def _infer(self, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
         self._sizes(q, k).validate()
+        require(
+            q.extent(1) > 0, "found {} for the number of heads, expected 1 or more", q.extent(1)
+        )
         agree(k.rank, q.rank, "the rank of k")
         for axis in (0, -3, -1):
             agree(k.extent(axis), q.extent(axis), f"axis {axis} of k")
@@ -154,7 +158,8 @@ class FlashAttentionTik(_HeadsAsBatch):
 class FlashAttentionSoftmaxFp32(_HeadsAsBatch):
     """`softmax(tor * q @ k.T + mask) @ v` on [B·N, S, D], with a mask of [B·N, 1, queries, keys].
 
-    Lengths other than those of the tensors are refused.
+    A mask entry of -inf hides its key and value, even if they are not finite; a whole row of -inf
+    gives NaN. Lengths other than those of the tensors are refused.
     """
 
     tor: float = 0.125

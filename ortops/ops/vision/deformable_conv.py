@@ -1,7 +1,7 @@
 """Modulated deformable convolution."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from ortops.definition import (
     Array,
     Builder,
     DataType,
+    Dim,
     Note,
     Operator,
     TensorType,
@@ -22,6 +23,7 @@ from ortops.definition import (
 )
 from ortops.definition.notes import opsets
 from ortops.ops.checks import finite, one_float_type, positive, require_finite
+from ortops.ops.non_finite import redone_unless_finite, without_leaks
 
 
 class Window(NamedTuple):
@@ -37,7 +39,8 @@ class DeformableConv2D(Operator):
 
     Data is NCHW whatever `data_format` says. `offsets` is [N, 3·G·K, Ho, Wo] for G deformable groups
     and K taps: all x offsets, then all y offsets, then all masks, which `modulated` = 0 leaves out.
-    Each list attribute has one entry or two. Offsets that are not finite are refused.
+    Each list attribute has one entry or two. Offsets that are not finite are refused. A NaN or an
+    infinity in `x` reaches only the samples in which its cell has a weight, and whose mask is not 0.
     """
 
     source = "CANN `ops-nn`, `deformable_conv2d_onnx_plugin.cpp` and `conv/deformable_conv2d`"
@@ -130,7 +133,7 @@ class DeformableConv2D(Operator):
     def _sample(self, planes: Array, offsets: Array, kernel: list[int], columns: Array) -> None:
         """Fill `columns`, [channels, taps, pixels], for one deformable group."""
         (height, width), window = planes.shape[1:], self._window()
-        # Every neighbour outside the image reads one extra cell that holds 0.
+        # Every neighbour outside the image, or without weight, reads one extra cell that holds 0.
         flat = np.pad(planes.reshape(len(planes), -1), ((0, 0), (0, 1)))
         for tap, place in enumerate(np.ndindex(*kernel)):
             rows, cols = (
@@ -143,11 +146,13 @@ class DeformableConv2D(Operator):
             top, left, columns[:, tap] = np.floor(rows), np.floor(cols), 0
             for down, across in itertools.product((0, 1), repeat=2):
                 row, col = top + down, left + across
-                inside = (row >= 0) & (row < height) & (col >= 0) & (col < width)
-                cell = np.where(inside, row.astype(np.float64) * width + col, -1).astype(np.intp)
                 weights = (rows - top if down else 1 - (rows - top)) * (
                     cols - left if across else 1 - (cols - left)
                 )
+                read = (row >= 0) & (row < height) & (col >= 0) & (col < width) & (weights > 0)
+                if self.modulated:
+                    read &= offsets[2, tap].ravel() != 0
+                cell = np.where(read, row.astype(np.float64) * width + col, -1).astype(np.intp)
                 columns[:, tap] += flat.take(cell, axis=1) * weights
             if self.modulated:
                 columns[:, tap] *= offsets[2, tap].ravel()
@@ -171,7 +176,45 @@ class DeformableConv2D(Operator):
             offset_group=self.deformable_groups,
             **window._asdict(),
         )
+        size = offsets.dims(4)[2:]
+        y = redone_unless_finite(
+            g, y, lambda: self._carefully(g, x, weight, moves, bias, mask, size)
+        )
         return [y, g.constant(0.0)]
+
+    def _carefully(
+        self,
+        g: Builder,
+        x: Value,
+        weight: Value,
+        moves: Value,
+        bias: Value | None,
+        mask: Value | None,
+        size: Sequence[Dim],
+    ) -> Value:
+        """First the samples alone, and then their product with the weights."""
+        (batch, channels, *image), (filters, depth, *kernel) = x.dims(4), weight.dims(4)
+        groups, taps = self.deformable_groups, kernel[0] * kernel[1]
+        tap, pixels = g.Range(0, taps, 1), size[0] * size[1]
+        # Each channel becomes an image, with one filter for each tap that picks its sample.
+        picks = g.cast(g.Equal(g.Unsqueeze(tap, axes=[1]), tap), DataType.FLOAT)
+        picks = g.Reshape(picks, [taps, 1, *kernel])
+        moves = g.reshape(moves, [batch * groups, 1, 2 * taps * pixels])
+        moves = g.Expand(moves, [1, channels // groups, 1])
+        moves = g.reshape(moves, [batch * channels, 2 * taps, *size])
+        columns = without_leaks(
+            g,
+            g.reshape(x, [batch * channels, 1, *image]),
+            lambda planes: g.DeformConv(planes, picks, moves, **self._window()._asdict()),
+        )
+        if mask:
+            mask = g.reshape(mask, [batch, groups, 1, taps, pixels])
+            columns = g.reshape(columns, [batch, groups, channels // groups, taps, pixels])
+            columns = g.Where(g.Equal(mask, 0.0), 0.0, columns * mask)
+        columns = g.reshape(columns, [batch, self.groups, depth * taps, pixels])
+        y = g.Reshape(weight, [self.groups, filters // self.groups, depth * taps]) @ columns
+        y = g.reshape(y, [batch, filters, *size])
+        return y + g.Reshape(bias, [-1, 1, 1]) if bias else y
 
 
 @operator(domain="npu")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Value, require
 from ortops.ops.checks import positive
+from ortops.ops.non_finite import redone_unless_finite, without_leaks
 
 _MAX_SAMPLES = 8192
 _TOO_LARGE = f"a RoI spans more than {_MAX_SAMPLES} cells of the feature map, which is the limit"
@@ -57,7 +58,8 @@ class Pooling(NamedTuple):
         fraction = at - low.astype(np.float32)
         cells = np.hstack([low, np.minimum(low + 1, size - 1)])
         weights = np.hstack([1 - fraction, fraction]) / np.float32(count)
-        return _Taps(cells - cells.min(), weights, inside, slice(cells.min(), cells.max() + 1))
+        read = inside & (weights > 0)
+        return _Taps(cells - cells.min(), weights, read, slice(cells.min(), cells.max() + 1))
 
     def decompose(self, g: Builder, x: Value, images: Value, boxes: Value) -> Value:
         """`images` is float, [K, 1]."""
@@ -69,15 +71,21 @@ class Pooling(NamedTuple):
             if self.half_pixel:  # ONNX Runtime would count a negative number of samples.
                 usable &= g.ReduceMin((high - 0.5) - (low - 0.5), axes=[1]) > 0.0
         mode = "half_pixel" if self.half_pixel else "output_half_pixel" if g.opset >= 16 else None
-        return g.RoiAlign(
-            x,
-            g.Where(usable, boxes, _OUTSIDE),
-            g.cast(g.Reshape(g.Where(usable, images, 0.0), [-1]), DataType.INT64),
-            output_height=self.height,
-            output_width=self.width,
-            sampling_ratio=max(self.samples, 0),
-            coordinate_transformation_mode=mode,
-        )
+        boxes = g.Where(usable, boxes, _OUTSIDE)
+        images = g.cast(g.Reshape(g.Where(usable, images, 0.0), [-1]), DataType.INT64)
+
+        def pooled(planes: Value) -> Value:
+            return g.RoiAlign(
+                planes,
+                boxes,
+                images,
+                output_height=self.height,
+                output_width=self.width,
+                sampling_ratio=max(self.samples, 0),
+                coordinate_transformation_mode=mode,
+            )
+
+        return redone_unless_finite(g, pooled(x), lambda: without_leaks(g, x, pooled))
 
 
 class _Taps(NamedTuple):
@@ -85,11 +93,11 @@ class _Taps(NamedTuple):
 
     cells: Array
     weights: Array
-    inside: Array
+    read: Array
     span: slice
 
     def mix(self, x: Array) -> Array:
         """[cells, a, b] to [bins, a, b]."""
         taken = x[self.cells]
-        taken[~self.inside] = 0
+        taken[~self.read] = 0
         return np.einsum("pt,ptab->pab", self.weights, taken)  # type: ignore[no-any-return]

@@ -26,8 +26,7 @@ class PSROIPooling(Operator):
 
     `x` is [N, D·g·g, H, W] and `rois` is [B, 5, R], with (image, x1, y1, x2, y2) on axis 1. The result
     is [B·R, D, g, g]. Coordinates that end in .5 round up, as in the kernel. An empty cell, or an
-    image that does not exist, gives 0. In the decomposition, a value that is not finite also reaches
-    the cells that end just before it.
+    image that does not exist, gives 0.
     """
 
     source = "torch_npu, `test_npu_ps_roi_pooling.py`; the TBE kernel `p_s_r_o_i_pooling_v2.py`"

@@ -41,8 +41,8 @@ class NPURoiAlign(Operator):
 
     `rois` is [K, 5] as (image, x1, y1, x2, y2). `roi_end_mode` 0 is ONNX's `output_half_pixel`; 1
     adds a pixel to x2 and y2 first; 2 and 3 are `half_pixel`. A RoI whose image does not exist gives
-    zeros, and one that is not finite is refused. In the decomposition, a sample outside the image is
-    0 times the image's first cell, which matters only if that cell is not finite.
+    zeros, and one that is not finite is refused. A NaN or an infinity in `x` reaches only the bins
+    in which its cell has a weight above 0.
     """
 
     source = "CANN `ops-cv`, `objdetect/roi_align`"
