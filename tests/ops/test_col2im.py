@@ -1,6 +1,5 @@
 import itertools
 import math
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import ortops
+from tests.support.backend_cases import collected
 from tests.support.routes import ROUTES, assert_same, lower_quietly, run, stock
 from tests.support.samples import FLOATS, INTEGERS, Invalid, Sample, constant, counting
 
@@ -142,16 +142,8 @@ INVALID = [
 ]
 
 
-@pytest.fixture(scope="module")
-def onnx_cases():
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        return collect_testcases("Col2Im")
-
-
-def test_the_standards_own_cases(onnx_cases):
+def test_the_standards_own_cases():
+    onnx_cases = [case for name, case in collected().items() if name.startswith("test_col2im")]
     assert len(onnx_cases) >= 5
     for case, route in itertools.product(onnx_cases, ROUTES):
         inputs, outputs = case.data_sets[0]
