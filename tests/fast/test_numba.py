@@ -9,7 +9,7 @@ import pytest
 from ortops.definition import DataType
 from ortops.ops import fast
 from ortops.ops.random import philox
-from tests.ops.test_random import SEEDED, block
+from tests.ops.random.test_random import SEEDED, block
 from tests.support.routes import assert_same, open_session, python, run
 from tests.support.samples import counting, declared
 

@@ -135,6 +135,6 @@ def retyped(array, dtype):
 
 def declared(kind):
     """Every operator's SAMPLES or INVALID."""
-    files = sorted(Path(__file__).parents[1].glob("ops/test_*.py"))
-    modules = [importlib.import_module(f"tests.ops.{file.stem}") for file in files]
+    files = sorted(Path(__file__).parents[1].glob("ops/*/test_*.py"))
+    modules = [importlib.import_module(f"tests.ops.{f.parent.name}.{f.stem}") for f in files]
     return [case for module in modules for case in getattr(module, kind, ())]

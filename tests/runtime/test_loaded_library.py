@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 import ortops
-from tests.ops.test_random import RUNS_42
+from tests.ops.random.test_random import RUNS_42
 from tests.support.routes import BACKENDS, assert_same, options, parse, python
 from tests.support.samples import counting
 
@@ -42,7 +42,7 @@ def test_a_python_op_that_cannot_be_added_is_explained():
     # In a new process, where no earlier test has registered the op.
     printed = python(f"""
         import ortops
-        from tests.test_loaded_library import loaded, parse
+        from tests.runtime.test_loaded_library import loaded, parse
         try:
             ortops.bind(parse("g (float[5] x) => (y) {{ {DRAW} }}"), loaded())
         except ortops.OrtOpsError as error:

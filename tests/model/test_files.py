@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ortops
-from tests.ops.test_random import RUNS_42
+from tests.ops.random.test_random import RUNS_42
 from tests.support.routes import (
     BACKENDS,
     ROOT,
@@ -27,8 +27,8 @@ TAIL = "ortops.Slice <offsets = [0, -2], size = [-1, 2]>"
 
 @every_route
 def test_the_example_against_arithmetic_by_hand(route):
-    from tests.ops.test_col2im import loop
-    from tests.ops.test_random import oracle
+    from tests.ops.col2im.test_col2im import loop
+    from tests.ops.random.test_random import oracle
 
     x = counting(3, 10, 6)
     noise = oracle([3, 4, 6], np.float32, 42, -1.0, 1.0)
