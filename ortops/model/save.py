@@ -57,6 +57,7 @@ def save(model: ir.Model, path: Path, progress: Progress | None = None) -> onnx.
 
     Weights go to a file beside it if they were external or are too large for protobuf. No file but
     `path` is ever replaced, so the model that was there stays whole until the last step.
+    `ir.save` would replace the data file first, and write the model in place.
     """
     text = path.suffix.lower() in TEXT_SUFFIXES
     # A model that is rewritten through a link into another folder may share its file with others.
