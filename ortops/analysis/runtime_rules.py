@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
+from ortops.definition.nesting import subgraphs
 from ortops.definition.notes import Note, error, stock_refuses, warning
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError
-from ortops.model.nodes import BOUND_DOMAIN, definition_of, subgraphs
+from ortops.model.marks import file_imports
+from ortops.model.nodes import BOUND_DOMAIN, definition_of
 from ortops.model.support import (
     has_kernel,
     load_error,
@@ -45,7 +47,7 @@ class RuntimeRules:
                 yield error(cause, "declare a type that ONNX Runtime takes")
         used = {node.domain for node in self.model.graph.all_nodes()}
         for domain in sorted(
-            used & self.model.opset_imports.keys() - self.model.meta["imports"].keys()
+            used & self.model.opset_imports.keys() - file_imports(self.model).keys()
         ):
             version = self.model.opset_imports[domain]
             cause = f"domain '{domain or 'ai.onnx'}' has no opset import; ortops assumes {version}"

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
 from ortops.definition.notes import Note, error, warning
+from ortops.model.marks import file_imports
 from ortops.model.nodes import definition_of
 from ortops.model.support import unknown_operators
 from ortops.shapes.inference import Inference
@@ -17,7 +18,7 @@ _USUAL_LAST_OPSET = 18
 class CannRules:
     def __init__(self, model: ir.Model) -> None:
         self.inference = inference = Inference(model, report=True)
-        self.imports: dict[str, int] = inference.model.meta["imports"]
+        self.imports = file_imports(model)
         self.unknown = unknown_operators(inference.model)
 
     def of_model(self) -> Iterator[Note]:

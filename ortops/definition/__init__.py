@@ -17,6 +17,7 @@ from ortops.definition.dims import (
     require,
 )
 from ortops.definition.dtypes import Array
+from ortops.definition.formula import Formula
 from ortops.definition.notes import Note, error, warning
 from ortops.definition.registry import operator
 from ortops.definition.tensor_type import TensorType
@@ -27,6 +28,7 @@ __all__ = [
     "Builder",
     "DataType",
     "Dim",
+    "Formula",
     "Note",
     "Operator",
     "TensorType",

@@ -29,6 +29,8 @@ class Attribute:
     field: str
     annotation: object
     default: Any
+    choices: tuple[object, ...] = ()
+    """The values of a `Literal` field."""
 
     @property
     def kind(self) -> AttributeType:
@@ -37,6 +39,12 @@ class Attribute:
     @property
     def required(self) -> bool:
         return self.default is dataclasses.MISSING
+
+    def require_choice(self, value: object) -> None:
+        if self.choices and value is not None and value not in self.choices:
+            *others, last = map(repr, self.choices)
+            wanted = f"{', '.join(others)} or {last}" if others else last
+            raise OrtOpsError(f"{self.name} is {value!r}, expected {wanted}")
 
     def read(self, attribute: ir.Attr) -> Any:
         """The value of a node's attribute. A number of a neighbouring type means what it says."""
@@ -73,11 +81,13 @@ def _attributes_of(definition: Any) -> dict[str, Attribute]:
         annotation = hints[field.name]
         if typing.get_origin(annotation) in (types.UnionType, typing.Union):
             annotation = next(a for a in typing.get_args(annotation) if a is not types.NoneType)
+        choices = typing.get_args(annotation) * (typing.get_origin(annotation) is typing.Literal)
+        annotation = type(choices[0]) if choices else annotation
         if annotation not in _KINDS:
             raise OrtOpsError(
                 f"field '{field.name}' of {definition.__name__} is {annotation}, expected bool, "
-                "int, float, str, tuple[int, ...] or tuple[float, ...], optionally with '| None'"
+                "int, float, str, a Literal, tuple[int, ...] or tuple[float, ...], optionally with '| None'"
             )
         name = definition.attribute_names.get(field.name, field.name)
-        attributes[name] = Attribute(name, field.name, annotation, field.default)
+        attributes[name] = Attribute(name, field.name, annotation, field.default, choices)
     return attributes

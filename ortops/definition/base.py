@@ -16,6 +16,7 @@ from ortops.definition.dims import Requirement, collect_requirements
 from ortops.definition.dtypes import CARRIED, type_name
 from ortops.definition.notes import Note
 from ortops.definition.tensor_type import TensorType
+from ortops.definition.value import Value
 from ortops.errors import DefinitionError, InternalError, OrtOpsError, OrtOpsWarning, unexpected
 from ortops.limits import MAX_RANK, MAX_TILES
 
@@ -157,9 +158,34 @@ class Operator:
     @functools.cache
     def parameters(cls) -> tuple[Parameter, ...]:
         return tuple(
-            Parameter(name, parameter.default is None, parameter.kind == parameter.VAR_POSITIONAL)
-            for name, parameter in list(inspect.signature(cls.infer).parameters.items())[1:]
+            Parameter(each.name, each.default is None, each.kind == each.VAR_POSITIONAL)
+            for each in cls.input_parameters()
         )
+
+    @classmethod
+    def input_parameters(cls) -> list[inspect.Parameter]:
+        return list(inspect.signature(cls.infer).parameters.values())[1:]
+
+    @classmethod
+    def validate_definition(cls) -> None:
+        if not cls.implements("infer"):
+            raise DefinitionError("it must define `infer`, or subclass Formula")
+        if not cls.implements("compute") and not cls.implements("decompose"):
+            raise DefinitionError("it must define `compute`, `decompose` or both")
+
+    def _parameter(self, index: int) -> Parameter:
+        return self.parameters()[min(index, len(self.parameters()) - 1)]
+
+    def input_name(self, index: int) -> str:
+        name, _, variadic = self._parameter(index)
+        return f"{name}[{index - len(self.parameters()) + 1}]" if variadic else name
+
+    def marked(self, inputs: Sequence[Value | None]) -> list[Value | None]:
+        """The arguments of `decompose`, in which `if x` asks whether an optional input is there."""
+        return [
+            None if x is None else dataclasses.replace(x, optional=self._parameter(index).optional)
+            for index, x in enumerate(inputs)
+        ]
 
     def arguments(self, inputs: Sequence[TensorType | None]) -> list[TensorType | None]:
         """A node's inputs as the arguments of `infer`: named, and None where absent.
@@ -180,8 +206,7 @@ class Operator:
             raise OrtOpsError(f"found {tiles} inputs or outputs; the limit is {MAX_TILES}")
         arguments: list[TensorType | None] = []
         for index, given in enumerate(inputs):
-            name, optional, variadic = parameters[min(index, len(parameters) - 1)]
-            name += f"[{index - len(parameters) + 1}]" * variadic
+            name, optional = self.input_name(index), self._parameter(index).optional
             if optional and (given is None or (given.constant is not None and given.size == 0)):
                 arguments.append(None)
             elif given is None:
@@ -197,8 +222,11 @@ class Operator:
 
     def check(self, arguments: Sequence[TensorType | None]) -> Inferred:
         """Apply the shape rule, and hold the node's outputs against it."""
+        types = [x.known_as if isinstance(x, Value) else x for x in arguments]
         with collect_requirements() as requirements, faults_of(self, "its shape rule"):
-            outputs = as_list(self.infer(*arguments))
+            for each in attributes_of(type(self)).values():
+                each.require_choice(getattr(self, each.field))
+            outputs = as_list(self.infer(*types))
             if not all(isinstance(each, TensorType) for each in outputs):
                 raise DefinitionError(f"its shape rule gives {outputs}, expected TensorTypes")
         listed = len(self.site.declared)

@@ -9,6 +9,7 @@ Array: TypeAlias = NDArray[Any]
 
 FLOATS = (DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE)
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
+SINGLE_OR_HALF = (DataType.FLOAT, *HALVES)
 INDICES = (DataType.INT32, DataType.INT64)
 INTEGERS = (
     *(DataType.INT8, DataType.INT16, DataType.INT32, DataType.INT64),

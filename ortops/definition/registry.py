@@ -7,7 +7,7 @@ from typing import TypeVar, dataclass_transform
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
 from ortops.definition.standard import standard_schema
-from ortops.errors import OrtOpsError
+from ortops.errors import DefinitionError, OrtOpsError
 
 Definition = TypeVar("Definition", bound=type[Operator])
 
@@ -37,10 +37,12 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
 
 
 def _check(definition: type[Operator], domain: str, names: Sequence[str]) -> None:
-    if not issubclass(definition, Operator) or not definition.implements("infer"):
-        raise OrtOpsError(f"{names[0]} must subclass Operator and define `infer`")
-    if not definition.implements("compute") and not definition.implements("decompose"):
-        raise OrtOpsError(f"{names[0]} must define `compute`, `decompose` or both")
+    if not issubclass(definition, Operator):
+        raise OrtOpsError(f"{names[0]} must subclass Formula or Operator")
+    try:
+        definition.validate_definition()
+    except DefinitionError as error:
+        raise OrtOpsError(f"{names[0]}: {error}") from error
     if definition.__module__.startswith("ortops.ops."):
         return
     # Defining one's own operator again, as in a notebook, is fine.

@@ -13,6 +13,7 @@ from onnx_ir import DataType
 
 from ortops.definition import dims
 from ortops.definition.dims import Dim, Requirement, known
+from ortops.definition.roles import Role
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
 
@@ -82,7 +83,7 @@ class ShapeCode:
     def fail_unless_zero(self, index: Value, name: str, guard: Guard | None = None) -> None:
         """Fail the run at a node of this name, which is what any runtime will print."""
         self.passed = self.g.Gather([0] if self.passed is None else self.passed, index)
-        self.g.nodes[-1].meta.update(name=name, guard=guard)
+        Role(name, checks=True, guard=guard).give(self.g.nodes[-1])
 
     def anchor(self) -> None:
         """Give the guards a reader of their own.
@@ -91,7 +92,7 @@ class ShapeCode:
         """
         if self.passed is not None:
             self.g.Neg(self.passed)
-            self.g.nodes[-1].meta.update(name="checked", guard=None)
+            Role("checked", checks=True).give(self.g.nodes[-1])
 
     def gate(self, x: Value) -> Value:
         """`x`, but not before the guards have passed. ONNX Runtime copies nothing for this."""

@@ -17,10 +17,23 @@ if TYPE_CHECKING:
 class Value(TensorType):
     graph: Builder
     handle: ir.Value
+    optional: bool = False
+    """Whether this is an input that a node may leave out."""
 
     # NumPy and SymPy on the left of an operator then leave the work to the methods below.
     __array_ufunc__ = None
     _op_priority = 100.0
+
+    @property
+    def known_as(self) -> TensorType:
+        return TensorType(self.dtype, self.shape, self.values, self.constant, self.name)
+
+    def __bool__(self) -> bool:
+        if self.optional:
+            return True
+        raise TypeError(
+            "a value has no truth before the run; choose elements with g.Where, or test `is None`"
+        )
 
     def __add__(self, other: Any) -> Value:
         return self if _is(other, 0) else self.graph.Add(self, other)
@@ -59,6 +72,20 @@ class Value(TensorType):
     def __gt__(self, other: Any) -> Value:
         return self.graph.Greater(self, other)
 
+    def __le__(self, other: Any) -> Value:
+        g = self.graph
+        return g.LessOrEqual(self, other) if g.opset >= 12 else (self < other) | (self == other)
+
+    def __ge__(self, other: Any) -> Value:
+        g = self.graph
+        return g.GreaterOrEqual(self, other) if g.opset >= 12 else (self > other) | (self == other)
+
+    def __eq__(self, other: Any) -> Value:  # type: ignore[override]
+        return NotImplemented if other is None else self.graph.Equal(self, other)
+
+    def __ne__(self, other: Any) -> Value:  # type: ignore[override]
+        return NotImplemented if other is None else ~(self == other)
+
     def __and__(self, other: Any) -> Value:
         return self.graph.And(self, other)
 
@@ -68,6 +95,7 @@ class Value(TensorType):
     def __invert__(self) -> Value:
         return self.graph.Not(self)
 
+    __hash__ = object.__hash__
     __radd__ = __add__
     __rmul__ = __mul__
     __rand__ = __and__

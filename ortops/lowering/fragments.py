@@ -36,11 +36,13 @@ def _build(g: Builder, checked: Checked, emit: Emit) -> Fragment:
         _rounded_for_good(g, y) if consumed else y
         for y, consumed in zip(outputs, checked.op.site.consumed, strict=True)
     ]
-    given = {x.handle for x in inputs if x}
+    given = {x.handle for x in inputs if x is not None}
     outputs = [g.Identity(y) if y.handle in given else y for y in outputs]
     if any(checked.op.site.consumed):
         g.shapes.anchor()
-    return Fragment([x.handle if x else None for x in inputs], g.nodes, [v.handle for v in outputs])
+    return Fragment(
+        [None if x is None else x.handle for x in inputs], g.nodes, [v.handle for v in outputs]
+    )
 
 
 def _rounded_for_good(g: Builder, y: Value) -> Value:
@@ -70,7 +72,10 @@ def guarded(
         g.shapes.require(requirement)
 
     # Holding back the first tensor of data holds back all that is computed from it.
-    data = next((x for x in inputs if x and x.dtype not in INDICES), inputs[-1] if inputs else None)
+    data = next(
+        (x for x in inputs if x is not None and x.dtype not in INDICES),
+        inputs[-1] if inputs else None,
+    )
 
     def prepared(x: Value) -> Value:
         wide = movable(x.dtype) if op.moves_data else widened(x.dtype)
@@ -78,7 +83,9 @@ def guarded(
         return g.shapes.gate(cast) if x is data else cast
 
     with faults_of(op, "its decomposition"):
-        results = as_list(method(g, *(x and prepared(x) for x in inputs)))
+        results = as_list(
+            method(g, *op.marked([None if x is None else prepared(x) for x in inputs]))
+        )
         _require_types(results, types)
     return [g.cast(result, wanted.dtype) for result, wanted in zip(results, types, strict=False)]
 

@@ -9,13 +9,14 @@ import onnx_ir as ir
 
 from ortops.definition.base import LeaveAsIs
 from ortops.definition.builder import RUN_NUMBER, Builder, Fragment, Target
+from ortops.definition.nesting import subgraphs
 from ortops.definition.standard import NeedsOpset
 from ortops.errors import NodeError, OrtOpsError, blame, warn
 from ortops.lowering.fragments import Emit, build
 from ortops.lowering.opsets.convert import ConversionError, conversions, set_opset
 from ortops.lowering.pin import pin_extents
 from ortops.model.functions import inline
-from ortops.model.nodes import definition_of, label, subgraphs
+from ortops.model.nodes import definition_of, label
 from ortops.model.splice import Splicer
 from ortops.model.tidy import LEAST_OPSET
 from ortops.shapes.annotate import repair_declarations

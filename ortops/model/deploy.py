@@ -10,6 +10,7 @@ import math
 import onnx_ir as ir
 
 from ortops.definition.registry import lookup
+from ortops.model.marks import marks
 from ortops.model.nodes import definition_of
 
 _CHANNEL_AXES = {"Conv": 1, "ConvTranspose": 1, "AveragePool": 1, "Gemm": -1, "MatMul": -1}
@@ -19,7 +20,7 @@ _OTHER_QUANTISERS = ("NPUQuantize", "NPUAscendQuantV2")
 def mark_integer_layers(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         if _is(node, "AscendDequant") or _is(node, "AscendAntiQuant"):
-            node.meta.setdefault("typed_like", None)
+            marks(node).typed_by_readers = True
         elif _is(node, "AscendQuant") and node.inputs and node.outputs:
             offset = node.attributes.get("offset") or ir.AttrFloat32("offset", 0.0)
             _forget_type(node.outputs[0])
@@ -49,12 +50,13 @@ def _follow(quantised: ir.Value, offset: ir.Attr, source: ir.Value | None) -> No
         for layer, index in pending.pop().uses():
             if layer.domain or layer.op_type not in (*_CHANNEL_AXES, "Pad") or not layer.outputs:
                 continue
-            implied = layer.meta.setdefault("implied", {"offset": offset})
+            implied = marks(layer).implied
+            implied.setdefault("offset", offset)
             if index > 0 and not (offset.value == 0 and index == 1):
                 implied["offset"] = ir.AttrFloat32("offset", math.nan)
             elif index == 0 and not _is_nan(implied["offset"]):
                 implied["offset"] = offset
-            layer.meta["definition"] = lookup("ortops", f"Integer{layer.op_type}")
+            marks(layer).definition = lookup("ortops", f"Integer{layer.op_type}")
             _forget_type(layer.outputs[0])
             if layer.op_type == "Pad":
                 pending.append(layer.outputs[0])
@@ -72,8 +74,8 @@ def _mark_readers(accumulator: ir.Value, axis: int, source: ir.Value | None) -> 
         _forget_type(value)
         for reader in value.consumers():
             if _is(reader, "AscendDequant"):
-                reader.meta["implied"] = {"channel_axis": ir.AttrInt64("channel_axis", axis)}
-                reader.meta["typed_like"] = source
+                marks(reader).implied = {"channel_axis": ir.AttrInt64("channel_axis", axis)}
+                marks(reader).typed_like = source
 
 
 def _forget_type(value: ir.Value) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Collection
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from ortops.definition.nesting import subgraphs, with_nested
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError
 from ortops.limits import MAX_DEPTH, MAX_EXPANDED_NODES
-from ortops.model.nodes import definition_of, label, subgraphs, with_nested
+from ortops.model.nodes import definition_of, label
 
 
 def check_calls(model: ir.Model) -> list[ir.Function]:

@@ -1,12 +1,14 @@
 """Questions about nodes and values that several passes ask."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
 from ortops.definition.base import Operator
+from ortops.definition.nesting import subgraphs, with_nested
 from ortops.definition.registry import lookup
+from ortops.model.marks import marks
 
 BOUND_DOMAIN = "ortops.bound."
 """The start of the domain of each Python op."""
@@ -14,30 +16,14 @@ BOUND_DOMAIN = "ortops.bound."
 
 def label(node: ir.Node) -> str:
     """The node's name, or `{op_type}_{position}` as Huawei's tools call an unnamed one."""
-    return str(node.name or node.meta.get("label") or node.op_type)
+    if node.name or (position := marks(node).position) is None:
+        return node.name or node.op_type
+    return f"{node.op_type}_{position}"
 
 
 def definition_of(node: ir.Node) -> type[Operator] | None:
     """The node's operator, if it is of the dialect or marked as a deploy model's integer layer."""
-    return node.meta.get("definition") or lookup(node.domain, node.op_type)
-
-
-def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.is_ref():
-            continue
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            yield from attribute.as_graphs()
-
-
-def with_nested(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    """The nodes, each followed by all in its subgraphs."""
-    for node in nodes:
-        yield node
-        for body in subgraphs(node):
-            yield from with_nested(body)
+    return marks(node).definition or lookup(node.domain, node.op_type)
 
 
 def reads_of(node: ir.Node) -> list[ir.Value]:

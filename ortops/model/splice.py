@@ -1,12 +1,14 @@
 """Replacing nodes by fragments."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
 from ortops.definition.builder import Fragment
-from ortops.model.nodes import all_graphs, is_read, label, subgraphs, values_of, with_nested
+from ortops.definition.nesting import needed, subgraphs, with_nested
+from ortops.definition.roles import role_of
+from ortops.model.nodes import all_graphs, is_read, label, values_of
 
 
 class Names:
@@ -34,7 +36,7 @@ class Splicer:
     def name(self, origin: str, nodes: Iterable[ir.Node]) -> None:
         """Name new nodes and their outputs after the node that they stand for."""
         for node in with_nested(nodes):
-            node.name = self._node_names.fresh(f"{origin}/{node.meta.get('name', node.op_type)}")
+            node.name = self._node_names.fresh(f"{origin}/{role_of(node).name or node.op_type}")
             inner = [value for body in subgraphs(node) for value in body.inputs]
             for output in (*inner, *(y for y in node.outputs if y.name != "")):
                 output.name = self.value_names.fresh(f"{origin}/{node.op_type}")
@@ -69,7 +71,7 @@ class Splicer:
         for placeholder, actual in zip(fragment.inputs, old.inputs, strict=False):
             if placeholder is not None and actual is not None:
                 placeholder.replace_all_uses_with(actual)
-        for heir in (node for node in nodes if node.meta.get("heir")):
+        for heir in (node for node in nodes if role_of(node).heir):
             heir.name = old.name
         if nodes:
             nodes[-1].doc_string = old.doc_string
@@ -94,18 +96,3 @@ def _drop_if_constant(value: ir.Value) -> None:
         del value.graph.initializers[value.name or ""]
     elif producer is not None and (producer.domain, producer.op_type) == ("", "Constant"):
         value.graph.remove(producer)
-
-
-def needed(nodes: Sequence[ir.Node], wanted: list[ir.Value]) -> list[ir.Node]:
-    """The nodes behind the wanted values and the guards. The others are cut loose."""
-    live = {value.producer() for value in wanted}
-    kept = []
-    for node in reversed(nodes):
-        if node in live or "guard" in node.meta:
-            live.update(before for each in with_nested([node]) for before in each.predecessors())
-            kept.append(node)
-        else:
-            for each in with_nested([node]):
-                for index in range(len(each.inputs)):
-                    each.replace_input_with(index, None)
-    return kept[::-1]

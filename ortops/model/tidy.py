@@ -5,12 +5,14 @@ import graphlib
 import onnx
 import onnx_ir as ir
 
+from ortops.definition.nesting import subgraphs
 from ortops.definition.registry import lookup
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError, warn
 from ortops.model.deploy import mark_integer_layers
 from ortops.model.functions import check_calls, inline
-from ortops.model.nodes import all_graphs, definition_of, label, subgraphs, values_of
+from ortops.model.marks import file_imports, marks
+from ortops.model.nodes import all_graphs, definition_of, label, values_of
 
 LEAST_OPSET = 11
 
@@ -19,7 +21,7 @@ def tidy(model: ir.Model) -> None:
     """Sort the nodes, complete the opset imports, and inline functions that hold dialect nodes."""
     for graph in all_graphs(model):
         for position, node in enumerate(graph):
-            node.meta["label"] = f"{node.op_type}_{position}"
+            marks(node).position = position
         _check_encoding(graph)
         _check_names(graph)
     owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
@@ -30,7 +32,7 @@ def tidy(model: ir.Model) -> None:
             raise OrtOpsError(f"has a cycle: {_cycle(owner.graph)}") from error
         if "ai.onnx" in owner.opset_imports:
             owner.opset_imports.setdefault("", owner.opset_imports.pop("ai.onnx"))
-    model.meta["imports"] = dict(model.opset_imports)
+    file_imports(model)  # Recorded now, before any is added.
     if "" not in model.opset_imports:
         model.opset_imports[""] = _guess_opset(model)
     # Each call may have its own types, attributes and random state, so each needs its own nodes.

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ortops.definition.roles import role_of
 from ortops.definition.shape_code import Guard
 from ortops.errors import NodeError, OrtOpsError
 from ortops.lowering.rewrite import Origin
@@ -19,7 +20,7 @@ _INDEX = re.compile(r"out of data bounds, idx=(-?\d+)")
 class Failures:
     def __init__(self, origins: dict[ir.Node, Origin]) -> None:
         self._nodes: dict[str | None, tuple[Origin, Guard | None]] = {
-            node.name: (origin, node.meta.get("guard")) for node, origin in origins.items()
+            node.name: (origin, role_of(node).guard) for node, origin in origins.items()
         }
 
     def translate(self, error: Exception) -> BaseException:

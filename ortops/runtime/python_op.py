@@ -23,7 +23,7 @@ def computed(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[V
 def python_op(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
     outputs = tuple(each.dtype for each in op.check(inputs).outputs)
     token = secrets.token_hex(8) if op.stateful else ""
-    spec = Spec(op, tuple(x.dtype if x else None for x in inputs), outputs, token)
+    spec = Spec(op, tuple(None if x is None else x.dtype for x in inputs), outputs, token)
     present = [x for x in inputs if x is not None]
     strings = [x for x in present if x.dtype == DataType.STRING]
     if DataType.STRING in (*spec.inputs, *outputs) and not (op.moves_data or op.shape_only):

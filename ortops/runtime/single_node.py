@@ -8,10 +8,12 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from ortops.definition.nesting import subgraphs
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, OrtOpsError
 from ortops.model.functions import called_by
-from ortops.model.nodes import definition_of, label, subgraphs
+from ortops.model.marks import marks
+from ortops.model.nodes import definition_of, label
 from ortops.model.tensors import external_tensors
 from ortops.runtime.options import share_external_data
 from ortops.runtime.prepare import Backend
@@ -107,7 +109,7 @@ def dtype_of(array: Any) -> ir.DataType:
 def _standing_alone(node: ir.Node) -> onnx.NodeProto:
     """The node, with what its neighbours imply of it spelt out."""
     proto = ir.serde.serialize_node(node)
-    proto.name, implied = label(node), node.meta.get("implied", {})
+    proto.name, implied = label(node), marks(node).implied
     if definition := definition_of(node):
         proto.op_type, proto.domain = definition.name, definition.domains[0]
         kept = [attribute for attribute in proto.attribute if attribute.name not in implied]

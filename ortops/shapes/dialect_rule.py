@@ -11,6 +11,7 @@ from ortops.definition.dtypes import NUMBERS, type_name
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
+from ortops.model.marks import marks
 from ortops.model.nodes import is_read, label
 from ortops.shapes.protos import Type
 from ortops.shapes.standard.onnx_rule import apply_onnx_rule
@@ -55,7 +56,7 @@ def read_node(
         opset=opset,
         producer=producer or "",
     )
-    op = definition.from_attributes({**node.attributes, **node.meta.get("implied", {})}, site)
+    op = definition.from_attributes({**node.attributes, **marks(node).implied}, site)
     return Read(op, op.arguments(tensors))
 
 

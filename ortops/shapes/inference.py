@@ -12,10 +12,12 @@ import onnx_ir as ir
 import sympy
 
 from ortops.definition.dims import Between, Dim, Reading, Requirement, is_small, known
+from ortops.definition.nesting import subgraphs
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, NodeError, OrtOpsError
-from ortops.model.nodes import constant_tensor, definition_of, label, subgraphs
+from ortops.model.marks import marks
+from ortops.model.nodes import constant_tensor, definition_of, label
 from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
 from ortops.shapes.protos import (
@@ -144,7 +146,7 @@ class Inference:
             self.read[node] = read_node(definition, node, inputs, opset, self.model.producer_name)
             needed = (
                 needed_type(node, self.types, scope.opsets[""])
-                if "typed_like" in node.meta
+                if marks(node).typed_by_readers
                 else None
             )
             checked = apply_dialect_rule(node, *self.read[node], needed)

@@ -12,12 +12,13 @@ import onnx_ir as ir
 import sympy
 
 from ortops.definition.dims import Condition, Dim, Reading, Requirement, known
+from ortops.definition.nesting import subgraphs
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import NodeError
 from ortops.model.collector import collector_paused
 from ortops.model.functions import inline
 from ortops.model.load import load
-from ortops.model.nodes import label, subgraphs, values_of
+from ortops.model.nodes import label, values_of
 from ortops.model.source import ModelSource
 from ortops.shapes import intervals
 from ortops.shapes.inference import Inference

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ortops.definition.dtypes import FLOATS
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
+from ortops.model.marks import marks
 from ortops.model.nodes import definition_of
 from ortops.shapes.protos import Type
 
@@ -47,5 +48,5 @@ def needed_type(
                         and formals[min(place, len(formals) - 1)].type_str == variable
                     ]
     # The float layer that this node ends gave the type that it took.
-    like = type_of(node.meta["typed_like"])
+    like = type_of(marks(node).typed_like)
     return None if like == ir.DataType.FLOAT else like

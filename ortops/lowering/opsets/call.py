@@ -47,7 +47,9 @@ class Call:
         for index, (value, found) in enumerate(zip(node.inputs, self.input_types, strict=True)):
             tensor = found if isinstance(found, TensorType) else TensorType(DataType.UNDEFINED)
             named = dataclasses.replace(tensor, name=f"input {index}")
-            self.inputs.append(self.g.adopt(ir.Value(), as_run(named, readings)) if value else None)
+            self.inputs.append(
+                _given(self.g.adopt(ir.Value(), as_run(named, readings)) if value else None)
+            )
         self.placeholders = [x.handle if x else None for x in self.inputs]
 
     @property
@@ -106,7 +108,7 @@ class Call:
         place = self.place(name)
         assert place is not None
         self.inputs += [None] * (place + 1 - len(self.inputs))
-        self.inputs[place] = value
+        self.inputs[place] = _given(value)
 
     def numbers(self, name: str) -> list[Any] | None:
         """What is an attribute at some opsets and a constant input at others, flat."""
@@ -159,6 +161,11 @@ class Call:
             else found or onnx.TypeProto()
             for found in self.input_types
         ]
+
+
+def _given(x: Value | None) -> Value | None:
+    """In a rule, `if x` asks whether the node has the input."""
+    return None if x is None else dataclasses.replace(x, optional=True)
 
 
 def fixed(x: TensorType) -> Array | None:

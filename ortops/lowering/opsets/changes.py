@@ -77,7 +77,9 @@ def _broadcast_became_implicit(call: Call) -> None:
         if b.shape is None:
             raise Misfit("the rank of its second input is unknown; declare it")
         if later := call.rank - call["axis"] % call.rank - len(b.shape):
-            call.inputs[1] = call.g.Unsqueeze(b, axes=list(range(-later, 0)))
+            call.set_input(
+                call.schema.inputs[1].name, call.g.Unsqueeze(b, axes=[*range(-later, 0)])
+            )
     call["broadcast"] = call["axis"] = None
 
 

@@ -7,14 +7,16 @@ import onnx_ir as ir
 from ortops.definition.base import as_list
 from ortops.definition.builder import Fragment
 from ortops.definition.dtypes import schema_type
+from ortops.definition.nesting import needed, subgraphs
+from ortops.definition.roles import Role
 from ortops.definition.standard import NeedsOpset, standard_schema
 from ortops.errors import InternalError, NodeError, OrtOpsError, warn
 from ortops.lowering.opsets.call import WRITTEN, Call, Misfit, TypeMisfit
 from ortops.lowering.opsets.carry import carry
 from ortops.lowering.opsets.formulas.table import FORMULAS, Results
 from ortops.lowering.opsets.widen import in_wider_types
-from ortops.model.nodes import all_graphs, label, subgraphs
-from ortops.model.splice import Splicer, needed
+from ortops.model.nodes import all_graphs, label
+from ortops.model.splice import Splicer
 from ortops.model.support import has_kernel
 from ortops.shapes.annotate import declare
 from ortops.shapes.inference import Inference
@@ -127,7 +129,7 @@ def _convert(node: ir.Node, inference: Inference, opset: int, nesting: int) -> F
     if unchanged or next(subgraphs(node), None) is not None:
         return None
     results = call.emit()
-    call.g.nodes[-1].meta["heir"] = True
+    Role(heir=True).give(call.g.nodes[-1])
     return _fragment(call, results, opset, nesting)
 
 
@@ -186,8 +188,8 @@ def _fragment(call: Call, results: Results, opset: int, nesting: int) -> Fragmen
     now, nodes = dict(zip(kept, graph.outputs, strict=True)), list(graph)
     for each in graph.all_nodes():
         each.version = None
-        if nesting or each.outputs[0] not in now.values():
-            each.meta.pop("heir", None)
+        if each.op_type != node.op_type or each.outputs[0] not in now.values():
+            Role().give(each)
     graph.inputs.clear()
     graph.outputs.clear()
     graph.remove(nodes)

@@ -54,7 +54,7 @@ def _attention(g: Builder, call: Call) -> Results:
     results = _body(g, call)
     if call.version >= 25:  # It has no kernel there.
         return results
-    if call.gives(3) and call["qk_matmul_output_mode"] == 2 and (scores := results[3]):
+    if call.gives(3) and call["qk_matmul_output_mode"] == 2 and (scores := results[3]) is not None:
         windows = (call[f"{side}_window_size"] not in (None, -1) for side in ("left", "right"))
         if biased and (call["is_causal"] or call.input("nonpad_kv_seqlen") or any(windows)):
             raise Misfit("ONNX Runtime and the standard disagree on its masked qk_matmul_output")

@@ -1,0 +1,35 @@
+"""What a node that a Builder emits is for, where that matters after the Builder is done."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+if TYPE_CHECKING:
+    from ortops.definition.shape_code import Guard
+
+_KEY = "ortops.role"
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str = ""
+    """The end of the node's name, in place of its type."""
+    checks: bool = False
+    """Whether the node is part of a run-time check, and so stays although nothing reads it."""
+    guard: Guard | None = None
+    """What to tell the user if the node fails."""
+    heir: bool = False
+    """Whether it is the replaced node itself, spelt for another opset. It then keeps that name."""
+
+    def give(self, node: ir.Node) -> None:
+        node.meta[_KEY] = self
+
+
+_PLAIN = Role()
+
+
+def role_of(node: ir.Node) -> Role:
+    return node.meta.get(_KEY, _PLAIN)  # type: ignore[no-any-return]

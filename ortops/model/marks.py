@@ -1,0 +1,34 @@
+"""What loading finds out about a model, and later passes need."""
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ortops.definition.base import Operator
+
+_KEY = "ortops.marks"
+
+
+@dataclass(slots=True)
+class Marks:
+    position: int | None = None
+    """Among the nodes of its graph, in the file."""
+    definition: type[Operator] | None = None
+    """The integer layer that a standard node of a deploy model stands for."""
+    implied: dict[str, ir.Attr] = field(default_factory=dict)
+    """The attributes that follow from its neighbours."""
+    typed_by_readers: bool = False
+    """Whether its result has the float type that the nodes after it need."""
+    typed_like: ir.Value | None = None
+    """The value whose type that result has if they leave it open."""
+
+
+def marks(node: ir.Node) -> Marks:
+    if (found := node.meta.get(_KEY)) is None:
+        found = node.meta[_KEY] = Marks()
+    return found
+
+
+def file_imports(model: ir.Model) -> dict[str, int]:
+    """The opset imports as the file has them, before loading completes them."""
+    return model.meta.setdefault(_KEY, dict(model.opset_imports))  # type: ignore[no-any-return]
