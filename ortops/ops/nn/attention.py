@@ -156,9 +156,11 @@ def decompose(g: Builder, a: Attention[Value]) -> Value:
         _length_nodes(g, *each) for each in ((a.query_lengths, queries), (a.key_lengths, keys))
     ]
     hidden = _hidden(a, rows, columns, counts[0], counts[1], a.excluded)
-    causal_only = a.band == Band(None, 0) and not (a.excluded or a.query_lengths or a.key_lengths)
+    causal_only = a.band == Band(None, 0) and all(
+        x is None for x in (a.excluded, a.query_lengths, a.key_lengths)
+    )
     blind = None
-    if hidden and not causal_only:
+    if hidden is not None and not causal_only:
         blind = g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0
 
     def product(x: Value, shared: Value, inner: Dim, outer: Dim) -> Value:
@@ -170,24 +172,26 @@ def decompose(g: Builder, a: Attention[Value]) -> Value:
 
     def scores() -> Value:
         k = g.Transpose(a.k, perm=[0, 1, 3, 2])
-        return product(a.q, k, depth, keys) * a.scale + (a.bias or 0)
+        return product(a.q, k, depth, keys) * a.scale + (0 if a.bias is None else a.bias)
 
     def mix(weights: Value) -> Sums:
         return lambda v: product(weights, v, keys, depth)
 
     def finished(y: Value) -> Value:
-        return g.Where(blind, 0.0, y) if blind else y
+        return y if blind is None else g.Where(blind, 0.0, y)
 
     def carefully() -> Value:
-        unseen = hidden or g.constant(False)
-        unseen = unseen | g.Equal(a.bias, -np.inf) if a.bias else unseen
+        unseen = g.constant(False) if hidden is None else hidden
+        unseen = unseen if a.bias is None else unseen | (a.bias == -np.inf)
         weights = g.Softmax(g.Where(unseen, -np.inf, scores()), axis=3)
         seen = g.Expand(g.cast(~unseen, DataType.FLOAT), [batch, heads, queries, keys])
         return finished(without_leaks(g, a.v, mix(weights), mix(seen)))
 
     # The standard node gives 0 for a row whose bias is the lowest float, where a softmax does not.
-    if g.opset >= 23 and not (a.key_lengths or a.bias) and a.scale > 0:
-        mask = hidden and g.Expand(g.Where(hidden, -np.inf, 0.0), [1, 1, queries, keys])
+    if g.opset >= 23 and a.key_lengths is None and a.bias is None and a.scale > 0:
+        mask = None
+        if hidden is not None:
+            mask = g.Expand(g.Where(hidden, -np.inf, 0.0), [1, 1, queries, keys])
         y = g.either(
             batch > 0,  # ONNX Runtime refuses an empty batch.
             lambda: g.Attention(a.q, a.k, a.v, mask, scale=a.scale),
@@ -197,7 +201,7 @@ def decompose(g: Builder, a: Attention[Value]) -> Value:
         shown = scores()
         if causal_only:  # Several times as fast as a Where on all the scores.
             shown = g.Min(shown, g.Where(hidden, -np.inf, np.inf))
-        elif hidden:
+        elif hidden is not None:
             shown = g.Where(hidden, -np.inf, shown)
         y = mix(g.Softmax(shown, axis=3))(a.v)
     return redone_unless_finite(g, finished(y), carefully)

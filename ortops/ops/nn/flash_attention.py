@@ -169,12 +169,13 @@ class _Flash(Operator):
         )
         if not self.input_layout.startswith("BNSD"):
             q, k, v = (g.Transpose(x, perm=_SWAP) for x in (q, k, v))
-        if mask:
+        if mask is not None:
             mask = g.cast(
                 g.Reshape(mask, [-1, 1, self._mask_rows(mask), mask.extent(-1)]), DataType.BOOL
             )
         shift, mask = (
-            x and g.Slice(x, [0, 0], [sizes.queries, sizes.keys], [2, 3]) for x in (shift, mask)
+            None if x is None else g.Slice(x, [0, 0], [sizes.queries, sizes.keys], [2, 3])
+            for x in (shift, mask)
         )
         band = self._band(masked=mask is not None)
         y = attention.decompose(

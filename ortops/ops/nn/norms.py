@@ -66,7 +66,7 @@ class _RmsNorm(Operator):
     epsilon: float = 1e-6
 
     def _infer(self, *inputs: TensorType | None) -> list[TensorType]:
-        x, *more, gamma = filter(None, inputs)
+        x, *more, gamma = (each for each in inputs if each is not None)
         y, rstd = _normalised(more[0].require_like(x) if more else x, gamma)
         return [y, rstd, *[y] * len(more)]
 
@@ -80,7 +80,7 @@ class _RmsNorm(Operator):
         return [x * rstd * gamma, rstd, x]
 
     def decompose(self, g: Builder, *inputs: Value | None, fused: bool = False) -> list[Value]:
-        x, *more, gamma = filter(None, inputs)
+        x, *more, gamma = (each for each in inputs if each is not None)
         x, settings = x + more[0] if more else x, {"axis": -gamma.rank, "epsilon": self.epsilon}
         rstd = g.Reciprocal(g.Sqrt(g.ReduceMean(x * x, axes=_last_axes(gamma.rank)) + self.epsilon))
         if g.opset >= 23:
@@ -110,7 +110,7 @@ class NPURmsNorm(_RmsNorm):
         return self._infer(x, gamma, gamma_of_sum)
 
     def on_cann(self, *inputs: TensorType | None) -> Iterator[Note]:
-        if len(list(filter(None, inputs))) == 3:
+        if sum(each is not None for each in inputs) == 3:
             yield error(
                 "with three inputs, the parser needs the name NPUAddRmsNorm",
                 "rename the node's type",

@@ -125,7 +125,9 @@ class QuantBatchMatMul(Operator):
             scale, offset = packed.scale_nodes(g, scale), packed.output_offset_nodes(g, scale)
         y = g.cast(acc, DataType.FLOAT) * scale
         if self._type() == DataType.INT8:
-            parts = (g.Clip(g.Round(each), -256.0, 255.0) for each in (y, offset) if each)
+            parts = (
+                g.Clip(g.Round(each), -256.0, 255.0) for each in (y, offset) if each is not None
+            )
             return saturated(g, g.tensor(sum(parts)), DataType.INT8)
         y = y * g.Unsqueeze(pertoken_scale, axes=[1]) if pertoken_scale else y
         return y + bias if bias and not exact else y

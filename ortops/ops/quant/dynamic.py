@@ -95,7 +95,7 @@ class NPUDynamicQuant(Operator):
             passed = ~(g.Unsqueeze(g.Range(0, rows, 1), axes=[1]) < ends)
             groups = g.ReduceSum(g.cast(passed, DataType.INT64), axes=[1], keepdims=0)
             smooth_scales = g.reshape(g.Gather(smooth_scales, groups), [g.Shape(x)])
-        u = x * smooth_scales if smooth_scales else x
+        u = x if smooth_scales is None else x * smooth_scales
         scale, *offset = self._range_nodes(g, u)
         flat = g.Equal(scale, 0.0)
         # `u * 0` is 0, but keeps a NaN that the reduction may have passed over.

@@ -147,7 +147,7 @@ class NPUWeightQuantBatchMatmulV2(Operator):
                 packed.output_offset_nodes(g, quant_scale),
             )
         y = y * g.Reshape(quant_scale, [-1]) + (
-            g.Reshape(quant_offset, [-1]) if quant_offset else 0
+            0 if quant_offset is None else g.Reshape(quant_offset, [-1])
         )
         return saturated(g, y, DataType.INT8)
 

@@ -207,14 +207,14 @@ class DeformableConv2D(Operator):
             g.reshape(x, [batch * channels, 1, *image]),
             lambda planes: g.DeformConv(planes, picks, moves, **self._window()._asdict()),
         )
-        if mask:
+        if mask is not None:
             mask = g.reshape(mask, [batch, groups, 1, taps, pixels])
             columns = g.reshape(columns, [batch, groups, channels // groups, taps, pixels])
             columns = g.Where(g.Equal(mask, 0.0), 0.0, columns * mask)
         columns = g.reshape(columns, [batch, self.groups, depth * taps, pixels])
         y = g.Reshape(weight, [self.groups, filters // self.groups, depth * taps]) @ columns
         y = g.reshape(y, [batch, filters, *size])
-        return y + g.Reshape(bias, [-1, 1, 1]) if bias else y
+        return y if bias is None else y + g.Reshape(bias, [-1, 1, 1])
 
 
 @operator(domain="npu")

@@ -17,9 +17,10 @@ from ortops.lowering.opsets.formulas.table import Results, formula
 def _deformable(g: Builder, call: Call) -> Results:
     dtype = widened(call.result_type)
     x, weight, offset, bias, mask = (
-        each and g.cast(each, dtype) for each in map(call.input, ("X", "W", "offset", "B", "mask"))
+        None if each is None else g.cast(each, dtype)
+        for each in map(call.input, ("X", "W", "offset", "B", "mask"))
     )
-    if not (x and weight and offset) or call.rank != 4:
+    if x is None or weight is None or offset is None or call.rank != 4:
         return None
     (batch, channels, *image), (filters, depth, *kernel) = x.dims(4), weight.dims(4)
     groups, size = call["offset_group"], offset.dims(4)[2:]
@@ -36,13 +37,13 @@ def _deformable(g: Builder, call: Call) -> Results:
         )
     planes = g.reshape(x, [batch, groups, channels // groups, image[0] * image[1]])
     columns = _bilinear(g, planes, places, [g.tensor(extent, DataType.INT64) for extent in image])
-    if mask:
+    if mask is not None:
         columns *= g.reshape(mask, [batch, groups, 1, samples])
     rows, parts = depth * kernel[0] * kernel[1], call["group"]
     columns = g.reshape(columns, [batch, parts, rows, size[0] * size[1]])
     y = g.reshape(weight, [parts, filters // parts, rows]) @ columns
     y = g.reshape(y, [batch, filters, *size])
-    return g.cast(y + g.Reshape(bias, [-1, 1, 1]) if bias else y, call.result_type)
+    return g.cast(y if bias is None else y + g.Reshape(bias, [-1, 1, 1]), call.result_type)
 
 
 def _bilinear(g: Builder, planes: Value, places: list[Value], image: list[Value]) -> Value:
