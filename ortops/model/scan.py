@@ -3,6 +3,7 @@
 Only names that count in the default domain are looked for. ONNX Runtime refuses the others itself.
 """
 
+import contextlib
 import functools
 import mmap
 import re
@@ -12,7 +13,7 @@ from ortops.definition.registry import lookup, size, spellings
 
 Buffer = bytes | mmap.mmap
 
-_GRAPH, _FUNCTION, _NODE = 7, 25, 1  # Field numbers in ModelProto and GraphProto.
+_GRAPH, _IMPORT, _FUNCTION, _NODE = 7, 8, 25, 1  # Field numbers in ModelProto and GraphProto.
 
 
 def is_plain(content: Buffer) -> bool:
@@ -33,6 +34,16 @@ def is_plain(content: Buffer) -> bool:
     except (IndexError, ValueError):
         return False
     return True
+
+
+def may_import(content: Buffer, prefix: str) -> bool:
+    """Whether the model may import a domain that starts with this."""
+    spans = [(0, len(content))]
+    if content[4:8] != b"ORTM":
+        with contextlib.suppress(IndexError, ValueError):
+            fields = _fields(content, 0, len(content))
+            spans = [(start, end) for number, start, end in fields if number == _IMPORT]
+    return any(content.find(prefix.encode(), *span) >= 0 for span in spans)
 
 
 @functools.cache

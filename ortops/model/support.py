@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import onnx
 import onnx_ir as ir
 import onnxruntime
-from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 from ortops.definition.registry import DIALECT_DOMAINS, REFUSED, spellings
 from ortops.definition.standard import standard_schema
 from ortops.errors import NodeError, OrtOpsError, suggestion
 from ortops.model.nodes import all_graphs, definition_of, label
+from ortops.private import kernel_definitions
 
 
 def trivial_model(opset: int) -> bytes:
@@ -62,8 +62,8 @@ def has_kernel(
 @functools.cache
 def _kernels() -> dict[tuple[str, str], list[tuple[tuple[int, int], dict[str, list[str]]]]]:
     table = defaultdict(list)
-    for kernel in get_all_opkernel_def():
-        table[kernel.domain, kernel.op_name].append((kernel.version_range, kernel.type_constraints))
+    for domain, op_type, opsets, types in kernel_definitions():
+        table[domain, op_type].append((opsets, types))
     return dict(table)
 
 

@@ -17,6 +17,7 @@ from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
 from ortops.runtime.options import holds_library, share_external_data
 from ortops.runtime.python_op import computed, python_op
+from ortops.runtime.shield import shield_plain_sessions
 from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.runtime.supplied import keep_supplied, load_for
 from ortops.shapes.inference import Inference
@@ -31,22 +32,25 @@ def bind(model: ModelSource, options: onnxruntime.SessionOptions | None = None) 
     A bound model can be saved. Bind it again in each new process, which registers its ops.
     """
     loaded = load_for(model, options)
-    require_runnable_opset(loaded.opset_imports[""])
-    rewrite(Inference(loaded), computed if takes_python_ops(options) else decomposed, SESSION)
+    bound = loaded.model
+    require_runnable_opset(bound.opset_imports[""])
+    rewrite(Inference(bound), computed if takes_python_ops(options) else decomposed, SESSION)
     keep_supplied(loaded)
-    specs = register_python_ops(loaded)
-    whole = fits_protobuf(loaded)
+    if specs := register_python_ops(bound):
+        shield_plain_sessions()
+    whole = fits_protobuf(bound)
     if options is not None:
         load_library(options, specs)
         if not whole:
-            share_external_data(external_tensors(loaded), options)
-    return to_proto(loaded, self_contained=whole, for_session=options is not None)
+            share_external_data(external_tensors(bound), options)
+    return to_proto(bound, self_contained=whole, for_session=options is not None)
 
 
 def get_library_path() -> str:
     """The library for `SessionOptions.register_custom_ops_library`. Load it after `bind`."""
     from ortops.runtime import bridge
 
+    shield_plain_sessions()
     return bridge.library_path()
 
 

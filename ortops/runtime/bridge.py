@@ -1,25 +1,26 @@
-"""The only module that touches onnxruntime-extensions. Importing it imports PyTorch, if present.
+"""The module that imports onnxruntime-extensions, and with it PyTorch, if present.
 
-An exception that reaches the extension's C++ aborts the process. So none may leave `_enter`, not
-even the KeyboardInterrupt of a Ctrl-C that arrives at the worst moment.
+An exception that reaches the extension's C++ aborts the process. So none may leave `_enter`, and
+`signals` sees to it that none strikes on the way in.
 """
 
 import _thread
-import dis
 import logging
 import os
 import threading
 import weakref
-from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from ortops.definition.base import Operator
 from ortops.definition.dtypes import Array
 from ortops.errors import InternalError, NodeError, OrtOpsError, OrtOpsWarning, unexpected
+from ortops.private import Reply, replace_dispatcher
 from ortops.runtime import state
 from ortops.runtime.options import holds_library, knows
+from ortops.runtime.signals import holding_signals, interrupted
 from ortops.runtime.spec import ATTRIBUTE, Spec
 
 # The import sets this variable, which would give every child process a far slower protobuf.
@@ -27,17 +28,13 @@ _PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 _chosen = {name: value for name, value in os.environ.items() if name == _PROTOBUF}
 try:
     import onnxruntime_extensions as extensions
-    from onnxruntime_extensions._ocos import _on_pyop_invocation as invoke_foreign_op
 finally:
     os.environ.pop(_PROTOBUF, None)
     os.environ.update(_chosen)
 
-Reply = tuple[Any, ...]
-"""The op's id, then the shape and the data of each output."""
-
 _domains: set[str] = set()
-_interrupted: dict[int, Reply] = {}
-"""For the id of each of our ops, its reply when there is no time to make one."""
+_failed: dict[int, Reply] = {}
+"""For the id of each of our ops, the reply that fails the run."""
 _set_up: weakref.WeakSet[object] = weakref.WeakSet()
 _lock = threading.Lock()
 _SUCCESS = ((1,), np.zeros(1, np.int64))
@@ -59,7 +56,7 @@ def register(spec: Spec) -> None:
             attrs=[ATTRIBUTE],
         )(_compute)
         empty = [part for t in spec.returned[:-1] for part in ((0,), np.empty(0, t.numpy()))]
-        _interrupted[id(op)] = (id(op), *empty, (1,), np.array([state.INTERRUPTED]))
+        _failed[id(op)] = (id(op), *empty, (1,), np.array([state.FAILED]))
         _domains.add(spec.domain)
 
 
@@ -91,22 +88,6 @@ def _compute(*inputs: Array, spec: str) -> tuple[Array, ...]:
     return (*state.kernel_for(spec)(list(inputs)), _SUCCESS[1])
 
 
-def _invoke(op: int, inputs: list[Array], attributes: dict[str, str]) -> Reply:
-    """Unlike the extension's own dispatcher, this hands arrays over without making lists."""
-    if op not in _interrupted:
-        return invoke_foreign_op(op, inputs, attributes)  # type: ignore[no-any-return]
-    reply: Reply = (op,)
-    for result in state.kernel_for(attributes[ATTRIBUTE])(inputs):
-        reply += (result.shape, result)
-    return reply + _SUCCESS
-
-
-class _InterruptLater:
-    """Raises Ctrl-C again once the extension has let go of the reply that holds this."""
-
-    __del__ = staticmethod(_thread.interrupt_main)
-
-
 def _of_node(op: Operator, error: Exception) -> OrtOpsError:
     """The kernel has sorted out its operator's exceptions, so a stray one is the bridge's own."""
     if not isinstance(error, OrtOpsError | OrtOpsWarning):
@@ -122,37 +103,48 @@ def _fail(op: int, text: str, error: BaseException) -> Reply:
     if isinstance(error, Exception):
         error = _of_node(state.kernel_for(text).spec.op, error)
     if text in state.pinned:
-        return (*_interrupted[op][:-1], np.array([state.record_failure(error)]))
+        return (*_failed[op][:-1], np.array([state.record_failure(error)]))
     # A plain session raises ONNX Runtime's error, which cannot hold the cause.
     if isinstance(error, KeyboardInterrupt):
-        return (*_interrupted[op], _InterruptLater())
-    logging.getLogger("ortops").error("%s", error)
-    return _interrupted[op]
+        _thread.interrupt_main()
+    else:
+        logging.getLogger("ortops").error("%s", error)
+    return _failed[op]
 
 
 def _enter(op: int, inputs: list[Array], attributes: dict[str, str]) -> Reply:
+    """Unlike the extension's own dispatcher, this hands arrays over without making lists."""
+    if op not in _failed:
+        return _enter_foreign_op(op, inputs, attributes)
     try:
-        return _invoke(op, inputs, attributes)
+        if interrupted():
+            return _failed[op]
+        reply: Reply = (op,)
+        for result in state.kernel_for(attributes[ATTRIBUTE])(inputs):
+            reply += (result.shape, result)
+        return reply + _SUCCESS
     except BaseException as error:
-        if op not in _interrupted:
-            raise
         try:
             return _fail(op, attributes[ATTRIBUTE], error)
         except BaseException:
-            return _interrupted[op]  # No call here: a call is where a further signal would strike.
+            return _failed[op]  # No call here: the stack may have no room for one.
 
 
-def _skip_signal_check_on_entry(function: Any) -> None:
-    """CPython handles pending signals at a function's first instruction, outside any `try`.
+@holding_signals
+def _warm_up() -> None:
+    """On its first reply the extension imports parts of NumPy, and aborts if that raises."""
+    extensions.onnx_op(op_type="ortops.first::Reply")(lambda x: x)
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 13, "ortops.first": 1]>'
+        "g (float[1] x) => (float[1] y) { y = ortops.first.Reply(x) }"
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.register_custom_ops_library(library_path())
+    content, providers = model.SerializeToString(), ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(content, options, providers)
+    session.run(None, {"x": np.zeros(1, np.float32)})
 
-    It does not when that RESUME has the argument 2, as after a `yield from`.
-    """
-    code = bytearray(function.__code__.co_code)
-    if code[0] != dis.opmap["RESUME"]:
-        raise OrtOpsError("Python ops need CPython 3.11 to 3.13")
-    code[1] = 2
-    function.__code__ = function.__code__.replace(co_code=bytes(code))
 
-
-_skip_signal_check_on_entry(_enter)
-extensions.PyCustomOpDef.install_hooker(_enter)
+_enter_foreign_op = replace_dispatcher(_enter)
+_warm_up()

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-import onnxruntime
 from onnxruntime import SessionOptions
 
 from ortops.model.external import FileTensor
 from ortops.model.support import trivial_model
+from ortops.private import options_after_loading
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SHARED_FOLDER = "ortops.shared_folder"
@@ -17,16 +17,16 @@ _SHARED_FOLDER = "ortops.shared_folder"
 
 def copied(options: SessionOptions) -> SessionOptions:
     """A copy with the settings and the weights, but no added providers or custom-op libraries."""
-    copy = _unstarted_session(options, trivial_model(13)).session_options
+    copy = _load(options, trivial_model(13))
     copy.enable_profiling = options.enable_profiling
     return copy
 
 
-def _unstarted_session(options: SessionOptions, model: bytes) -> onnxruntime.InferenceSession:
+def _load(options: SessionOptions, model: bytes) -> SessionOptions:
     """A session that is never initialised has no effect but the file of its profile."""
     profiling, options.enable_profiling = options.enable_profiling, False
     try:
-        return onnxruntime.capi._pybind_state.InferenceSession(options, model, False, False)
+        return options_after_loading(options, model)
     finally:
         options.enable_profiling = profiling
 
@@ -40,7 +40,7 @@ def knows(options: SessionOptions, domain: str, op_type: str, version: int = 1) 
         opset_imports=[onnx.helper.make_opsetid("", 13), onnx.helper.make_opsetid(domain, version)],
     )
     try:
-        _unstarted_session(options, model.SerializeToString())
+        _load(options, model.SerializeToString())
     except Exception as error:
         # The node has no inputs, so a known operator mostly fails too, but in other words.
         return not any(words in str(error) for words in ("is not a registered", "No Op registered"))

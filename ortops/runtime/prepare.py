@@ -29,7 +29,7 @@ from ortops.runtime.kernel import Kernel
 from ortops.runtime.options import copied, holds_library, knows, share_external_data
 from ortops.runtime.python_op import computed
 from ortops.runtime.spec import ATTRIBUTE, Spec
-from ortops.runtime.supplied import keep_supplied
+from ortops.runtime.supplied import Loaded, keep_supplied
 from ortops.shapes.inference import Inference
 
 Backend = Literal["auto", "graph", "python"]
@@ -47,7 +47,8 @@ class Prepared(NamedTuple):
 
 
 @collector_paused()
-def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
+def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
+    model = loaded.model
     require_runnable_opset(model.opset_imports[""])
     given, options = options, _own_options(model, options)
     closed = backend == "auto" and options is given and not takes_python_ops(options)
@@ -58,13 +59,13 @@ def prepare(model: ir.Model, options: onnxruntime.SessionOptions | None, backend
             raise
         # Python ops work at the opset that the model has.
         rewritten = rewrite(Inference(model), computed, SESSION)
-    keep_supplied(model)
+    keep_supplied(loaded)
     specs, kernels = register_python_ops(model), []
     for node, spec in specs.items():
         text = dataclasses.replace(spec, token=secrets.token_hex(8)).encode()
         node.attributes.add(ir.AttrString(ATTRIBUTE, text))
         kernels.append(Kernel(Spec.decode(text, options.intra_op_num_threads)))
-        state.pinned[text] = kernels[-1]
+        state.pin(text, kernels[-1])
     if given is not None and options is not given and _foreign_operators(model):
         options.register_custom_ops_library(get_library_path())  # The copy lost it.
     load_library(options, specs)

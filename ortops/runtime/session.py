@@ -24,24 +24,25 @@ from ortops.runtime.failures import Failures, as_both
 from ortops.runtime.options import data_folder, folder_is_ours
 from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
 from ortops.runtime.prepare import BACKENDS, Backend, prepare
+from ortops.runtime.shield import Shielded, ShieldsItself, is_bound
 from ortops.runtime.supplied import load_for
 
 _Base = onnxruntime.InferenceSession
 _SMALL_FILE = 2**16
 
 
-def _explaining(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _explaining(name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(_Base, name))
     def run(self: "InferenceSession", *args: Any, **kwargs: Any) -> Any:
         try:
-            return method(self, *args, **kwargs)
+            return getattr(self._runs, name)(self, *args, **kwargs)
         except Exception as error:
             raise self._failures.translate(error)  # noqa: B904
 
     return run
 
 
-class InferenceSession(_Base):  # type: ignore[misc, valid-type]
+class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
     """A drop-in for `onnxruntime.InferenceSession` that also runs Ascend's dialect.
 
     `backend` says what a dialect node becomes: a Python op ("python"), its decomposition
@@ -49,6 +50,8 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
     """
 
     _failures = Failures({})
+    _runs: Any = _Base
+    """Whose run methods to call. Only a session with Python ops pays for `Shielded`."""
 
     def __init__(
         self,
@@ -80,11 +83,13 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
                 if not is_runtime_error(error):
                     raise
             else:
+                self._runs = Shielded if is_bound(plain, sess_options) else _Base
                 return
         loaded = load_for(model, sess_options)
-        unknown = unknown_operators(loaded)
+        unknown = unknown_operators(loaded.model)
         try:
             content, options, self._failures, self._kernels = prepare(loaded, sess_options, backend)
+            self._runs = Shielded if self._kernels else _Base
             start(content, options)
         except Exception as error:
             if not is_runtime_error(error):
@@ -97,6 +102,10 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         ends = (*self.get_inputs(), *self.get_overridable_initializers(), *self.get_outputs())
         return frozenset(end.name for end in ends if end.type in ML_DTYPES)
 
+    @functools.cached_property
+    def _output_names(self) -> list[str]:
+        return [output.name for output in self.get_outputs()]
+
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -104,22 +113,21 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         run_options: onnxruntime.RunOptions | None = None,
     ) -> Any:
         """As in ONNX Runtime. bfloat16, float8 and int4 come and go as ml_dtypes arrays."""
-        input_feed = in_native_order(input_feed)
+        names, input_feed = output_names or self._output_names, in_native_order(input_feed)
         try:
             if self._ml_dtype_names:
-                return self._run_with_ml_dtypes(output_names, input_feed, run_options)
-            return _Base.run(self, output_names, input_feed, run_options)
+                return self._run_with_ml_dtypes(names, input_feed, run_options)
+            return self._runs.run(self, names, input_feed, run_options)
         except Exception as error:
             raise self._failures.translate(error)  # noqa: B904
 
     def _run_with_ml_dtypes(
         self,
-        output_names: Sequence[str] | None,
+        names: Sequence[str],
         input_feed: Mapping[str, Any],
         run_options: onnxruntime.RunOptions | None,
     ) -> Any:
         special = self._ml_dtype_names
-        names = output_names or [output.name for output in self.get_outputs()]
         types = {
             end.name: end.type for end in (*self.get_inputs(), *self.get_overridable_initializers())
         }
@@ -131,12 +139,14 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
             for name, feed in input_feed.items()
         }
         if not as_values:
-            return _Base.run(self, names, feeds, run_options)
-        return list(map(from_ort_value, _Base.run_with_ort_values(self, names, feeds, run_options)))
+            return self._runs.run(self, names, feeds, run_options)
+        return list(
+            map(from_ort_value, self._runs.run_with_ort_values(self, names, feeds, run_options))
+        )
 
-    run_with_iobinding = _explaining(_Base.run_with_iobinding)
-    run_with_ort_values = _explaining(_Base.run_with_ort_values)
-    run_with_ortvaluevector = _explaining(_Base.run_with_ortvaluevector)
+    run_with_iobinding = _explaining("run_with_iobinding")
+    run_with_ort_values = _explaining("run_with_ort_values")
+    run_with_ortvaluevector = _explaining("run_with_ortvaluevector")
 
     def run_async(
         self,
@@ -151,7 +161,7 @@ class InferenceSession(_Base):  # type: ignore[misc, valid-type]
         def finish(results: Any, data: Any, message: str) -> None:
             callback(results, data, message and str(failures.explain(message) or message))
 
-        return _Base.run_async(self, output_names, input_feed, finish, user_data, run_options)
+        return self._runs.run_async(self, output_names, input_feed, finish, user_data, run_options)
 
 
 def _is_raw_bytes(feed: object) -> bool:

@@ -5,8 +5,9 @@ onnxruntime-extensions passes only scalar attributes, and cuts floats to six dig
 
 import hashlib
 import json
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from onnx_ir import DataType
 
@@ -19,6 +20,17 @@ from ortops.model.nodes import BOUND_DOMAIN
 
 ATTRIBUTE = "spec"
 VERSION = 1
+
+_SITE_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "input_types": lambda codes: tuple(map(DataType, codes)),
+    "consumed": tuple,
+    "attributes": frozenset,
+    "standard": bool,
+    "op_type": str,
+    "opset": int,
+    "producer": str,
+}
+"""How to read each field of `Site` under the key "site", which a model of version 1 may lack."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,7 @@ class Spec:
                 "attributes": {name: getattr(op, each.field) for name, each in attributes.items()},
                 "declared": op.site.declared,
                 "unread": sorted(op.site.unread),
+                "site": {name: _as_json(getattr(op.site, name)) for name in _SITE_FIELDS},
                 "inputs": self.inputs,
                 "outputs": self.outputs,
                 "token": self.token,
@@ -97,16 +110,15 @@ class Spec:
                 for key in ("declared", "inputs")
             )
             types = tuple(dtype or DataType.UNDEFINED for dtype in inputs)
-            op = definition(
-                site=Site(
-                    found["node"],
-                    declared,
-                    types,
-                    unread=frozenset(found.get("unread", ())),
-                    threads=threads,
-                ),
-                **fields,
-            )
+            unread = frozenset(found.get("unread", ()))
+            site = Site(found["node"], declared, types, unread=unread, threads=threads)
+            given = found.get("site", {})
+            rest = {name: read(given[name]) for name, read in _SITE_FIELDS.items() if name in given}
+            op = definition(site=replace(site, **rest), **fields)
             return cls(op, inputs, tuple(map(DataType, found["outputs"])), found["token"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise OrtOpsError(f"its attribute '{ATTRIBUTE}' is damaged: {error!r}") from error
+
+
+def _as_json(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset) else value

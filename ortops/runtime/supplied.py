@@ -25,23 +25,28 @@ from ortops.runtime.options import copied, data_folder, folder_is_ours
 from ortops.runtime.ort_values import from_ort_value
 from ortops.shapes.protos import MAX_READ
 
-_SUPPLIED = "supplied"
+
+class Loaded(NamedTuple):
+    model: ir.Model
+    supplied: Mapping[str, SuppliedTensor]
+    """The external tensors whose data the options hold, by name."""
 
 
-def load_for(source: ModelSource, options: SessionOptions | None) -> ir.Model:
+def load_for(source: ModelSource, options: SessionOptions | None) -> Loaded:
     """Load a model as a session with these options sees it."""
     if options is None:
-        return load(source)
+        return Loaded(load(source), {})
     folder = None if path_of(source) and folder_is_ours(options) else data_folder(options)
     weights = _Weights(options)
     model = load(source, folder, weights.mark_supplied)
     weights.write_in_shared(model)
-    return model
+    return Loaded(model, weights.supplied)
 
 
-def keep_supplied(model: ir.Model) -> None:
+def keep_supplied(loaded: Loaded) -> None:
     """After rewriting: ONNX Runtime refuses options that supply a tensor which nothing reads."""
-    if not (supplied := model.meta.get(_SUPPLIED)):
+    model, supplied = loaded
+    if not supplied:
         return
     graph = model.graph
     values = {value.name: value for value in values_of(graph)}
@@ -98,6 +103,7 @@ class _Weights:
     def __init__(self, options: SessionOptions) -> None:
         self._options = options
         self._external: dict[str, ir.TensorProtocol] = {}
+        self.supplied: dict[str, SuppliedTensor] = {}
 
     @functools.cached_property
     def _scrap(self) -> SessionOptions:
@@ -116,15 +122,16 @@ class _Weights:
             )
         )
         fetch = _fetcher(self._options, self._external)
-        supplied = model.meta[_SUPPLIED] = {}
         for each in list(_constants(model.graph)):
             tensor = each.tensor
             if isinstance(tensor, ir.ExternalTensor) and (
                 has_name(each.name) or has_file(_file_key(str(tensor.location)))
             ):
                 self._external[each.name] = tensor
-                supplied[each.name] = SuppliedTensor(tensor, functools.partial(fetch, each.name))
-                each.replace(supplied[each.name])
+                self.supplied[each.name] = SuppliedTensor(
+                    tensor, functools.partial(fetch, each.name)
+                )
+                each.replace(self.supplied[each.name])
 
     def write_in_shared(self, model: ir.Model) -> None:
         """For `add_initializer`. ONNX Runtime folds constants from the model's own values."""

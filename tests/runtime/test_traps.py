@@ -5,10 +5,12 @@ import pytest
 from tests.support.routes import python
 
 PRELUDE = """
-        import os, signal, threading, time
+        import contextlib, itertools, signal, sys, threading, time
+        from pathlib import Path
+        sys.modules["torch"] = sys.modules["transformers"] = None  # They take seconds to import.
         import numpy as np, onnxruntime, ortops, pytest
         from ortops.ops.tensor.phony import PhonyConcat
-        from tests.support.routes import open_session, parse
+        from tests.support.routes import open_session, options, parse
 
         def doubling(kind="float", count=2):
             return parse(f"g ({kind}[n] x) => (y) {{ [join] y = PhonyConcat({','.join('x' * count)}) }}")
@@ -39,48 +41,181 @@ def test_no_exception_leaves_a_kernel():
             with pytest.raises(caught):
                 session.run(None, feeds)
             with pytest.raises(KeyboardInterrupt if caught is KeyboardInterrupt else Exception):
-                try:
-                    plain.run(None, feeds)
-                finally:
-                    time.sleep(0.01)
+                plain.run(None, feeds)
             thrown = None
             assert session.run(None, feeds)[0].shape == plain.run(None, feeds)[0].shape == (6,)
     """
     )
 
 
-@pytest.mark.parametrize("route", ["python", "bound"])
-def test_a_storm_of_ctrl_c(route):
+def test_a_storm_of_signals():
     """Most signals arrive in a standard node, and so strike as the next Python op is entered."""
     python(
         PRELUDE
-        + f"""
-        steps = " ".join(f"s{{i}} = Sin(v{{i}}) v{{i + 1}} = PhonyConcat(s{{i}})" for i in range(20))
-        session = open_session("{route}", parse(f"g (float[n] v0) => (v20) {{{{ {{steps}} }}}}"))
-        feeds, armed = {{"v0": np.ones(20_000, np.float32)}}, False
-        expected = session.run(None, feeds)[0]
+        + """
+        steps = " ".join(f"s{i} = Sin(v{i}) v{i + 1} = PhonyConcat(s{i})" for i in range(10))
+        model = parse(f"g (float[n] v0) => (v10) {{ {steps} }}")
+        feeds, armed = {"v0": np.ones(20_000, np.float32)}, False
 
         def interrupt(*_):
             if armed:
                 raise KeyboardInterrupt
 
-        signal.signal(signal.SIGINT, interrupt)
+        def trace(*_):
+            return trace
+
         signal.signal(signal.SIGALRM, interrupt)
-        for attempt in range(400):
-            # Every other attempt is hit again and again, also while it handles the first signal.
-            signal.setitimer(signal.ITIMER_REAL, 0.0002 + attempt * 1e-5, attempt % 2 * 2e-5)
-            try:
-                armed = True
-                while True:
-                    assert np.array_equal(session.run(None, feeds)[0], expected)
-            except BaseException as error:
-                armed = False
-                # A plain session fails its run first; the interrupt follows.
-                assert isinstance(error, KeyboardInterrupt) or "kernel failed" in str(error)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-        assert np.array_equal(session.run(None, feeds)[0], expected)
+        for route, tracer in itertools.product(("python", "bound"), (None, trace)):
+            session = open_session(route, model)
+            expected = session.run(None, feeds)[0]
+            for attempt in range(100):
+                # Every other attempt is hit again and again, also while it handles the first signal.
+                try:
+                    sys.settrace(tracer)
+                    armed = True
+                    signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 2e-5, attempt % 2 * 5e-5)
+                    while True:
+                        assert np.array_equal(session.run(None, feeds)[0], expected)
+                except KeyboardInterrupt:
+                    armed = False
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                sys.settrace(None)
+            assert np.array_equal(session.run(None, feeds)[0], expected)
+            assert signal.getsignal(signal.SIGALRM) is interrupt
+            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     """
     )
+
+
+def test_ctrl_c_comes_after_the_run_by_every_method(tmp_path):
+    python(
+        PRELUDE
+        + """
+        from onnxruntime.capi._pybind_state import OrtValueVector
+        real, events, pressed = PhonyConcat.compute, [], []
+
+        def compute(self, *tiles):
+            while pressed:
+                signal.raise_signal(pressed.pop())
+            events.append("op")
+            return real(self, *tiles)
+
+        class Stop(Exception):
+            pass
+
+        def note(number, frame):
+            events.append("handler")
+
+        def stop(number, frame):
+            note(number, frame)
+            raise Stop
+
+        class Mine(onnxruntime.InferenceSession):
+            def run(self, *arguments):
+                return super().run(*arguments)
+
+        def methods(session):
+            x = onnxruntime.OrtValue.ortvalue_from_numpy(feeds["x"])
+            binding, vector = session.io_binding(), OrtValueVector()
+            binding.bind_ortvalue_input("x", x)
+            binding.bind_output("y")
+            vector.push_back(x._get_c_value())
+            cpu = [onnxruntime.OrtDevice.make("cpu", 0)._get_c_device()]
+            yield lambda: session.run(None, feeds)
+            yield lambda: session.run_with_ort_values(None, {"x": x})
+            yield lambda: session.run_with_iobinding(binding)
+            yield lambda: session.run_with_ortvaluevector(
+                onnxruntime.RunOptions(), ["x"], vector, ["y"], OrtValueVector(), cpu
+            )
+
+        PhonyConcat.compute = compute
+        model = parse("g (float[n] x) => (y) { a = PhonyConcat(x, x) y = PhonyConcat(a, a) }")
+        own, path = options(), Path(sys.argv[1])
+        path.write_bytes(ortops.bind(model, own).SerializeToString())
+        for session in (
+            open_session("python", model),
+            open_session("bound", model),
+            Mine(path_or_bytes=path, sess_options=own),
+            ortops.InferenceSession(path, own),
+        ):
+            for run, (handler, raised, expected) in itertools.product(methods(session), [
+                (signal.default_int_handler, KeyboardInterrupt, ["op"]),
+                (stop, Stop, ["op", "op", "handler"]),
+                (note, None, ["op", "op", "handler"]),
+                (signal.SIG_IGN, None, ["op", "op"]),
+            ]):
+                signal.signal(signal.SIGINT, handler)
+                events[:], pressed[:] = [], [signal.SIGINT]
+                with pytest.raises(raised) if raised else contextlib.nullcontext():
+                    run()
+                assert events == expected and signal.getsignal(signal.SIGINT) is handler
+                assert session.run(None, feeds)[0].tolist() == [1] * 12
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, note)
+        events[:], pressed[:] = [], [signal.SIGTERM, signal.SIGINT]
+        with pytest.raises(KeyboardInterrupt):
+            session.run(None, feeds)
+        assert events == ["op", "handler"]
+    """,
+        tmp_path / "bound.onnx",
+    )
+
+
+def test_a_session_without_python_ops_is_left_alone():
+    python(
+        PRELUDE
+        + """
+        from ortops.runtime import signals
+
+        own = options()
+        ortops.bind(doubling(), own)
+        negate = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }").SerializeToString()
+        assert type(onnxruntime.InferenceSession(negate, own)) is onnxruntime.InferenceSession
+        signals.set_handler = None
+        for session in (ortops.InferenceSession(negate, own), open_session("graph", doubling())):
+            session.run(None, feeds)
+    """
+    )
+
+
+def test_first_runs_at_the_end_of_the_stack():
+    python(
+        PRELUDE
+        + """
+        def at(depth, session):
+            return at(depth - 1, session) if depth else session.run(None, feeds)
+
+        for route in ("bound", "python"):
+            session, outcomes = open_session(route, doubling()), []
+            for depth in range(1000, 900, -1):
+                try:
+                    outcomes.append(at(depth, session)[0].size)
+                except Exception as error:
+                    outcomes.append(type(error))
+            assert (outcomes[0], outcomes[-1]) == (RecursionError, 6)
+    """
+    )
+
+
+@pytest.mark.parametrize(("route", "end"), [("python", "del session"), ("bound", "sys.exit()")])
+def test_the_end_waits_for_run_async(route, end):
+    code = f"""
+        started = threading.Event()
+
+        def compute(self, *tiles):
+            started.set()
+            for _ in range(300):
+                time.sleep(0.001)
+            return np.concatenate(tiles)
+
+        PhonyConcat.compute = compute
+        session = open_session("{route}", doubling(), threads=2)
+        session.run_async(["y"], feeds, lambda results, *_: print(results[0].size), None)
+        started.wait()
+        {end}
+    """
+    assert python(PRELUDE + code) == "6\n"
 
 
 def test_new_signatures_while_old_sessions_live():

@@ -1,0 +1,96 @@
+"""The run methods of a session with Python ops, and how a plain session comes by them."""
+
+import functools
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from ortops.model.nodes import BOUND_DOMAIN
+from ortops.model.scan import may_import
+from ortops.runtime.signals import holding_signals
+
+_Base = onnxruntime.InferenceSession
+
+
+class Shielded(_Base):  # type: ignore[misc, valid-type]
+    """ONNX Runtime's session, which Ctrl-C cannot abort in a Python op."""
+
+    run = holding_signals(_Base.run)
+    run_with_iobinding = holding_signals(_Base.run_with_iobinding)
+    run_with_ort_values = holding_signals(_Base.run_with_ort_values)
+    run_with_ortvaluevector = holding_signals(_Base.run_with_ortvaluevector)
+
+    @holding_signals
+    def run_async(
+        self,
+        output_names: Any,
+        input_feed: Any,
+        callback: Callable[[Any, Any, str], None],
+        user_data: Any,
+        run_options: onnxruntime.RunOptions | None = None,
+    ) -> Any:
+        """Ctrl-C may end the session or the interpreter. Both wait, as a Python op needs them."""
+        done = threading.Event()
+        waiting = weakref.finalize(self, holding_signals(done.wait))
+
+        def release() -> None:
+            waiting.detach()
+            done.set()
+
+        def finish(results: Any, data: Any, message: str) -> None:
+            try:
+                callback(results, data, message)
+            finally:
+                release()
+
+        try:
+            return _Base.run_async(self, output_names, input_feed, finish, user_data, run_options)
+        except BaseException:
+            release()
+            raise
+
+
+def is_bound(model: object, options: onnxruntime.SessionOptions | None) -> bool:
+    """Whether a session that ONNX Runtime has opened on these has Python ops of ortops."""
+    if options is None:
+        return False
+    if isinstance(model, str | os.PathLike) and (path := Path(model)).is_file():
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+            return may_import(whole, BOUND_DOMAIN)
+    return isinstance(model, bytes) and may_import(model, BOUND_DOMAIN)
+
+
+@functools.cache
+def shield_plain_sessions() -> None:
+    """From now on, a session that opens a bound model becomes `Shielded`. Others stay as they are.
+
+    No code of ortops would otherwise run between a plain session's `run` and its first Python op.
+    """
+    start = _Base.__init__
+
+    @functools.wraps(start)
+    def init(
+        self: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        start(self, path_or_bytes, sess_options, *args, **kwargs)
+        if not isinstance(self, Shielded | ShieldsItself) and is_bound(path_or_bytes, sess_options):
+            self.__class__ = _shielded(self.__class__)
+
+    _Base.__init__ = init
+
+
+class ShieldsItself:
+    """Marks a session that calls the methods of `Shielded` where it needs them."""
+
+
+@functools.cache
+def _shielded(kind: type) -> type:
+    """A subclass of the user's keeps its own methods, and reaches these through `super()`."""
+    bases = (Shielded,) if kind is _Base else (kind, Shielded)
+    return type(kind.__name__, bases, {"__module__": kind.__module__})
