@@ -62,6 +62,18 @@ MODELS = {
         18, "float[1, 4, 4] x, int64[k] image, int64[k] block", "", "a = Col2Im(x, image, block)",
         {"x": floats(1, 4, 4), "image": np.array([3, 3]), "block": np.array([2, 2])},
     ),
+    "the NonZero of a scalar": (
+        18, "float x", "", "i = NonZero(x) a = Cast <to = 1> (i)", {"x": np.array(2, np.float32)},
+    ),
+    "a Slice that starts at 1 - n": (
+        18, "float[n] w, float[m] x", "int64[1] one = {1}, int64[1] end = {99}",
+        "n = Shape(w) start = Sub(one, n) a = Slice(x, start, end)", {"w": floats(3), "x": floats(7)},
+    ),
+    "a negative extent that is divided": (
+        18, "float[n] x", "int64[1] two = {2}",
+        "n = Shape(x) d = Sub(two, n) h = Div(d, two) s = Neg(h) a = ConstantOfShape(s)",
+        {"x": floats(7)},
+    ),
 }  # fmt: skip
 
 

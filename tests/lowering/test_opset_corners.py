@@ -226,6 +226,47 @@ CASES = [
         "w = Constant <value = int8[2] {1, -2}> () y = DequantizeLinear(w, s)",
         s=np.float16(0.1),
     ),
+    *(
+        case(
+            opset,
+            f"y = QuantizeLinear {way} (x, s, p)",
+            x=np.append(normal(999) * 9, ODD[:-1]).astype(np.float16),
+            s=np.float16(0.13),
+            p=np.int8(3),
+        )
+        for opset, way in ((19, ""), (23, ""), (23, "<precision = 1>"))
+    ),
+    case(21, "y = QuantizeLinear <output_dtype = 5> (x, s)", x=ODD, s=np.float32(0.2)),
+    *(case(opset, "y = Clip(x)", x=ODD[:-1].astype(np.float16)) for opset in (10, 11, 13)),
+    case(13, "a = Constant <value_float = 3.0> () b = Neg(a) y = Clip(x, a, b)", 9, x=ODD),
+    *(
+        case(20, f"{ints(s=size)} y = AffineGrid <align_corners = {corners}> (x, s)", x=theta)
+        for corners in (0, 1)
+        for size, theta in (([2, 1, 41, 47], normal(2, 2, 3)), ([2, 1, 3, 1, 4], normal(2, 3, 4)))
+    ),
+    case(
+        13,
+        "y = ArgMax <select_last_index = 1> (x) z = ArgMin <select_last_index = 1, axis = 1> (x)",
+        x=np.float32([[np.nan, 1, 1], [1, np.nan, 1], [2, 2, np.nan], [-np.inf, np.nan, -np.inf]]),
+    ),
+    case(16, "y = PRelu(x, x)", 9, x=np.int64([-3, 0, 4])),
+    case(7, "y = BatchNormalization <spatial = 0> (x, w, w, w, w)", 7, x=X, w=abs(X[0])),
+    case(9, "y = MeanVarianceNormalization(x)", 9),
+    case(13, 'y = Constant <value_strings = ["a", "é"]> () z = Constant <value_string = "a"> ()'),
+    case(19, pool("LpPool", 'auto_pad = "SAME_LOWER", strides = [3, 4], ceil_mode = 1')),
+    case(
+        18, "a = Constant <value_int = 1> () b = Add(a, a) c = Range(a, b, a) y = ReduceMean(x, c)"
+    ),
+    case(
+        13, "t = Squeeze(x) y = Softmax <axis = 1> (t) z = LogSoftmax <axis = -2> (t)", x=X[:, None]
+    ),
+    case(
+        11,
+        """y = If (c) <then_branch = t () => (float[2, 3] p) { p = Identity(a) },
+            else_branch = e () => (float[2, 1] q) { q = ReduceMax <axes = [1]> (a) }>""",
+        a=X[:, :, 0, 0],
+        c=True,
+    ),
 ]
 
 
@@ -269,7 +310,8 @@ def test_the_results_stay(opset, body, least, feeds):
         (16, "r = Shape(x) y = ScatterElements <reduction = \"add\"> (x, s, x)", 13, "'reduction'"),
         (18, 'y = Resize <antialias = 1, mode = "linear"> (x, , , s)', 13, "no attribute 'antialias'"),
         (19, "y = Cast <to = 17> (x)", 18, "cannot be a tensor.float8e4m3fn"),
-        (13, "t = Reshape(x, n) y = Softmax <axis = 1> (t)", 11, "rank of its first input is unknown"),
+        (13, "t = Reshape(x, n) y = Flatten <axis = -1> (t)", 10, "rank of its first input is unknown"),
+        (18, 'y = Resize <axes = [0, 1, 2, 3], keep_aspect_ratio_policy = "not_larger"> (x, , , s)', 13, "keep_aspect"),
     ],
 )  # fmt: skip
 def test_a_refusal_says_why(opset, body, target, says):
@@ -288,3 +330,17 @@ def test_an_opset_without_a_kernel_is_warned_of():
     model = parse("g () => (y) { y = RandomNormal <shape = [2]> () }")
     with pytest.warns(ortops.OrtOpsWarning, match="no kernel for .* RandomNormal at opset 22"):
         ortops.lower(model, 22)
+
+
+def test_an_operator_that_the_runtime_withdrew_keeps_its_opset():
+    body = "y = ImageScaler <scale = 2.0, bias = [1.0, 2.0, 3.0]> (x)"
+    model = model_of(8, body, {"x": X}, False)
+    assert_equal(stock_run(ortops.lower(model), {"x": X}), stock_run(model, {"x": X}))
+    with pytest.raises(ortops.OrtOpsError, match="ONNX Runtime's own, which that opset lacks"):
+        ortops.lower(model, 10)
+
+
+def test_an_initializer_that_can_be_fed_is_no_constant():
+    model = parse("g (float[2, 3] x, int64[1] a = {1}) => (y) { y = ReduceMean(x, a) }")
+    with pytest.raises(ortops.OrtOpsError, match="may override the initializer 'a'"):
+        ortops.lower(model, 13)

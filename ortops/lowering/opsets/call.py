@@ -39,7 +39,7 @@ class Call:
     def __init__(self, node: ir.Node, inference: Inference, version: int) -> None:
         self.node, self.op_type, self.version = node, node.op_type, version
         self.g = Builder(WRITTEN, Target())
-        self.attributes = dict(node.attributes)
+        self.attributes, self.types = dict(node.attributes), inference.types
         self.input_types = [inference.types.get(value) if value else None for value in node.inputs]
         self.output_types = [inference.types.get(value) for value in node.outputs]
         self.inputs: list[Value | None] = []
@@ -115,6 +115,12 @@ class Call:
         if (given := self.input(name)) is None:
             return None if self[name] is None else np.ravel(self[name]).tolist()
         if (array := fixed(given)) is None:
+            source = dict(zip(self.placeholders, self.node.inputs, strict=True)).get(given.handle)
+            if source and source.is_initializer():
+                raise Misfit(
+                    f"its input '{name}' must be a constant there, but a run may override the "
+                    f"initializer '{source.name}'; take it off the model's inputs"
+                )
             raise Misfit(f"its input '{name}' is computed in the run, but must be a constant there")
         return list(array.ravel().tolist())
 

@@ -5,7 +5,9 @@ A rule edits the call so that it means the same on the other side, or raises Mis
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
+from onnx.numpy_helper import from_array
 from onnx_ir import DataType
 
 from ortops.definition.dims import Dim, ceil_div, known
@@ -139,10 +141,43 @@ def _round_mode_is_for_float8e8m0(call: Call) -> None:
     call["round_mode"] = None
 
 
+@_at(11, "Clip", DOWNWARD)
+def _bounds_may_cross(call: Call) -> None:
+    low, high = call.numbers("min"), call.numbers("max")
+    if not (low or [DataType.FLOAT.min])[0] <= (high or [DataType.FLOAT.max])[0]:
+        raise Misfit("ONNX Runtime takes no `min` above `max` before opset 11")
+
+
+@_at(12, "Clip", UPWARD, DOWNWARD)
+def _kernel_for_halves_came(call: Call) -> None:
+    """Without one, an absent bound is the largest float32, which is infinite in float16."""
+    if call.x.dtype == DataType.FLOAT16:
+        widest = np.inf if call.version < 12 else call.x.dtype.max
+        for name, bound in (("min", -widest), ("max", widest)):
+            call.set_input(name, call.input(name) or call.constant(bound, call.x.dtype))
+
+
+@_at(11, "If", DOWNWARD)
+def _branches_may_differ(call: Call) -> None:
+    for pair in zip(call["then_branch"].outputs, call["else_branch"].outputs, strict=True):
+        shapes = {getattr(call.types.get(value), "shape", None) for value in pair}
+        if len(shapes) > 1 or None in shapes:
+            raise Misfit("its branches may differ in shape, which came with opset 11")
+
+
+@_at(13, "MeanVarianceNormalization", UPWARD)
+def _body_needs_the_axes(call: Call) -> None:
+    """onnx's checker does not hand the default to the function body."""
+    call["axes"] = call["axes"]
+
+
 @_at(12, "Constant", DOWNWARD)
 def _short_forms_came(call: Call) -> None:
     for attribute in list(call.attributes.values()):
-        if attribute.name != "value" and (tensor := constant_tensor(attribute)) is not None:
+        if attribute.name in ("value_string", "value_strings"):
+            texts = np.array(attribute.value, object)
+            call.attributes = {"value": ir.AttrTensor("value", ir.tensor(from_array(texts)))}
+        elif attribute.name != "value" and (tensor := constant_tensor(attribute)) is not None:
             call.attributes = {"value": ir.AttrTensor("value", tensor)}
 
 
@@ -203,6 +238,12 @@ def overhanging_axes(call: Call) -> dict[int, Dim]:
     return found
 
 
+@_at(18, "LpPool", DOWNWARD)
+def _same_pads_leave_nothing_to_round(call: Call) -> None:
+    if call["auto_pad"].startswith("SAME") and set(call["dilations"] or ()) <= {1}:
+        call["ceil_mode"] = None
+
+
 @_at(28, "Mod", DOWNWARD)
 def _floored_floats_came(call: Call) -> None:
     if not call["fmod"] and call.result_type.is_floating_point():
@@ -214,6 +255,28 @@ def _axis_came(call: Call) -> None:
     if any(each and each.size != 1 for each in call.inputs[1:]):
         raise Misfit("a scale for each channel came with opset 13")
     call["axis"] = None
+
+
+@_at(23, "QuantizeLinear", UPWARD, DOWNWARD)
+def _precision_came(call: Call) -> None:
+    """Before, ONNX Runtime divides in float32. Since, it divides in the type of the scale."""
+    if call.version < 23:
+        call["precision"] = None if division_type(call) == scale_type(call) else DataType.FLOAT
+    elif division_type(call) == DataType.FLOAT:
+        call["precision"] = None
+    else:
+        raise Misfit("before opset 23, it divides in float32")
+
+
+def scale_type(call: Call) -> DataType:
+    if not (scale := call.input("y_scale")) or not scale.dtype:
+        raise Misfit("the type of its scale is unknown; declare it")
+    return scale.dtype
+
+
+def division_type(call: Call) -> DataType:
+    """The type in which a QuantizeLinear divides."""
+    return DataType.FLOAT if call.version < 23 else DataType(call["precision"] or scale_type(call))
 
 
 @_at(27, "Range", DOWNWARD)
@@ -255,7 +318,9 @@ def _inputs_became_optional(call: Call) -> None:
 
 @_at(18, "Resize", DOWNWARD)
 def _resize_axes_came(call: Call) -> None:
-    if not call["axes"] or call["keep_aspect_ratio_policy"] != "stretch":
+    if call["keep_aspect_ratio_policy"] != "stretch":
+        raise Misfit("keep_aspect_ratio_policy came with opset 18")
+    if not call["axes"]:
         return
     axes, rank = [axis % call.rank for axis in call["axes"]], call.rank
     defaults = {"roi": [0] * rank + [1] * rank, "scales": [1] * rank, "sizes": call.x.dims(rank)}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
+from onnx.defs import OpSchema
 
 from ortops.definition.base import as_list
 from ortops.definition.builder import Fragment
@@ -10,6 +11,7 @@ from ortops.definition.dtypes import schema_type
 from ortops.definition.nesting import needed, subgraphs
 from ortops.definition.roles import Role
 from ortops.definition.standard import NeedsOpset, standard_schema
+from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, NodeError, OrtOpsError, warn
 from ortops.lowering.opsets.call import WRITTEN, Call, Misfit, TypeMisfit
 from ortops.lowering.opsets.carry import carry
@@ -21,9 +23,14 @@ from ortops.model.support import has_kernel
 from ortops.shapes.annotate import declare
 from ortops.shapes.inference import Inference
 from ortops.shapes.one_node import malformation
+from ortops.shapes.protos import Types
 from ortops.shapes.standard.runtime_rule import apply_runtime_rule
 
 _MAX_NESTING = 8
+# ONNX Runtime lists kernels of these for every opset, but loads them only below opset 10.
+_EXPERIMENTAL = (
+    "Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh",
+)  # fmt: skip
 
 
 class ConversionError(NodeError):
@@ -39,13 +46,14 @@ def conversions(
         if node.domain or node in skip or node.op_identifier() in inference.model.functions:
             continue
         before, after = (standard_schema(node.op_type, each) for each in (source, opset))
+        types = [inference.types.get(x) if x else None for x in node.inputs]
         try:
             if before is None:
                 _require_still_known(node, source, opset)
             elif (
                 after is None
                 or after.since_version != before.since_version
-                or not has_kernel("", node.op_type, opset)
+                or not _has_kernel(after, opset, types)
             ):
                 fragments[node] = _convert_checked(node, inference, source, opset)
         except InternalError:
@@ -71,7 +79,8 @@ def _require_still_known(node: ir.Node, source: int, opset: int) -> None:
     if not has_kernel("", node.op_type, source):
         return
     replaced = standard_schema(node.op_type, opset) and node.op_type != "LayerNormalization"
-    if replaced or not has_kernel("", node.op_type, opset):
+    withdrawn = node.op_type in _EXPERIMENTAL and opset >= 10
+    if replaced or withdrawn or not has_kernel("", node.op_type, opset):
         raise Misfit("it is an operator of ONNX Runtime's own, which that opset lacks")
 
 
@@ -138,19 +147,23 @@ def _runs(call: Call, opset: int) -> bool:
     schema = standard_schema(call.op_type, opset)
     if schema is None or not schema.inputs:
         return call.op_type == "Constant" or has_kernel("", call.op_type, opset)
-    formals = schema.inputs
-    types = {
-        formals[min(index, len(formals) - 1)].type_str: schema_type(x.dtype)
-        for index, x in enumerate(call.inputs)
-        if x and x.dtype not in (ir.DataType.UNDEFINED, ir.DataType.FLOAT16)
-    }
-    if has_kernel("", call.op_type, opset, types):
+    if _has_kernel(schema, opset, call.inputs):
         return True
     # Without a kernel, it may use the operator's function body.
     return (
         any(x and not found for x, found in zip(call.node.inputs, call.input_types, strict=True))
         or apply_runtime_rule(call.node, call.attributes, call.input_types, {"": opset}) is not None
     )
+
+
+def _has_kernel(schema: OpSchema, opset: int, inputs: Types) -> bool:
+    formals = schema.inputs
+    types = {
+        formals[min(index, len(formals) - 1)].type_str: schema_type(x.dtype)
+        for index, x in enumerate(inputs if formals else ())
+        if isinstance(x, TensorType) and x.dtype not in (ir.DataType.UNDEFINED, ir.DataType.FLOAT16)
+    }
+    return has_kernel("", schema.name, opset, types)
 
 
 def _trimmed(handles: Iterable[ir.Value | None]) -> list[ir.Value | None]:

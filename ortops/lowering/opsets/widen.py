@@ -8,6 +8,7 @@ from ortops.definition.builder import Builder
 from ortops.definition.dtypes import HALVES, SUB_BYTE, widened
 from ortops.definition.value import Value
 from ortops.lowering.opsets.call import Call
+from ortops.lowering.opsets.changes import division_type
 from ortops.lowering.opsets.formulas.table import Results
 
 _SMALL = (DataType.BOOL, DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16)
@@ -24,6 +25,8 @@ _TYPE_IS_THE_POINT = ("BitCast", "Cast", "CastLike")
 def in_wider_types(g: Builder, call: Call) -> Results:
     """Halves are computed in float32 and rounded once, which is what ONNX Runtime does."""
     if call.op_type in _TYPE_IS_THE_POINT or call.node.attributes.keys() & {"body", "then_branch"}:
+        return None
+    if call.op_type == "QuantizeLinear" and division_type(call) in HALVES:
         return None
     wider = dict.fromkeys(HALVES, DataType.FLOAT)
     if call.op_type in _SAME_WHEN_WIDER:

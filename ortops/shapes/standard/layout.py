@@ -18,7 +18,7 @@ from ortops.definition.dims import (
 )
 from ortops.shapes.extents import Select
 from ortops.shapes.standard.own_rules import Call, Shape, rule
-from ortops.shapes.standard.values import exact_values
+from ortops.shapes.standard.values import exact_values, mostly_negative
 
 
 @rule("ConstantOfShape")
@@ -87,6 +87,8 @@ def _slice_length(extent: Dim, start: Dim, end: Dim, step: int) -> Dim:
             return extent if index > 0 else -1
         if sympy.sympify(index).is_nonpositive:
             return Select.of(-index - 1, extent + index, 0)
+        if mostly_negative(index):
+            return Select.of(-index - 1, extent + index, index)
         return Select.of(index, index, extent + index)
 
     first, stop = position(start), position(end)

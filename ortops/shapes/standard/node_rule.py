@@ -32,7 +32,9 @@ _SOUND = frozenset({
     "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where",
 })  # fmt: skip
 # For these, onnx infers other extents than ONNX Runtime's kernels produce.
-_DISPUTED = ("AveragePool", "ConvTranspose", "Einsum", "LpPool", "MaxPool", "Resize", "Upsample")
+_DISPUTED = (
+    "AveragePool", "ConvTranspose", "Einsum", "LpPool", "MaxPool", "NonZero", "Resize", "Upsample",
+)  # fmt: skip
 
 
 class Found(NamedTuple):

@@ -15,7 +15,8 @@ def _top_k(call: Call) -> list[Shape]:
 
 @rule("NonZero")
 def _non_zero(call: Call) -> list[Shape]:
-    return [[None, between(0, call.tensors[0].size)]]
+    """ONNX Runtime takes a scalar for a vector."""
+    return [[max(call.tensors[0].rank, 1), between(0, call.tensors[0].size)]]
 
 
 @rule("Compress")

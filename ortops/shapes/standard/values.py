@@ -33,13 +33,20 @@ def exact_values(x: TensorType) -> Sequence[Dim] | None:
     return [plain(sympy.Rational(each)) for each in numbers] if simple else None
 
 
+def mostly_negative(dim: Dim) -> bool:
+    """Whether it is 0 or less at all but small extents, as `1 - n` is."""
+    return not known(dim) and bool(sympy.sympify(dim).as_coeff_Add()[1].is_nonpositive)
+
+
 def _divided(a: Dim, b: Dim) -> Dim:
     """ONNX's Div rounds toward zero."""
     if known(a, b):
         return Truncated.at(a, b)
     if sympy.sympify(a).is_nonnegative and sympy.sympify(b).is_nonnegative:
         return a // b
-    return Truncated.of(a, b) if known(b) and b > 0 else _unknown()
+    if not (known(b) and b > 0):
+        return _unknown()
+    return -Truncated.of(-a, b) if mostly_negative(a) else Truncated.of(a, b)
 
 
 def _equal(a: Dim, b: Dim) -> Dim:
@@ -142,6 +149,8 @@ def _evaluate(op_type: str, settings: Mapping[str, Any], *arrays: Any) -> Array 
         return np.frompyfunc(_ELEMENTWISE[op_type], len(arrays), 1)(*arrays)
     if op_type == "Mod" and not settings.get("fmod"):
         return first % arrays[1]
+    if op_type == "Range":
+        return np.array(range(*map(operator.index, (each.item() for each in arrays))), object)
     if op_type == "Concat":
         return np.concatenate(arrays, settings["axis"])
     if op_type == "Gather":

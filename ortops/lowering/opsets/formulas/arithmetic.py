@@ -40,6 +40,11 @@ def _relu(g: Builder, call: Call) -> Results:
     return g.Max(call.x, 0)
 
 
+@formula("LeakyRelu PRelu")
+def _leaky(g: Builder, call: Call) -> Results:
+    return g.Where(call.x < 0, call.x * (call.input("slope") or call["alpha"]), call.x)
+
+
 @formula("Clip")
 def _clip(g: Builder, call: Call) -> Results:
     dtype, y = call.result_type, call.x
@@ -125,9 +130,12 @@ def _running_product(g: Builder, call: Call) -> Results:
 def _last_extreme(g: Builder, call: Call) -> Results:
     if not call["select_last_index"]:
         return None
-    backward = g.Slice(call.x, [-1], [np.iinfo(np.int64).min], [call["axis"]], [-1])
-    (index,) = call.emit(backward, select_last_index=None)
-    return g.tensor(call.x.extent(call["axis"]) - 1) - index
+    # A search from the other end would treat a NaN otherwise.
+    x, axis, keepdims = call.x, call["axis"], call["keepdims"]
+    (first,) = call.emit(select_last_index=None, keepdims=1)
+    ties = g.cast(g.Equal(x, g.GatherElements(x, first, axis=axis)), DataType.INT64)
+    places = g.CumSum(g.Expand(g.constant(1), g.Shape(x)), g.constant(axis), exclusive=1)
+    return g.ReduceMax(ties * places, axes=[axis], keepdims=keepdims)
 
 
 @formula("Dropout")

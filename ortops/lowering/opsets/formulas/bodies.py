@@ -14,9 +14,10 @@ from ortops.lowering.opsets.call import Call, Misfit
 from ortops.lowering.opsets.formulas.table import Results, formula
 
 
-# Each was held against ONNX Runtime. LayerNormalization's is left out: its variance cancels.
+# Each was held against ONNX Runtime. Left out are LayerNormalization's, whose variance cancels,
+# and AffineGrid's, whose Range of floats can have an element too many.
 @formula(
-    "AffineGrid BlackmanWindow CastLike CausalConvWithState Celu CenterCropPad "
+    "BlackmanWindow CastLike CausalConvWithState Celu CenterCropPad "
     "DepthToSpace GreaterOrEqual GroupNormalization HammingWindow HannWindow HardSwish LessOrEqual "
     "LinearAttention NegativeLogLikelihoodLoss RotaryEmbedding Shrink SoftmaxCrossEntropyLoss "
     "SpaceToDepth SwiGLU Swish ThresholdedRelu"

@@ -6,17 +6,23 @@ from ortops.definition.builder import Builder
 from ortops.definition.dtypes import INTEGERS
 from ortops.definition.value import Value
 from ortops.lowering.opsets.call import Call
+from ortops.lowering.opsets.changes import division_type
 from ortops.lowering.opsets.formulas.table import Results, formula
 
 
 @formula("QuantizeLinear")
 def _quantise(g: Builder, call: Call) -> Results:
-    dtype = call.result_type
-    if dtype not in INTEGERS or call["precision"] not in (None, 0, DataType.FLOAT):
+    dtype, precision = call.result_type, division_type(call)
+    if dtype not in INTEGERS or precision not in (DataType.FLOAT, DataType.FLOAT16):
         return None
+
+    def rounded(x: Value) -> Value:
+        return g.cast(g.cast(x, precision), DataType.FLOAT)
+
     scale, zero = _parameters(g, call)
-    steps = g.Round(g.cast(call.x, DataType.FLOAT) / scale) + zero
-    return g.cast(g.Clip(steps, dtype.min, dtype.max), dtype)
+    steps = g.Round(rounded(rounded(call.x) / rounded(g.tensor(scale)))) + zero
+    # ONNX Runtime gives the least integer for a NaN.
+    return g.cast(g.Where(steps > dtype.min, g.Min(steps, dtype.max), dtype.min), dtype)
 
 
 @formula("DequantizeLinear")

@@ -7,10 +7,29 @@ import operator
 from onnx_ir import DataType
 
 from ortops.definition.builder import Builder
+from ortops.definition.dims import known
 from ortops.definition.dtypes import widened
 from ortops.definition.value import Value
-from ortops.lowering.opsets.call import Call
+from ortops.lowering.opsets.call import Call, Misfit
 from ortops.lowering.opsets.formulas.table import Results, formula
+
+
+@formula("AffineGrid")
+def _affine_grid(g: Builder, call: Call) -> Results:
+    dtype, size = widened(call.result_type), call.input("size")
+    if size is None or not (counts := [n for n in (size.size - 2, call.x.extent(1)) if known(n)]):
+        raise Misfit("the number of its image axes is unknown; declare the shape of `size`")
+    theta, count = g.cast(call.x, dtype), counts[0]
+    y = g.Reshape(g.Gather(theta, count, axis=2), [-1, *[1] * count, count])
+    for axis, extent in enumerate(size.elements(count + 2)[2:]):
+        cells, length = g.cast(g.Range(0, extent, 1), dtype), g.tensor(extent, dtype)
+        if call["align_corners"]:
+            places = 1 - 2 * (length - 1 - cells) / g.Max(length - 1, 1)
+        else:
+            places = (2 * cells + 1) / length - 1
+        column = g.Reshape(g.Gather(theta, count - 1 - axis, axis=2), [-1, *[1] * count, count])
+        y += column * g.Reshape(places, [-1] + [1] * (count - axis))
+    return g.cast(y, call.result_type)
 
 
 @formula("DeformConv")
