@@ -74,6 +74,13 @@ MODELS = {
         "n = Shape(x) d = Sub(two, n) h = Div(d, two) s = Neg(h) a = ConstantOfShape(s)",
         {"x": floats(7)},
     ),
+    "an If whose condition follows from a shape": (
+        18, "float[2, 1] x", "int64[1] one = {1}",
+        """m = Shape <start = 1> (x) thin = Equal(m, one) test = Cast <to = 9> (thin)
+        a = If (test) <then_branch = t () => (float[] p) { p = Squeeze(x, one) },
+            else_branch = e () => (float[] q) { q = Identity(x) }>""",
+        {"x": floats(2, 1)},
+    ),
 }  # fmt: skip
 
 
@@ -105,3 +112,12 @@ def test_a_model_needs_no_standard_opset():
     text = "g (float[4] x) => (float[4] y) { y = ai.onnx.ml.Binarizer(x) }"
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["ai.onnx.ml": 1]> {text}')
     assert ortops.check(model) == []
+
+
+def test_an_optional_input_of_unknown_rank_is_not_taken_for_absent():
+    constants = "int64[1] zero = {0}, int64[1] end = {6}"
+    nodes = "a = Slice(x, zero, end, zero, steps) y = Relu(a)"
+    model = parse(f"g (float[6] x, int64[] steps) => (y) <{constants}> {{ {nodes} }}")
+    feeds = {"x": floats(6), "steps": np.array([2])}
+    case = Case("steps", model, feeds, stock_run(model, feeds))
+    assert_true_shapes(case, dumped(case))

@@ -47,7 +47,10 @@ class Splicer:
                 self.replace(node, fragment)
 
     def replace(self, old: ir.Node, fragment: Fragment) -> list[ir.Node]:
-        """Put a fragment in the place of a node. Returns the nodes that were needed."""
+        """Put a fragment in the place of a node. Returns the nodes that were needed.
+
+        onnx-ir's `replace_nodes_and_values` would rename an input that the fragment hands on.
+        """
         pairs = [
             (before, after)
             for before, after in zip(old.outputs, fragment.outputs, strict=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from ortops.definition.dims import Dim, between, maximum, minimum
+from ortops.definition.dims import Dim, between, known, maximum, minimum
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.shapes.extents import Select
@@ -21,7 +21,11 @@ def if_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:
     first, second = (run(_body(attributes, name), []) for name in ("then_branch", "else_branch"))
     if len(first) != len(second):
         raise OrtOpsError(f"one branch has {len(first)} outputs and the other {len(second)}")
-    return list(map(_either, first, second))
+    either = list(map(_either, first, second))
+    test = inputs[0].values if inputs and isinstance(inputs[0], TensorType) else None
+    if test and known(*test):
+        return [a or b for a, b in zip(first if test[0] else second, either, strict=True)]
+    return either
 
 
 def loop_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:

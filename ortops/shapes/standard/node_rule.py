@@ -13,6 +13,7 @@ import sympy
 from onnx.defs import OpSchema
 
 from ortops.definition.dims import Requirement, collect_requirements, known
+from ortops.definition.dtypes import INDICES
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
@@ -75,10 +76,8 @@ def apply_node_rule(
     ):
         # A rule that gives up early may leave an empty shape behind, which reads as a scalar.
         outputs = [each and shapeless(each) if _rank(each) == 0 else each for each in outputs]
-    if node.op_type == "Squeeze" and any(getattr(x, "size", None) == 0 for x in inputs[1:]):
-        outputs = [
-            each and shapeless(each) for each in outputs
-        ]  # The kernel takes no axes for all.
+    if _misleads_onnx(schema, inputs):
+        outputs = [each and shapeless(each) for each in outputs]
     found = Found(outputs)
     if not node.domain and node.op_type in RULES:
         found = _by_own_rule(node, schema, attributes, inputs, outputs, expressions=expressions)
@@ -115,6 +114,15 @@ def _by_own_rule(
             disputed.update({index: true} if any(true) else {})
         outputs[index] = filled(outputs[index], shape)
     return Found(outputs, list(requirements.values()), disputed)
+
+
+def _misleads_onnx(schema: OpSchema, inputs: Types) -> bool:
+    """Its rules take optional integers of unknown rank for absent, and empty axes for no axes."""
+    return any(
+        (x.shape is None and x.dtype in INDICES) or (schema.name == "Squeeze" and x.size == 0)
+        for formal, x in zip(schema.inputs, inputs, strict=False)
+        if isinstance(x, TensorType) and formal.option == OpSchema.FormalParameterOption.Optional
+    )
 
 
 def _rank(found: Type | None) -> int | None:

@@ -103,6 +103,7 @@ def _follow(
     output: TensorType,
 ) -> Sequence[Dim] | None:
     followed = output.dtype in (*INDICES, *_FLOATS) or op_type == "Equal"
+    followed |= op_type in _SAME_ELEMENTS and all(x and x.dtype == output.dtype for x in inputs[:1])
     followed &= output.dtype not in _FLOATS or op_type not in ("Div", "Mod", "ReduceProd")
     if not followed or not known(output.size) or output.size > MAX_FOLLOWED:
         return None
