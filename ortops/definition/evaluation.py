@@ -1,5 +1,6 @@
 """A decomposition, evaluated on NumPy arrays."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,90 +10,109 @@ import onnx_ir as ir
 
 from ortops.definition.base import Operator, as_list
 from ortops.definition.builder import Builder, Target
-from ortops.definition.dtypes import INTEGERS, Array
-from ortops.definition.erf import erf
-from ortops.definition.nesting import needed
+from ortops.definition.dims import require
+from ortops.definition.dtypes import Array
+from ortops.definition.nesting import needed, with_nested
+from ortops.definition.numpy_nodes import Function, function_of
 from ortops.definition.roles import Role
 from ortops.definition.standard import NeedsOpset
 from ortops.definition.tensor_type import MAX_FOLLOWED, TensorType
 from ortops.definition.value import Value
-from ortops.errors import DefinitionError, OrtOpsError
+from ortops.errors import DefinitionError
 
-_OPSET = 18
-_CHECK = "ortops.check"
+_OPSET = 16  # Later ones add fused nodes, which are slower in onnx's reference than their parts.
 
-Form = tuple[ir.DataType, tuple[int, ...], tuple[int, ...] | None] | None
+Form = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...] | None] | None
 """What a decomposition may depend on of an input: its type, its shape, and a few integers."""
-Run = Callable[[Sequence[Array | None]], list[Array]]
+Program = Callable[..., list[Array]]
 
 
-class Evaluator:
-    """Builds the nodes once for each form of the inputs, and runs them in onnx's reference."""
+class ArrayBuilder(Builder):
+    """The Builder that a formula gets when it is to run as a Python op."""
 
-    def __init__(self, op: Operator) -> None:
-        self._op = op
-        self._compiled = functools.lru_cache(maxsize=16)(self._compile)
+    def __init__(self, opset: int) -> None:
+        super().__init__(opset, Target(fixed_opset=True))
+        self._kernels: dict[ir.Node, Function] = {}
 
-    def __call__(self, inputs: Sequence[Array | None]) -> list[Array]:
-        return self._compiled(tuple(map(_form, inputs)))(inputs)
+    def call(self, kernel: Function, dtype: ir.DataType, *inputs: Value | None) -> Value:
+        """A step that `kernel` takes on the arrays, for a part whose nodes are slow in NumPy."""
+        (result,) = self.node("ortops", "Call", inputs, {}, [dtype])
+        self._kernels[self.nodes[-1]] = kernel
+        return result
 
-    def _compile(self, forms: Sequence[Form], opset: int = _OPSET) -> Run:
-        g, arguments = _CheckingBuilder(opset, Target(fixed_opset=True)), list[Value | None]()
-        for index, form in enumerate(forms):
-            known_as = form and TensorType(*form, name=self._op.input_name(index))
-            arguments.append(g.adopt(ir.Value(), known_as) if known_as else None)
-        try:
-            results = as_list(self._op.decompose(g, *self._op.marked(arguments)))
-        except NeedsOpset as need:
-            return self._compile(forms, need.opset)
-        if not all(isinstance(each, Value) for each in results):
-            raise DefinitionError(f"its formula gives {results}, expected Values of the Builder")
-        outputs = [g.Identity(y).handle for y in results[: len(self._op.site.declared)]]
-        given = {index: x.handle for index, x in enumerate(arguments) if x is not None}
-        graph = ir.Graph([*given.values()], outputs, nodes=needed(g.nodes, outputs), name="formula")
-        for number, value in enumerate(y for node in graph.all_nodes() for y in node.outputs):
-            value.name = f"y{number}"  # A branch would reuse the names around it.
-        reference = _reference(graph, opset)
-        return lambda inputs: reference.run(None, {x.name: inputs[i] for i, x in given.items()})
+    def check(self, holds: Value, message: str) -> None:
+        self.call(lambda x: require(bool(x.all()), message), holds.dtype, holds)
+        Role(checks=True).give(self.nodes[-1])
+
+    def adopt(self, handle: ir.Value, known_as: TensorType) -> Value:
+        handle.dtype = known_as.dtype
+        return super().adopt(handle, known_as)
+
+    def program(
+        self, nodes: Sequence[ir.Node], inputs: Sequence[object], outputs: Sequence[ir.Value]
+    ) -> Program:
+        """Runs the nodes, and frees each array after its last reader."""
+        steps, read_later = [], {None, *outputs}
+        for node in reversed(nodes):
+            function, operands = self._step(node)
+            steps.append((function, operands, node.outputs, set(operands) - read_later))
+            read_later.update(operands)
+        steps.reverse()
+
+        def run(*given: Array | None) -> list[Array]:
+            arrays: dict[object, Any] = dict(zip(inputs, given, strict=False))
+            arrays[None] = None
+            for function, operands, results, spent in steps:
+                made = as_list(function(*[arrays[x] for x in operands]))
+                arrays.update(zip(results, map(np.asarray, made), strict=True))
+                for x in spent:
+                    del arrays[x]
+            return [arrays[y] for y in outputs]
+
+        return run
+
+    def _step(self, node: ir.Node) -> tuple[Function, Sequence[ir.Value | None]]:
+        if node.op_type != "If":
+            return self._kernels.get(node) or function_of(node, self.opset), node.inputs
+        branches = [node.attributes[name].as_graph() for name in ("then_branch", "else_branch")]
+        inner = list(with_nested(each for branch in branches for each in branch))
+        read = {x for each in inner for x in each.inputs}.union(*(b.outputs for b in branches))
+        outer = list(read.difference(*(each.outputs for each in inner)))
+        then, otherwise = (self.program(list(b), outer, list(b.outputs)) for b in branches)
+        return lambda test, *given: (then if test else otherwise)(*given), [*node.inputs, *outer]
+
+
+def evaluator(op: Operator) -> Program:
+    """Builds the nodes once for each form of the inputs. The equal layers of a model share them."""
+    unnamed = dataclasses.replace(op, site=dataclasses.replace(op.site, label=""))
+    return _evaluator(unnamed, repr(unnamed))  # Equality alone would take -0.0 for 0.0.
+
+
+@functools.lru_cache(maxsize=256)
+def _evaluator(op: Operator, _spelling: str) -> Program:
+    compiled = functools.lru_cache(maxsize=64)(functools.partial(_compile, op))
+    return lambda *inputs: compiled(tuple(map(_form, inputs)))(*inputs)
 
 
 def _form(x: Array | None) -> Form:
     if x is None:
         return None
-    dtype = ir.DataType.from_numpy(x.dtype)
-    followed = dtype in INTEGERS and x.size <= MAX_FOLLOWED
-    return dtype, x.shape, tuple(x.ravel().tolist()) if followed else None
+    followed = x.dtype.kind in "iu" and x.size <= MAX_FOLLOWED
+    return x.dtype, x.shape, tuple(x.ravel().tolist()) if followed else None
 
 
-class _CheckingBuilder(Builder):
-    def check(self, holds: Value, message: str) -> None:
-        self.node(_CHECK, "Check", [holds], {"message": message}, [holds.dtype])
-        Role(checks=True).give(self.nodes[-1])
-
-
-def _reference(graph: ir.Graph, opset: int) -> Any:
-    from onnx.reference import ReferenceEvaluator  # Slow to import.
-
-    proto, opsets = ir.serde.serialize_graph(graph), {"": opset, _CHECK: 1}
-    return ReferenceEvaluator(proto, opsets=opsets, new_ops=_own_nodes())
-
-
-@functools.cache
-def _own_nodes() -> list[Any]:
-    from onnx.reference.op_run import OpRun
-
-    class Check(OpRun):
-        op_domain = _CHECK
-
-        def _run(self, holds: Array, message: str = "") -> tuple[Array]:
-            if not holds.all():
-                raise OrtOpsError(message)
-            return (holds,)
-
-    class Erf(OpRun):
-        """The reference's own calls Python for each element, and keeps only float32."""
-
-        def _run(self, x: Array) -> tuple[Array]:
-            return (np.asarray(erf(x), x.dtype),)
-
-    return [Check, Erf]
+def _compile(op: Operator, forms: Sequence[Form], opset: int = _OPSET) -> Program:
+    g, arguments = ArrayBuilder(opset), list[Value | None]()
+    for index, form in enumerate(forms):
+        name = op.input_name(index)
+        known_as = form and TensorType(ir.DataType.from_numpy(form[0]), *form[1:], name=name)
+        arguments.append(g.adopt(ir.Value(), known_as) if known_as else None)
+    try:
+        results = as_list(op.decompose(g, *op.marked(arguments)))
+    except NeedsOpset as need:
+        return _compile(op, forms, need.opset)
+    if not all(isinstance(each, Value) for each in results):
+        raise DefinitionError(f"its formula gives {results}, expected Values of the Builder")
+    outputs = [y.handle for y in results[: len(op.site.declared)]]
+    inputs = [None if x is None else x.handle for x in arguments]
+    return g.program(needed(g.nodes, outputs), inputs, outputs)

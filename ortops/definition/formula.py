@@ -2,15 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
-from ortops.definition.dtypes import Array
-from ortops.definition.evaluation import Evaluator
+from ortops.definition.evaluation import Program, evaluator
 from ortops.definition.signature import Binding, parse
-from ortops.definition.tensor_type import TensorType
 from ortops.errors import DefinitionError
 
 
@@ -23,7 +20,7 @@ class Formula(Operator):
 
     signature: ClassVar[str] = ""
 
-    def infer(self, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
+    def infer(self, *inputs: Any, **_: Any) -> Any:
         takes, gives = parse(self.signature)
         fields = (each.field for each in attributes_of(type(self)).values())
         binding = Binding({field: getattr(self, field) for field in fields})
@@ -32,12 +29,12 @@ class Formula(Operator):
                 binding.match(takes[min(index, len(takes) - 1)], x)
         return list(map(binding.result, gives))
 
-    def compute(self, *inputs: Array | None, **_: Any) -> Any:
-        return self._evaluator(inputs)
+    def compute(self, *inputs: Any, **_: Any) -> Any:
+        return self._evaluator(*inputs)
 
     @functools.cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self)
+    def _evaluator(self) -> Program:
+        return evaluator(self)
 
     @classmethod
     def input_parameters(cls) -> list[inspect.Parameter]:

@@ -1,5 +1,6 @@
 """What an operator has to say of a node to `check`."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning"]
@@ -11,6 +12,9 @@ class Note(NamedTuple):
     severity: Severity
     cause: str
     advice: str
+
+
+Notes = Iterator[Note]
 
 
 def error(cause: str, advice: str) -> Note:

@@ -36,7 +36,10 @@ def standard_schema(op_type: str, opset: int, domain: str = "") -> OpSchema | No
 
 @dataclass(frozen=True)
 class Signature:
-    """A schema's inputs and outputs in a form that is quick to read."""
+    """A schema's inputs and outputs in a form that is quick to read.
+
+    onnx-ir's `OpSignature` would do, but it raises on Split-1 and is slow to build.
+    """
 
     input_names: tuple[str, ...]
     input_types: tuple[str, ...]

@@ -1,25 +1,14 @@
 """Parameters that have one entry, or one for each channel."""
 
-from ortops.definition import Array, Builder, Dim, TensorType, Value, equal, known, require
+from ortops.definition import Builder, Dim, TensorType, Value, known
+from ortops.ops.checks import one_or
 
 
 def require_per_channel(parameter: TensorType, channels: Dim) -> None:
-    message = f"{parameter.name} has {{}} entries, expected 1 or {{}}, one for each channel"
-    require(
-        equal(parameter.size, 1) | equal(parameter.size, channels),
-        message,
-        parameter.size,
-        channels,
-    )
+    one_or(parameter.size, channels, f"{parameter.name} has {{}} entries", ", one for each channel")
 
 
-def along(parameter: Array, later_axes: int) -> Array:
+def along(g: Builder, parameter: Value, later_axes: Dim, size: Dim | None = None) -> Value:
     """Shaped to broadcast along the axis that has so many axes after it."""
-    return parameter.reshape((-1, *[1] * later_axes) if parameter.size != 1 else ())
-
-
-def along_nodes(g: Builder, parameter: Value, size: Dim, later_axes: Dim) -> Value:
-    if size == 1:
-        return g.Reshape(parameter, [])
     ones = [1] * int(later_axes) if known(later_axes) else [g.Expand([1], [later_axes])]
-    return g.Reshape(parameter, [-1, *ones])
+    return g.Reshape(parameter, [] if 1 in (size, parameter.size) else [-1, *ones])

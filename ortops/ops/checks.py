@@ -1,26 +1,17 @@
 """Checks that several operators make."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    TensorType,
-    Value,
-    known,
-    require,
-    warning,
-)
-from ortops.definition.dtypes import HALVES
+from ortops.definition import Array, Builder, DataType, TensorType, Value
+from ortops.definition.dims import Dim, equal, exact_div, known, require
+from ortops.definition.dtypes import SINGLE_OR_HALF, type_name
+from ortops.definition.notes import Notes, error, warning
 from ortops.limits import MAX_ELEMENTS
 
-SINGLE_OR_HALF = (DataType.FLOAT, *HALVES)
+_NOT_FINITE = "holds a NaN or an infinity, expected finite coordinates"
 
 
 def one_float_type(first: TensorType, *others: TensorType | None) -> DataType:
@@ -31,39 +22,66 @@ def one_float_type(first: TensorType, *others: TensorType | None) -> DataType:
     return first.dtype
 
 
-def positive(most: int = 2**31 - 1, **attributes: int) -> None:
+def within(least: int, most: int, **attributes: float) -> None:
     for name, value in attributes.items():
-        require(1 <= value <= most, f"{name} is {value}, expected 1 to {most}")
+        require(least <= value <= most, f"{name} is {value}, expected {least} to {most}")
+
+
+def positive(**attributes: int) -> None:
+    within(1, 2**31 - 1, **attributes)
+
+
+def at_least(least: int, found: Dim, message: str) -> None:
+    """`message` has a {} for what was found, as in "x has {} channels"."""
+    require(found >= least, f"{message}, expected {least} or more", found)
+
+
+def divided(found: Dim, message: str, **divisor: int) -> Dim:
+    """`found` over one attribute, which must leave no remainder."""
+    ((name, value),) = divisor.items()
+    return exact_div(found, value, f"{message}, expected a multiple of {name} = {value}", found)
+
+
+def one_or(found: Dim, wanted: Dim, message: str, why: str = "") -> None:
+    message += ", expected 1" if wanted == 1 else ", expected 1 or {}" + why
+    require(equal(found, 1) | equal(found, wanted), message, found, wanted)
+
+
+def per_axis(name: str, values: tuple[int, ...], count: int, least: int) -> tuple[int, ...]:
+    """A list attribute. If it is empty, each entry is `least`."""
+    values = values or (least,) * count
+    fits = len(values) == count and least <= min(values) and max(values) < 2**31
+    require(fits, f"{name} is {{}}, expected {count} entries of {least} or more", values)
+    return values
 
 
 def result(dtype: DataType, shape: Sequence[Dim]) -> TensorType:
     """The type of a result whose size attributes decide, if that size is within the limit."""
     size = math.prod(dim for dim in shape if known(dim) and dim)
-    require(
-        size <= MAX_ELEMENTS,
-        f"the result has shape {{}}; the limit is {MAX_ELEMENTS} elements",
-        tuple(shape),
-    )
+    message = f"the result has shape {{}}; the limit is {MAX_ELEMENTS} elements"
+    require(size <= MAX_ELEMENTS, message, tuple(shape))
     return TensorType(dtype, shape)
 
 
 def require_finite(x: Array, name: str) -> None:
-    require(bool(np.isfinite(x).all()), _not_finite(name))
+    require(bool(np.isfinite(x).all()), f"{name} {_NOT_FINITE}")
 
 
 def finite(g: Builder, x: Value, name: str) -> Value:
     """`x`, after the same check as nodes. ONNX Runtime's kernels would use such a value as an index."""
-    return g.checked(x, g.Abs(x) < np.inf, _not_finite(name))
+    return g.checked(x, g.Abs(x) < np.inf, f"{name} {_NOT_FINITE}")
 
 
-def _not_finite(name: str) -> str:
-    return f"{name} holds a NaN or an infinity, expected finite coordinates"
-
-
-def ignored_by_parser(**attributes: tuple[object, object]) -> Iterator[Note]:
+def ignored_by_parser(**attributes: tuple[object, object]) -> Notes:
     """Each attribute comes with its value, and with the one that Huawei's parser always uses."""
     for name, pair in attributes.items():
         found, used = (f"{each:.7g}" if isinstance(each, float) else each for each in pair)
         if found != used:
             cause = f"the parser ignores {name} = {found} and always uses {used}"
             yield warning(cause, "run `ortops lower` before compiling, so that the value counts")
+
+
+def untaken_type(x: TensorType, taker: str, taken: Sequence[DataType]) -> Notes:
+    if x.dtype and x.dtype not in taken:
+        cause = f"x has type {type_name(x.dtype)}; {taker} takes {', '.join(map(type_name, taken))}"
+        yield error(cause, "cast around the node")

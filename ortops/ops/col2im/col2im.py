@@ -1,33 +1,17 @@
 """Col2Im in its ONNX, CANN and PyTorch forms."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    equal,
-    error,
-    exact_div,
-    known,
-    operator,
-    require,
-    warning,
-)
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
 from ortops.definition.base import LeaveAsIs
+from ortops.definition.dims import Dim, agree, equal, exact_div, known, require
 from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
-from ortops.definition.notes import USE_ORTOPS, opsets, stock_refuses
+from ortops.definition.notes import USE_ORTOPS, Notes, error, opsets, stock_refuses, warning
 from ortops.errors import OrtOpsError, warn
+from ortops.ops.checks import untaken_type
 from ortops.ops.col2im import decomposition, kernel
-from ortops.ops.col2im.geometry import Axis, validate
+from ortops.ops.col2im.geometry import Axis, valid_axes
 
 _STANDARD_SINCE = 18
 _WRONG_ON_STOCK = (
@@ -59,14 +43,12 @@ class _Fold(Operator):
         return y
 
     def compute(self, x: Array, *shapes: Array) -> Array:
-        batch, channels, axes = self._layout(*map(TensorType.of, (x, *shapes)))
-        taps, positions = [a.block for a in axes], [a.positions for a in axes]
-        image = kernel.fold(x.reshape(batch * channels, *taps, *positions), axes, self.site.threads)
-        return image.reshape(*[batch] * (x.ndim > 2), channels, *image.shape[1:])
+        image = kernel.fold(x, *self._layout(*map(TensorType.of, (x, *shapes))), self.site.threads)
+        return image if x.ndim > 2 else image[0]
 
     def decompose(self, g: Builder, x: Value, *shapes: Value) -> Value:
         layout = self._layout(x, *shapes)
-        y = decomposition.fold(g, self._columns(g, x, layout), *layout)
+        y = decomposition.fold(g, self._columns(g, x, layout), *layout, self.site.threads)
         return self._restored(g, x, y, layout)
 
     def standardize(self, g: Builder, x: Value, *shapes: Value) -> Value:
@@ -93,9 +75,8 @@ class _Fold(Operator):
 
 def _standard_node(g: Builder, columns: Value, layout: Layout) -> Value:
     image, block, strides, dilations, before, after = zip(*layout.axes, strict=True)
-    return g.Col2Im(
-        columns, image, block, strides=strides, dilations=dilations, pads=before + after
-    )
+    pads = before + after
+    return g.Col2Im(columns, image, block, strides=strides, dilations=dilations, pads=pads)
 
 
 @operator()
@@ -151,13 +132,10 @@ class Col2Im(_Fold):
         pads = self.pads * 2 if rank == len(self.pads) == 2 else self.pads or (0,) * (2 * rank)
         wanted = f"{2 * rank}{' or 2' * (rank == 2)} entries for a {rank}-D image"
         require(len(pads) == 2 * rank, f"pads is {{}}, expected {wanted}", self.pads)
-        axes = _axes(
-            _extents(image, rank),
-            _extents(block, rank),
-            _per_axis("strides", self.strides or (1,) * rank, rank),
-            _per_axis("dilations", self.dilations or (1,) * rank, rank),
-            pads,
-        )
+        extents = _extents(image, rank), _extents(block, rank)
+        strides = _entries("strides", self.strides or (1,) * rank, rank)
+        dilations = _entries("dilations", self.dilations or (1,) * rank, rank)
+        axes = valid_axes(*extents, strides, dilations, pads, pads[rank:])
         require(equal(x.rank, 2) | equal(x.rank, 3), "x has rank {}, expected 2 or 3", x.rank)
         rows, taps = x.extent(-2), math.prod(axis.block for axis in axes)
         message = "x has {} rows, expected a multiple of the {} taps of a block"
@@ -176,20 +154,16 @@ class Col2Im(_Fold):
             return g.reshape(y, [g.Slice(g.Shape(y), [3 - x.rank], [len(layout.axes) + 2])])
         return y if x.rank == 3 else g.Squeeze(y, axes=[0])
 
-    def caveats(self, *inputs: TensorType) -> Iterator[Note]:
-        pads = self.pads
-        if (
-            self.site.producer == "pytorch"
-            and len(pads) == 4
-            and pads[0] == pads[1] != pads[2] == pads[3]
-        ):
+    def caveats(self, *inputs: TensorType) -> Notes:
+        pads, exported = self.pads, self.site.producer == "pytorch"
+        if exported and len(pads) == 4 and pads[0] == pads[1] != pads[2] == pads[3]:
             cause = (
                 f"pads {list(pads)} is how PyTorch's TorchScript exporter miswrites "
                 f"Fold(padding={pads[::2]}), so the result is not PyTorch's"
             )
             yield warning(cause, f"set pads to {list(pads[::2] * 2)}, or export with dynamo=True")
 
-    def on_cann(self, x: TensorType, *shapes: TensorType) -> Iterator[Note]:
+    def on_cann(self, x: TensorType, *shapes: TensorType) -> Notes:
         for name in ("pads", "strides", "dilations"):
             if len(found := getattr(self, name)) != 2:
                 cause = (
@@ -199,9 +173,9 @@ class Col2Im(_Fold):
         if (rank := self._rank(*shapes)) not in (2, None) or (known(x.rank) and x.rank != 3):
             found = "x has no batch axis" if rank == 2 else f"the image is {rank}-D"
             yield error(f"{found}; CANN takes batches of 2-D images", "run `ortops lower`")
-        yield from _cann_type(x, (DataType.FLOAT, DataType.FLOAT16))
+        yield from untaken_type(x, "CANN", (DataType.FLOAT, DataType.FLOAT16))
 
-    def on_stock_runtime(self, x: TensorType, *shapes: TensorType) -> Iterator[Note]:
+    def on_stock_runtime(self, x: TensorType, *shapes: TensorType) -> Notes:
         if x.dtype not in (DataType.FLOAT, DataType.FLOAT16):
             yield stock_refuses(f"it has no {type_name(x.dtype)} kernel for this operator")
         elif self._rank(*shapes) != 2 and set(self.dilations) - {1}:
@@ -227,10 +201,10 @@ class Col2im(_Fold):
 
     def _layout(self, x: TensorType, image: TensorType) -> Layout:
         block, strides, dilations, pads = (
-            _per_axis(name, getattr(self, name), 2)
+            _entries(name, getattr(self, name), 2)
             for name in ("kernel_size", "stride", "dilation", "padding")
         )
-        axes = _axes(_extents(image, 2), block, strides, dilations, pads * 2)
+        axes = valid_axes(_extents(image, 2), block, strides, dilations, pads, pads)
         batch, channels, taps, positions = x.dims(4)
         agree(taps, math.prod(block), "the number of taps (axis 2 of x)")
         _require_positions(positions, axes)
@@ -240,16 +214,10 @@ class Col2im(_Fold):
         batch, channels, taps, positions = x.dims(4)
         return g.reshape(x, [batch, channels * taps, positions])
 
-    def on_cann(self, x: TensorType, output_size: TensorType) -> Iterator[Note]:
+    def on_cann(self, x: TensorType, output_size: TensorType) -> Notes:
         if output_size.constant is None or output_size.dtype != DataType.INT32:
             yield error("output_size is not an int32 constant, as CANN needs", "make it one")
-        yield from _cann_type(x, (DataType.FLOAT, *HALVES))
-
-
-def _cann_type(x: TensorType, taken: Sequence[DataType]) -> Iterator[Note]:
-    if x.dtype and x.dtype not in taken:
-        cause = f"x has type {type_name(x.dtype)}; CANN takes {', '.join(map(type_name, taken))}"
-        yield error(cause, "cast around the node")
+        yield from untaken_type(x, "CANN", (DataType.FLOAT, *HALVES))
 
 
 def _extents(tensor: TensorType, rank: int) -> tuple[Dim, ...]:
@@ -259,21 +227,9 @@ def _extents(tensor: TensorType, rank: int) -> tuple[Dim, ...]:
     return tensor.elements(rank)
 
 
-def _per_axis(name: str, values: tuple[int, ...], rank: int) -> tuple[int, ...]:
+def _entries(name: str, values: tuple[int, ...], rank: int) -> tuple[int, ...]:
     require(len(values) == rank, f"{name} is {{}}, expected {rank} entries", values)
     return values
-
-
-def _axes(
-    image: Sequence[Dim],
-    block: Sequence[Dim],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Sequence[int],
-) -> list[Axis]:
-    axes = list(map(Axis, image, block, strides, dilations, pads, pads[len(image) :]))
-    validate(axes)
-    return axes
 
 
 def _require_positions(found: Dim, axes: list[Axis]) -> None:

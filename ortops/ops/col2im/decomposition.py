@@ -14,6 +14,8 @@ import numpy as np
 
 from ortops.definition import Builder, DataType, Dim, Value, ceil_div, known, minimum
 from ortops.definition.dtypes import INTEGERS
+from ortops.definition.evaluation import ArrayBuilder
+from ortops.ops.col2im import kernel
 from ortops.ops.col2im.geometry import Axis
 
 _MANY_CHANNELS = 16
@@ -30,8 +32,10 @@ class Sources(NamedTuple):
     gaps: bool
 
 
-def fold(g: Builder, x: Value, batch: Dim, channels: Dim, axes: list[Axis]) -> Value:
-    """[N, C·taps, L] to [N, C, *image]."""
+def fold(g: Builder, x: Value, batch: Dim, channels: Dim, axes: list[Axis], threads: int) -> Value:
+    """[N, C·taps, L] to [N, C, *image]. Only the Python op uses `threads`."""
+    if isinstance(g, ArrayBuilder):
+        return g.call(lambda array: kernel.fold(array, batch, channels, axes, threads), x.dtype, x)
     dtype, lead = x.dtype, [batch, channels]
     if channels == 0:  # ONNX Runtime would fold an open batch into a -1 beside the 0, and fail.
         return g.Expand(g.constant(0, dtype), [*lead, *(axis.image for axis in axes)])
@@ -59,9 +63,8 @@ def _channels_as_rows(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -
 def _axis_by_axis(g: Builder, x: Value, lead: list[Dim], axes: list[Axis]) -> Value:
     done: Dim = 1
     for i, axis in enumerate(axes[:-1]):
-        taps, row = (
-            math.prod(getattr(a, n) for a in axes[i + 1 :]) for n in ("block", "positions")
-        )
+        taps = math.prod(later.block for later in axes[i + 1 :])
+        row = math.prod(later.positions for later in axes[i + 1 :])
         sources = _sources(g, axis, taps * axis.positions, 1)
         index = g.Unsqueeze(sources.rows, axes=[2]) + g.Range(0, taps, 1) * axis.positions
         x = g.reshape(x, [*lead, done, axis.block * taps * axis.positions, row])

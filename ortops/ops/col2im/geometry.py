@@ -1,6 +1,7 @@
 """How the blocks of a Col2Im lie on its image."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ortops.definition import Dim, require
@@ -29,7 +30,9 @@ class Axis(NamedTuple):
         return self.slack // self.stride + 1
 
 
-def validate(axes: list[Axis]) -> None:
+def valid_axes(*fields: Sequence[Dim]) -> list[Axis]:
+    """From one list for each field of Axis."""
+    axes = list(map(Axis, *fields))
     for index, axis in enumerate(axes):
         for name, value in axis._asdict().items():
             least = 0 if name in ("before", "after") else 1
@@ -41,6 +44,6 @@ def validate(axes: list[Axis]) -> None:
         padded = axis.image + axis.before + axis.after
         require(axis.slack >= 0, message, padded - axis.slack, padded)
     pixels = math.prod(axis.image for axis in axes)
-    require(
-        pixels <= MAX_ELEMENTS, f"the image has {{}} pixels; the limit is {MAX_ELEMENTS}", pixels
-    )
+    message = f"the image has {{}} pixels; the limit is {MAX_ELEMENTS}"
+    require(pixels <= MAX_ELEMENTS, message, pixels)
+    return axes

@@ -13,17 +13,18 @@ Move = tuple[int | slice, int | slice, slice]
 """The taps, the positions, and the pixels that they are added to."""
 
 
-def fold(x: Array, axes: list[Axis], threads: int) -> Array:
-    """[planes, *blocks, *positions] to [planes, *image]."""
-    rank = len(axes)
+def fold(x: Array, batch: int, channels: int, axes: list[Axis], threads: int) -> Array:
+    """[N, C·taps, L] to [N, C, *image]."""
+    rank, extents = len(axes), [axis.image for axis in axes]
+    x = x.reshape(batch * channels, *(a.block for a in axes), *(a.positions for a in axes))
     if rank <= 3 and fast.worthwhile(x.size):
-        return _fold_compiled(x, axes, threads)
+        return _fold_compiled(x, axes, threads).reshape(batch, channels, *extents)
     pairs = x.transpose(0, *(1 + index + half for index in range(rank) for half in (0, rank)))
-    image = np.zeros((len(x), *(axis.image for axis in axes)), x.dtype)
+    image = np.zeros((len(x), *extents), x.dtype)
     for moves in itertools.product(*map(_moves, axes)):
         source = (part for move in moves for part in move[:2])
         image[:, *(move[2] for move in moves)] += pairs[:, *source]
-    return image
+    return image.reshape(batch, channels, *extents)
 
 
 def _fold_compiled(x: Array, axes: list[Axis], threads: int) -> Array:
@@ -33,7 +34,7 @@ def _fold_compiled(x: Array, axes: list[Axis], threads: int) -> Array:
     x = x.reshape(len(x), *(axis.block for axis in three), *(axis.positions for axis in three))
     image = np.empty((len(x), *(axis.image for axis in three)), x.dtype)
     fast.in_parallel(functools.partial(fold_planes, x, image, np.array(three)), len(x), threads)
-    return image.reshape(len(x), *(axis.image for axis in axes))
+    return image
 
 
 def _moves(axis: Axis) -> list[Move]:

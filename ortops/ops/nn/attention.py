@@ -1,15 +1,16 @@
 """The core that every attention operator shares."""
 
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Dim, Value, require
-from ortops.ops.nn.functions import softmax
+from ortops.definition.evaluation import ArrayBuilder
+from ortops.definition.numpy_nodes import softmax
+from ortops.ops.checks import at_least
 from ortops.ops.non_finite import Sums, redone_unless_finite, without_leaks
-
-Tensor = TypeVar("Tensor", Array, Value)
 
 _BLOCK = 2**23  # Scores that the kernel holds at a time.
 _FAR = 2**40
@@ -26,11 +27,7 @@ class Sizes(NamedTuple):
 
     def validate(self) -> None:
         for name in ("heads", "queries", "keys", "depth"):
-            require(
-                getattr(self, name) > 0,
-                f"found {{}} for the number of {name}, expected 1 or more",
-                getattr(self, name),
-            )
+            at_least(1, getattr(self, name), f"found {{}} for the number of {name}")
 
 
 class Band(NamedTuple):
@@ -43,31 +40,30 @@ class Band(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Attention(Generic[Tensor]):
+class Attention:
     """`softmax(scale * q @ k.T + bias) @ v` on [B, heads, S, D]. A row that sees no key gives 0.
 
     Nothing of a key or value reaches a query from which it is hidden, or whose bias for it is -inf.
-    A row that only its bias empties is NaN, as in any softmax.
+    A row that only its bias empties is NaN, as in any softmax. The tensors are Values, and in
+    the kernel arrays.
     """
 
-    q: Tensor
-    k: Tensor
-    v: Tensor
+    q: Any
+    k: Any
+    v: Any
     sizes: Sizes
     scale: float
-    bias: Tensor | None = None
-    """[B or 1, heads or 1, queries, keys]."""
-    excluded: Tensor | None = None
+    bias: Any = None
+    """Broadcasts to [B, heads, queries, keys]."""
+    excluded: Any = None
     """[B or 1, 1, queries, keys], bool."""
     band: Band | None = None
-    query_lengths: Tensor | None = None
+    query_lengths: Any = None
     """[B] or [1]."""
-    key_lengths: Tensor | None = None
+    key_lengths: Any = None
 
 
-def _hidden(
-    a: "Attention[Any]", rows: Any, columns: Any, queries: Any, keys: Any, excluded: Any
-) -> Any:
+def _hidden(a: Attention, rows: Any, columns: Any, queries: Any, keys: Any, excluded: Any) -> Any:
     """Which keys each query does not see, if any. It takes arrays and Values alike."""
     reasons = [] if excluded is None else [excluded]
     if a.band:
@@ -79,25 +75,14 @@ def _hidden(
         reasons.append(rows > queries - 1)
     if a.key_lengths is not None:
         reasons.append(columns > keys - 1)
-    hidden = None
-    for reason in reasons:
-        hidden = reason if hidden is None else hidden | reason
-    return hidden
+    return functools.reduce(lambda one, other: one | other, reasons) if reasons else None
 
 
-def compute(a: Attention[Array]) -> Array:
+def _compute(a: Attention) -> Array:
     """In blocks of queries, so that memory does not grow with the square of the length."""
     batch, heads, kv_heads, queries, keys, _ = map(int, a.sizes)
-    lengths = [
-        np.broadcast_to(most if given is None else given, batch)
-        for given, most in ((a.query_lengths, queries), (a.key_lengths, keys))
-    ]
-    require(
-        all(
-            ((n >= 0) & (n <= most)).all() for n, most in zip(lengths, (queries, keys), strict=True)
-        ),
-        _BAD_LENGTH,
-    )
+    lengths = [_lengths(a.query_lengths, queries, batch), _lengths(a.key_lengths, keys, batch)]
+    biases = None if a.bias is None else np.broadcast_to(a.bias, (batch, heads, queries, keys))
     y, step = np.zeros(a.q.shape, np.float32), max(1, _BLOCK // (heads * keys))
     for image, (rows, count) in enumerate(zip(*lengths, strict=True)):
         k, v = a.k[image, :, None, :count], a.v[image, :, None, :count]
@@ -106,38 +91,32 @@ def compute(a: Attention[Array]) -> Array:
             block = np.s_[start : min(start + step, rows)]
             bias, excluded = (
                 None if t is None else t[image % len(t), :, block, :count]
-                for t in (a.bias, a.excluded)
+                for t in (biases, a.excluded)
             )
             q = a.q[image, :, block].reshape(kv_heads, heads // kv_heads, -1, a.q.shape[-1])
             scores = (q @ k.swapaxes(-1, -2)).reshape(heads, -1, count)
             scores *= a.scale
-            if bias is not None:
-                scores += bias
-            hidden = _hidden(
-                a,
-                np.arange(block.start, block.stop)[:, None],
-                np.arange(count),
-                rows,
-                count,
-                excluded,
-            )
+            places = np.ogrid[block, :count]
+            hidden = _hidden(a, places[0], places[1], rows, count, excluded)
             unseen = np.False_ if hidden is None else hidden
             if bias is not None:
+                scores += bias
                 unseen = unseen | (bias == -np.inf)
             if unseen.any():
                 np.copyto(scores, -np.inf, where=unseen)
-            weights = softmax(scores).reshape(*q.shape[:3], count)
-            if finite:
-                mixed = weights @ v
-            else:
-                mixed = _mixed(
-                    weights, v, np.broadcast_to(unseen, scores.shape).reshape(weights.shape)
-                )
-            mixed = mixed.reshape(heads, -1, v.shape[-1])
-            y[image, :, block] = (
-                mixed if hidden is None else np.where(hidden.all(-1, keepdims=True), 0, mixed)
-            )
+            weights = softmax(scores, out=scores).reshape(*q.shape[:3], count)
+            unseen = np.broadcast_to(unseen, scores.shape)
+            mixed = weights @ v if finite else _mixed(weights, v, unseen.reshape(weights.shape))
+            y[image, :, block] = mixed.reshape(heads, -1, v.shape[-1])
+            if hidden is not None:
+                np.copyto(y[image, :, block], 0, where=hidden.all(-1, keepdims=True))
     return y
+
+
+def _lengths(given: Array | None, most: int, batch: int) -> Array:
+    lengths = np.broadcast_to(most if given is None else given, batch)
+    require(bool(((lengths >= 0) & (lengths <= most)).all()), _BAD_LENGTH)
+    return lengths
 
 
 def _mixed(weights: Array, v: Array, unseen: Array) -> Array:
@@ -149,16 +128,20 @@ def _mixed(weights: Array, v: Array, unseen: Array) -> Array:
     return np.asarray(y)
 
 
-def decompose(g: Builder, a: Attention[Value]) -> Value:
+def attend(g: Builder, a: Attention) -> Value:
+    if isinstance(g, ArrayBuilder):
+        tensors = {name: x for name, x in vars(a).items() if isinstance(x, Value)}
+
+        def kernel(*arrays: Any) -> Array:
+            return _compute(replace(a, **dict(zip(tensors, arrays, strict=True))))
+
+        return g.call(kernel, DataType.FLOAT, *tensors.values())
     batch, heads, kv_heads, queries, keys, depth = a.sizes
     rows, columns = g.Unsqueeze(g.Range(0, queries, 1), axes=[1]), g.Range(0, keys, 1)
-    counts = [
-        _length_nodes(g, *each) for each in ((a.query_lengths, queries), (a.key_lengths, keys))
-    ]
-    hidden = _hidden(a, rows, columns, counts[0], counts[1], a.excluded)
-    causal_only = a.band == Band(None, 0) and all(
-        x is None for x in (a.excluded, a.query_lengths, a.key_lengths)
-    )
+    counts = _length_nodes(g, a.query_lengths, queries), _length_nodes(g, a.key_lengths, keys)
+    hidden = _hidden(a, rows, columns, *counts, a.excluded)
+    limits = (a.excluded, a.query_lengths, a.key_lengths)
+    causal_only = a.band == Band(None, 0) and all(x is None for x in limits)
     blind = None
     if hidden is not None and not causal_only:
         blind = g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0

@@ -1,37 +1,20 @@
 """torch_npu's attention for a prompt and for one decoding step."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    equal,
-    error,
-    exact_div,
-    operator,
-    require,
-    warning,
-)
-from ortops.definition.notes import opsets
-from ortops.ops.checks import ignored_by_parser, one_float_type, positive
-from ortops.ops.nn import attention
-from ortops.ops.nn.attention import Attention, Band, Sizes
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
+from ortops.definition.dims import Dim, agree, equal, require
+from ortops.definition.notes import Notes, error, opsets, warning
+from ortops.ops.checks import divided, ignored_by_parser, one_float_type, one_or, positive, within
+from ortops.ops.nn.attention import Attention, Band, Sizes, attend
 
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
 _SWAP = [0, 2, 1, 3]
 
 
 class Extras(NamedTuple):
-    """The optional inputs, as types, arrays or Values."""
+    """The optional inputs, as types or Values."""
 
     shift: Any = None
     mask: Any = None
@@ -40,9 +23,8 @@ class Extras(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Flash(Operator):
+class _Flash(Formula):
     cann_opsets = {"npu": opsets(1, 1), "": (*opsets(11, 16), 19)}
-    layouts: ClassVar[tuple[str, ...]] = ("BSH", "BNSD", "BSND")
 
     num_heads: int
     input_layout: str = "BSH"
@@ -56,35 +38,20 @@ class _Flash(Operator):
         return None
 
     def _mask_rows(self, mask: TensorType) -> Dim:
-        raise NotImplementedError
+        return mask.extent(-2)
 
     def _sizes(self, query: TensorType, key: TensorType, value: TensorType) -> Sizes:
         layout, heads = self.input_layout, self.num_heads
         kv_heads = self.num_key_value_heads or heads
-        require(
-            layout in self.layouts, "input_layout is '{}', expected one of {}", layout, self.layouts
-        )
         positive(num_heads=heads, num_key_value_heads=kv_heads)
-        require(
-            heads % kv_heads == 0,
-            "num_heads is {}, expected a multiple of {} key heads",
-            heads,
-            kv_heads,
-        )
+        divided(heads, "num_heads is {}", num_key_value_heads=kv_heads)
         if layout == "BSH":
             (batch, queries, width), keys = query.dims(3), key.dims(3)[1]
-            depth = exact_div(
-                width, heads, "query has width {}, expected a multiple of num_heads", width
-            )
+            depth = divided(width, "query has width {}", num_heads=heads)
             shape = [batch, keys, kv_heads * depth]
         else:
-            axis = 1 if layout == "BSND" else 2
-            batch, queries, depth, keys = (
-                query.dims(4)[0],
-                query.extent(axis),
-                query.extent(3),
-                key.dims(4)[axis],
-            )
+            (batch, _, _, depth), axis = query.dims(4), 1 if layout == "BSND" else 2
+            queries, keys = query.extent(axis), key.dims(4)[axis]
             agree(query.extent(3 - axis), heads, "the number of heads of query")
             shape = [batch, *(keys, kv_heads)[:: 1 if axis == 1 else -1], depth]
         value.require_shape(key.require_shape(shape))
@@ -93,10 +60,8 @@ class _Flash(Operator):
     def _infer(
         self, query: TensorType, key: TensorType, value: TensorType, extras: Extras
     ) -> TensorType:
-        dtype, sizes = (
-            one_float_type(query, key, value, extras.shift),
-            self._sizes(query, key, value),
-        )
+        dtype = one_float_type(query, key, value, extras.shift)
+        sizes = self._sizes(query, key, value)
         sizes.validate()
         batches = {}
         if shift := extras.shift:
@@ -105,59 +70,26 @@ class _Flash(Operator):
             _require_cover(shift, shift.extent(2), sizes)
         if mask := extras.mask:
             mask.require_dtype(_MASK_TYPES)
-            require(
-                (mask.rank >= 2) & (mask.rank <= 4),
-                f"{mask.name} has rank {{}}, expected 2 to 4",
-                mask.rank,
-            )
+            message = f"{mask.name} has rank {{}}, expected 2 to 4"
+            require((mask.rank >= 2) & (mask.rank <= 4), message, mask.rank)
             _require_cover(mask, rows := self._mask_rows(mask), sizes)
             batches[mask.name] = images = mask.size // (rows * mask.extent(-1))
-            require(
-                equal(images, 1) | equal(images, mask.extent(0)),
-                f"{mask.name} must be the same for all heads",
-            )
+            message = f"{mask.name} must be the same for all heads"
+            require(equal(images, 1) | equal(images, mask.extent(0)), message)
         for lengths in filter(None, extras[2:]):
             lengths.require_dtype([DataType.INT64])
             (batches[lengths.name],) = lengths.dims(1)
         for name, batch in batches.items():
-            require(
-                equal(batch, 1) | equal(batch, sizes.batch),
-                f"{name} is for a batch of {{}}, expected 1 or {{}}",
-                batch,
-                sizes.batch,
-            )
+            one_or(batch, sizes.batch, f"{name} is for a batch of {{}}")
         if self.input_layout == "BNSD_BSND":
             return TensorType(dtype, [query.extent(axis) for axis in _SWAP])
         return TensorType(dtype, query.dims(3 if self.input_layout == "BSH" else 4))
 
-    def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Iterator[Note]:
+    def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Notes:
         if "input_layout" not in self.site.attributes:
             yield error("the parser needs input_layout", "set it")
         if query.dtype == DataType.FLOAT:
             yield error("the kernel has no float32", "cast to float16 or bfloat16")
-
-    def compute(self, query: Array, key: Array, value: Array, *optional: Array | None) -> Array:
-        sizes, extras = (
-            self._sizes(*map(TensorType.of, (query, key, value))),
-            self._extras(*optional),
-        )
-        q, k, v = (
-            x
-            if self.input_layout.startswith("BNSD")
-            else x.reshape(*x.shape[:2], heads, sizes.depth).transpose(_SWAP)
-            for x, heads in ((query, sizes.heads), (key, sizes.kv_heads), (value, sizes.kv_heads))
-        )
-        mask = extras.mask
-        if mask is not None:
-            mask = mask.reshape(-1, 1, self._mask_rows(TensorType.of(mask)), mask.shape[-1]).astype(
-                bool, copy=False
-            )
-        band = self._band(masked=mask is not None)
-        y = attention.compute(
-            Attention(q, k, v, sizes, self.scale_value, extras.shift, mask, band, *extras[2:])
-        )
-        y = y if self.input_layout == "BNSD" else y.transpose(_SWAP)
-        return y.reshape(query.shape) if self.input_layout == "BSH" else y
 
     def decompose(
         self, g: Builder, query: Value, key: Value, value: Value, *optional: Value | None
@@ -170,30 +102,23 @@ class _Flash(Operator):
         if not self.input_layout.startswith("BNSD"):
             q, k, v = (g.Transpose(x, perm=_SWAP) for x in (q, k, v))
         if mask is not None:
-            mask = g.cast(
-                g.Reshape(mask, [-1, 1, self._mask_rows(mask), mask.extent(-1)]), DataType.BOOL
-            )
+            mask = g.Reshape(mask, [-1, 1, self._mask_rows(mask), mask.extent(-1)])
+            mask = g.cast(mask, DataType.BOOL)
         shift, mask = (
             None if x is None else g.Slice(x, [0, 0], [sizes.queries, sizes.keys], [2, 3])
             for x in (shift, mask)
         )
         band = self._band(masked=mask is not None)
-        y = attention.decompose(
-            g, Attention(q, k, v, sizes, self.scale_value, shift, mask, band, *lengths)
-        )
+        y = attend(g, Attention(q, k, v, sizes, self.scale_value, shift, mask, band, *lengths))
         y = y if self.input_layout == "BNSD" else g.Transpose(y, perm=_SWAP)
         return g.Reshape(y, [0, 0, sizes.heads * sizes.depth]) if self.input_layout == "BSH" else y
 
 
 def _require_cover(x: TensorType, rows: Dim, sizes: Sizes) -> None:
     """A mask or a shift may be larger than it needs to be."""
-    for noun, found, wanted in (
-        ("queries", rows, sizes.queries),
-        ("keys", x.extent(-1), sizes.keys),
-    ):
-        require(
-            found >= wanted, f"{x.name} covers {{}} {noun}, expected {{}} or more", found, wanted
-        )
+    for noun, found in (("queries", rows), ("keys", x.extent(-1))):
+        message = f"{x.name} covers {{}} {noun}, expected {{}} or more"
+        require(found >= getattr(sizes, noun), message, found, getattr(sizes, noun))
 
 
 @operator(domain="npu")
@@ -219,8 +144,8 @@ class NPUPromptFlashAttention(_Flash):
 
     source = "CANN `ops-transformer`, `attention/prompt_flash_attention`"
     confidence = "certain; likely for mode 4, the band in mode 0, and the rows of 0"
-    layouts = (*_Flash.layouts, "BNSD_BSND")
 
+    input_layout: Literal["BSH", "BNSD", "BSND", "BNSD_BSND"] = "BSH"
     pre_tokens: int = 2**31 - 1
     next_tokens: int = 0
     sparse_mode: int = 0
@@ -243,7 +168,7 @@ class NPUPromptFlashAttention(_Flash):
     ) -> TensorType:
         quantised = any((deq_scale1, quant_scale1, deq_scale2, quant_scale2, quant_offset2))
         require(not quantised, "found quantisation scales, but int8 attention is not supported")
-        require(0 <= self.sparse_mode <= 4, "sparse_mode is {}, expected 0 to 4", self.sparse_mode)
+        within(0, 4, sparse_mode=self.sparse_mode)
         extras = self._extras(pse_shift, atten_mask, actual_seq_lengths, actual_seq_lengths_kv)
         require(self.sparse_mode != 1 or extras.mask is not None, "sparse_mode 1 needs a mask")
         return self._infer(query, key, value, extras)
@@ -251,16 +176,11 @@ class NPUPromptFlashAttention(_Flash):
     def _extras(self, *optional: Any) -> Extras:
         # One public export function leaves no gap for an absent shift.
         if optional and optional[0] is not None and self.site.input_types[3] in _MASK_TYPES:
-            require(
-                all(each is None for each in optional[3:]), "found too many inputs after the mask"
-            )
+            require(all(x is None for x in optional[3:]), "found too many inputs after the mask")
             optional = (None, *optional)
         extras = Extras(*optional[:4])
         # From mode 2 on, the mask is a fixed triangle that only the chip needs.
         return extras._replace(mask=None) if self.sparse_mode > 1 else extras
-
-    def _mask_rows(self, mask: TensorType) -> Dim:
-        return mask.extent(-2)
 
     def _band(self, *, masked: bool) -> Band | None:
         return {
@@ -270,14 +190,12 @@ class NPUPromptFlashAttention(_Flash):
             4: Band(self.pre_tokens, self.next_tokens, from_the_end=True),
         }.get(self.sparse_mode)
 
-    def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Iterator[Note]:
+    def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Notes:
         yield from super().on_cann(query)
         band = self._band(masked=self._extras(*inputs[2:]).mask is not None)
         if band and band.before is not None and "pre_tokens" not in self.site.attributes:
-            yield warning(
-                "without pre_tokens, the parser takes 0 where PyTorch has no limit",
-                "set it to 2147483647",
-            )
+            cause = "without pre_tokens, the parser takes 0 where PyTorch has no limit"
+            yield warning(cause, "set it to 2147483647")
 
 
 @operator(domain="npu")
@@ -291,6 +209,8 @@ class NPUIncreFlashAttention(_Flash):
     source = "CANN `ops-transformer`, `attention/incre_flash_attention`"
     confidence = "certain; likely that the shift is not scaled"
 
+    input_layout: Literal["BSH", "BNSD", "BSND"] = "BSH"
+
     def infer(
         self,
         query: TensorType,
@@ -301,9 +221,8 @@ class NPUIncreFlashAttention(_Flash):
         actual_seq_lengths: TensorType | None = None,
     ) -> TensorType:
         agree(self._sizes(query, key, value).queries, 1, "the number of queries")
-        return self._infer(
-            query, key, value, self._extras(pse_shift, atten_mask, actual_seq_lengths)
-        )
+        extras = self._extras(pse_shift, atten_mask, actual_seq_lengths)
+        return self._infer(query, key, value, extras)
 
     def _extras(self, *optional: Any) -> Extras:
         shift, mask, lengths = (*optional, None, None, None)[:3]
@@ -312,8 +231,7 @@ class NPUIncreFlashAttention(_Flash):
     def _mask_rows(self, mask: TensorType) -> Dim:
         return 1
 
-    def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Iterator[Note]:
+    def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Notes:
         yield from super().on_cann(query)
-        yield from ignored_by_parser(
-            num_key_value_heads=(self.num_key_value_heads or self.num_heads, self.num_heads)
-        )
+        kv_heads = self.num_key_value_heads or self.num_heads
+        yield from ignored_by_parser(num_key_value_heads=(kv_heads, self.num_heads))

@@ -1,17 +1,14 @@
 """A scaled softmax with a mask."""
 
-import numpy as np
-
-from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.notes import NPU_OPSETS
 from ortops.ops.checks import one_float_type
-from ortops.ops.nn.functions import softmax
 
 _MASKED = -10000.0
 
 
 @operator(domain="npu")
-class NPUScaledMaskedSoftmax(Operator):
+class NPUScaledMaskedSoftmax(Formula):
     """The softmax of `x * scale` along the last of four axes, with -10000 wherever `mask` is true.
 
     That value is finite, so a row that is wholly masked comes out uniform. `fixed_triu_mask` ignores
@@ -30,10 +27,6 @@ class NPUScaledMaskedSoftmax(Operator):
             mask.require_dtype([DataType.BOOL])
             mask.require_broadcast_to(x.dims(4))
         return TensorType(one_float_type(x), x.dims(4))
-
-    def compute(self, x: Array, mask: Array) -> Array:
-        mask = ~np.tri(x.shape[2], x.shape[3], dtype=bool) if self.fixed_triu_mask else mask
-        return softmax(np.where(mask, _MASKED, x * self.scale))
 
     def decompose(self, g: Builder, x: Value, mask: Value) -> Value:
         if self.fixed_triu_mask:

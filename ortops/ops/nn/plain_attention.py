@@ -1,31 +1,16 @@
 """The attention operators that have no groups, bands or lengths."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    equal,
-    operator,
-    require,
-    warning,
-)
+from ortops.definition import Builder, Formula, TensorType, Value, agree, equal, operator, require
 from ortops.definition.dtypes import INDICES
-from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import one_float_type
-from ortops.ops.nn import attention
-from ortops.ops.nn.attention import Attention, Sizes
+from ortops.definition.notes import NPU_OPSETS, Notes, warning
+from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.nn.attention import Attention, Sizes, attend
 
 
 @operator(domain="npu")
-class NPUFusedAttentionScore(Operator):
+class NPUFusedAttentionScore(Formula):
     """`softmax(scale * q @ k.T + attention_mask) @ v` on [B, N, S, D], returned as [B·S, N·D].
 
     A mask entry of -inf hides its key and value, even if they are not finite; a whole row of -inf
@@ -52,51 +37,34 @@ class NPUFusedAttentionScore(Operator):
     def infer(
         self, query: TensorType, key: TensorType, value: TensorType, attention_mask: TensorType
     ) -> TensorType:
-        require(
-            self.keep_prob == 1,
-            "keep_prob is {}, expected 1: what the chip does otherwise is unknown",
-            self.keep_prob,
-        )
+        message = "keep_prob is {}, expected 1: what the chip does otherwise is unknown"
+        require(self.keep_prob == 1, message, self.keep_prob)
         for flag in (
             "query_transpose",
             "key_transpose",
-            "bmm_score_transpose_a",
-            "bmm_score_transpose_b",
+            *(f"bmm_score_transpose_{x}" for x in "ab"),
         ):
             require(not getattr(self, flag), f"{flag} is 1, expected 0: its meaning is unknown")
         batch, heads, _, queries, keys, depth = sizes = self._sizes(query, key)
         sizes.validate()
         value.require_shape(key.require_shape([batch, heads, keys, depth]))
         attention_mask.require_broadcast_to([batch, heads, queries, keys])
-        return TensorType(
-            one_float_type(query, key, value, attention_mask), [batch * queries, heads * depth]
-        )
+        dtype = one_float_type(query, key, value, attention_mask)
+        return TensorType(dtype, [batch * queries, heads * depth])
 
-    def on_cann(self, *inputs: TensorType) -> Iterator[Note]:
+    def on_cann(self, *inputs: TensorType) -> Notes:
         with np.errstate(over="ignore"):
             rounded = float(np.float16(self.scale))
         if rounded != self.scale:
-            yield warning(
-                f"the parser rounds scale from {self.scale:.8g} to {rounded:.8g}",
-                "expect that much error",
-            )
+            cause = f"the parser rounds scale from {self.scale:.8g} to {rounded:.8g}"
+            yield warning(cause, "expect that much error")
 
-    def compute(self, query: Array, key: Array, value: Array, attention_mask: Array) -> Array:
-        sizes = self._sizes(TensorType.of(query), TensorType.of(key))
-        mask = np.broadcast_to(attention_mask, (*query.shape[:3], key.shape[2]))
-        y = attention.compute(Attention(query, key, value, sizes, self.scale, mask))
-        return y.transpose(0, 2, 1, 3).reshape(-1, sizes.heads * sizes.depth)
-
-    def decompose(
-        self, g: Builder, query: Value, key: Value, value: Value, attention_mask: Value
-    ) -> Value:
-        y = attention.decompose(
-            g, Attention(query, key, value, self._sizes(query, key), self.scale, attention_mask)
-        )
+    def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: Value) -> Value:
+        y = attend(g, Attention(q, k, v, self._sizes(q, k), self.scale, mask))
         return g.Flatten(g.Transpose(y, perm=[0, 2, 1, 3]), axis=2)
 
 
-class _HeadsAsBatch(Operator):
+class _HeadsAsBatch(Formula):
     """All axes before the last two count as the batch."""
 
     source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
@@ -104,39 +72,22 @@ class _HeadsAsBatch(Operator):
 
     def _sizes(self, q: TensorType, k: TensorType) -> Sizes:
         queries, depth = q.extent(-2), q.extent(-1)
-        return Sizes(
-            q.size // (queries * depth) if queries * depth != 0 else 0,
-            1,
-            1,
-            queries,
-            k.extent(-2),
-            depth,
-        )
+        batch = q.size // (queries * depth) if queries * depth != 0 else 0
+        return Sizes(batch, 1, 1, queries, k.extent(-2), depth)
 
     def _infer(self, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
         self._sizes(q, k).validate()
-        require(
-            q.extent(1) > 0, "found {} for the number of heads, expected 1 or more", q.extent(1)
-        )
+        at_least(1, q.extent(1), "found {} for the number of heads")
         agree(k.rank, q.rank, "the rank of k")
         for axis in (0, -3, -1):
             agree(k.extent(axis), q.extent(axis), f"axis {axis} of k")
         v.require_like(k)
         return TensorType(one_float_type(q, k, v), q.shape)
 
-    def _compute(self, q: Array, k: Array, v: Array, scale: float, mask: Array | None) -> Array:
-        sizes = self._sizes(TensorType.of(q), TensorType.of(k))
-        q4, k, v = (x.reshape(-1, 1, *x.shape[-2:]) for x in (q, k, v))
-        return attention.compute(Attention(q4, k, v, sizes, scale, mask)).reshape(q.shape)
-
-    def _decompose(
-        self, g: Builder, q: Value, k: Value, v: Value, scale: float, mask: Value | None
-    ) -> Value:
-        q4, k4, v4 = (g.Reshape(x, [-1, 1, x.extent(-2), x.extent(-1)]) for x in (q, k, v))
-        return g.reshape(
-            attention.decompose(g, Attention(q4, k4, v4, self._sizes(q, k), scale, mask)),
-            [g.Shape(q)],
-        )
+    def _attend(self, g: Builder, qkv: list[Value], scale: float, mask: Value | None) -> Value:
+        q, k, v = (g.Reshape(x, [-1, 1, x.extent(-2), x.extent(-1)]) for x in qkv)
+        y = attend(g, Attention(q, k, v, self._sizes(*qkv[:2]), scale, mask))
+        return g.reshape(y, [g.Shape(qkv[0])])
 
 
 @operator()
@@ -147,11 +98,8 @@ class FlashAttentionTik(_HeadsAsBatch):
         require(equal(q.rank, 3) | equal(q.rank, 4), "q has rank {}, expected 3 or 4", q.rank)
         return self._infer(q, k, v)
 
-    def compute(self, q: Array, k: Array, v: Array) -> Array:
-        return self._compute(q, k, v, 1.0, None)
-
     def decompose(self, g: Builder, q: Value, k: Value, v: Value) -> Value:
-        return self._decompose(g, q, k, v, 1.0, None)
+        return self._attend(g, [q, k, v], 1.0, None)
 
 
 @operator()
@@ -184,19 +132,6 @@ class FlashAttentionSoftmaxFp32(_HeadsAsBatch):
             mask.require_shape([batch, 1, queries, keys])
         return self._infer(q, k, v)
 
-    def compute(
-        self, q: Array, k: Array, v: Array, _q: Array, _kv: Array, mask: Array | None = None
-    ) -> Array:
-        return self._compute(q, k, v, self.tor, mask)
-
-    def decompose(
-        self,
-        g: Builder,
-        q: Value,
-        k: Value,
-        v: Value,
-        _q: Value,
-        _kv: Value,
-        mask: Value | None = None,
-    ) -> Value:
-        return self._decompose(g, q, k, v, self.tor, mask)
+    def decompose(self, g: Builder, q: Value, k: Value, v: Value, *others: Value) -> Value:
+        mask = others[2] if len(others) > 2 else None
+        return self._attend(g, [q, k, v], self.tor, mask)

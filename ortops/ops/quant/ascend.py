@@ -1,30 +1,15 @@
 """The operators that AMCT and msModelSlim put around a quantised layer."""
 
-from collections.abc import Iterator
+from typing import Literal
 
-import numpy as np
-
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    minimum,
-    operator,
-    require,
-    warning,
-)
-from ortops.definition.dims import is_equal
-from ortops.definition.notes import opsets
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
+from ortops.definition.dims import Dim, is_equal, minimum, require
+from ortops.definition.notes import Notes, opsets, warning
 from ortops.definition.registry import refuse
-from ortops.ops.channels import along, along_nodes, require_per_channel
+from ortops.ops.channels import along, require_per_channel
 from ortops.ops.checks import one_float_type
 from ortops.ops.quant import packed
-from ortops.ops.quant.rounding import cann_type, saturate, saturated
+from ortops.ops.quant.rounding import cann_type, saturated
 
 _OPSETS = {"": opsets(8, 22)}
 _WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"
@@ -33,7 +18,7 @@ refuse("AscendRequant", "whether its ReLU comes before or after its offset is un
 
 
 @operator()
-class AscendQuant(Operator):
+class AscendQuant(Formula):
     """`x * scale + offset`, rounded and clamped to int8.
 
     The arithmetic is float32; chips before the Ascend 950 use float16 and can differ by 1.
@@ -49,39 +34,24 @@ class AscendQuant(Operator):
     scale: float
     offset: float = 0.0
     sqrt_mode: bool = False
-    round_mode: str = "Round"
+    round_mode: Literal["Round", "Floor", "Ceil", "Trunc"] = "Round"
     dst_type: str = "INT8"
     quant_bit: int = 8
 
     def _type(self) -> DataType:
         name = self.dst_type.rstrip()
-        require(
-            name != "INT4" and self.quant_bit != 4, "INT4 is not supported, expected INT8 or INT16"
-        )
+        message = "INT4 is not supported, expected INT8 or INT16"
+        require(name != "INT4" and self.quant_bit != 4, message)
         return DataType.INT16 if name == "INT16" else DataType.INT8
 
     def infer(self, x: TensorType) -> TensorType:
         one_float_type(x)
-        modes = ("Round", "Floor", "Ceil", "Trunc")
-        require(
-            self.round_mode in modes,
-            "round_mode is '{}', expected one of {}",
-            self.round_mode,
-            modes,
-        )
         return TensorType(self._type(), x.shape)
 
-    def on_cann(self, x: TensorType) -> Iterator[Note]:
+    def on_cann(self, x: TensorType) -> Notes:
         if self.quant_bit != self._type().bitwidth and "quant_bit" in self.site.attributes:
-            yield warning(
-                f"the parser ignores quant_bit = {self.quant_bit}, as ortops does", "set dst_type"
-            )
-
-    def compute(self, x: Array) -> Array:
-        scale = np.float32(self.scale)
-        y = (x * scale * scale if self.sqrt_mode else x * scale) + np.float32(self.offset)
-        whole = {"Floor": np.floor, "Ceil": np.ceil, "Trunc": np.trunc}.get(self.round_mode)
-        return saturate(whole(y) if whole else y, self._type())
+            cause = f"the parser ignores quant_bit = {self.quant_bit}, as ortops does"
+            yield warning(cause, "set dst_type")
 
     def decompose(self, g: Builder, x: Value) -> Value:
         y = (x * self.scale * self.scale if self.sqrt_mode else x * self.scale) + (self.offset or 0)
@@ -93,7 +63,7 @@ class AscendQuant(Operator):
 
 
 @operator()
-class AscendDequant(Operator):
+class AscendDequant(Formula):
     """An int32 accumulator times its scale.
 
     `deq_scale` is float16, or uint64 with a float32 in the low 32 bits, all of which count. The shift
@@ -134,27 +104,18 @@ class AscendDequant(Operator):
             packed.require_no_weight_offset(stored)
         return TensorType(cann_type("dtype", self.dtype, 0, 1), x.shape)
 
-    def compute(self, x: Array, deq_scale: Array) -> Array:
-        if deq_scale.dtype.kind != "f":
-            packed.require_no_weight_offset(deq_scale)
-            deq_scale = packed.scales(deq_scale)
-        scale = along(deq_scale, self._later_axes(TensorType.of(x), deq_scale.size))
-        y = x.astype(np.float32) * scale
-        y = y * scale if self.sqrt_mode else y
-        return np.maximum(y, 0) if self.relu_flag else y
-
     def decompose(self, g: Builder, x: Value, deq_scale: Value) -> Value:
-        size, scale = deq_scale.size, deq_scale
+        scale = deq_scale
         if scale.dtype in packed.PACKED:
-            scale = packed.scale_nodes(g, packed.without_weight_offset(g, scale))
-        scale = along_nodes(g, scale, size, self._later_axes(x, size))
+            scale = packed.scales(g, packed.without_weight_offset(g, scale))
+        scale = along(g, scale, self._later_axes(x, deq_scale.size), deq_scale.size)
         y = g.cast(x, DataType.FLOAT) * scale
         y = y * scale if self.sqrt_mode else y
         return g.Relu(y) if self.relu_flag else y
 
 
 @operator()
-class AscendAntiQuant(Operator):
+class AscendAntiQuant(Formula):
     """`(x - offset) * scale`, from int8 to the float type that the readers need."""
 
     source = "CANN `ops-nn`, `quant/ascend_anti_quant`"
@@ -172,17 +133,13 @@ class AscendAntiQuant(Operator):
         x.require_dtype([DataType.INT8])
         return TensorType(cann_type("dtype", self.dtype, 0, 1), x.shape)
 
-    def compute(self, x: Array) -> Array:
-        y = (x.astype(np.float32) - np.float32(self.offset)) * np.float32(self.scale)
-        return y * np.float32(self.scale) if self.sqrt_mode else y
-
     def decompose(self, g: Builder, x: Value) -> Value:
         y = (g.cast(x, DataType.FLOAT) - self.offset) * self.scale
         return y * self.scale if self.sqrt_mode else y
 
 
 @operator()
-class AscendWeightQuant(Operator):
+class AscendWeightQuant(Formula):
     """Passes int8 weights on. An offset other than 0 is refused."""
 
     source = "AMCT, `replace_weight_quant_pass.py`"
@@ -191,17 +148,10 @@ class AscendWeightQuant(Operator):
     def infer(self, weight: TensorType, offset: TensorType) -> TensorType:
         weight.require_dtype([DataType.INT8])
         if (stored := packed.stored(offset)) is not None:
-            self._require_zero(stored)
+            require(not stored.any(), _WEIGHT_OFFSET)
         return TensorType(weight.dtype, weight.shape)
-
-    def _require_zero(self, offset: Array) -> None:
-        require(not offset.any(), _WEIGHT_OFFSET)
-
-    def compute(self, weight: Array, offset: Array) -> Array:
-        self._require_zero(offset)
-        return weight
 
     def decompose(self, g: Builder, weight: Value, offset: Value) -> Value:
         if offset.constant is not None:
             return weight
-        return g.checked(weight, g.Equal(g.cast(offset, DataType.FLOAT), 0.0), _WEIGHT_OFFSET)
+        return g.checked(weight, g.cast(offset, DataType.FLOAT) == 0.0, _WEIGHT_OFFSET)

@@ -5,22 +5,11 @@ import math
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    TensorType,
-    Value,
-    exact_div,
-    known,
-    maximum,
-    operator,
-    require,
-)
-from ortops.ops.channels import along, along_nodes
-from ortops.ops.checks import positive, result
-from ortops.ops.col2im import decomposition, kernel
+from ortops.definition import Array, Builder, DataType, TensorType, Value, operator
+from ortops.definition.dims import Dim, known, maximum, require
+from ortops.ops.channels import along
+from ortops.ops.checks import at_least, divided, positive, result
+from ortops.ops.col2im import decomposition
 from ortops.ops.col2im.geometry import Axis
 from ortops.ops.quant import products
 from ortops.ops.quant.windows import Windowed, taps
@@ -32,30 +21,20 @@ class _Convolution(Windowed):
 
     def _dims(self, x: TensorType, weight: TensorType) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
         positive(group=self.group)
-        ranks = [
-            weight.rank,
-            x.rank,
-            *(len(each) + 2 for each in (self.kernel_shape, self.strides) if each),
-        ]
-        rank = next(filter(known, ranks), None)
-        require(
-            rank is not None, "the rank of the weights is unknown; declare it, or give kernel_shape"
-        )
+        listed = (len(each) + 2 for each in (self.kernel_shape, self.strides) if each)
+        rank = next(filter(known, (weight.rank, x.rank, *listed)), None)
+        message = "the rank of the weights is unknown; declare it, or give kernel_shape"
+        require(rank is not None, message)
         rank = max(int(rank or 0), 3)
         if self.kernel_shape:
             weight.require_shape([*weight.dims(rank)[:2], *self.kernel_shape])
-        require(weight.size > 0, "the weights have {} elements, expected 1 or more", weight.size)
+        at_least(1, weight.size, "the weights have {} elements")
         return x.dims(rank), weight.dims(rank)
 
-    def _result(
-        self, batch: Dim, filters: Dim, image: list[Dim], bias: TensorType | None
-    ) -> TensorType:
+    def _result(self, shape: list[Dim], bias: TensorType | None) -> TensorType:
         if bias:
-            bias.require_shape([filters])
-        return result(DataType.INT32, [batch, filters, *image])
-
-    def _with_bias(self, g: Builder, y: Value, bias: Value | None, rank: int) -> Value:
-        return y + along_nodes(g, bias, bias.size, rank) if bias else y
+            bias.require_shape([shape[1]])
+        return result(DataType.INT32, shape)
 
 
 @operator(domain="ortops")
@@ -71,9 +50,9 @@ class IntegerConv(_Convolution):
         self._require_types(x, weight, bias)
         (batch, channels, *image), (filters, depth, *block) = self._dims(x, weight)
         products.require_depth(channels, depth * self.group, "x")
-        exact_div(filters, self.group, "found {} filters, expected a multiple of group", filters)
+        divided(filters, "found {} filters", group=self.group)
         return self._result(
-            batch, filters, [axis.positions for axis in self._axes(image, block)], bias
+            [batch, filters, *(a.positions for a in self._axes(image, block))], bias
         )
 
     def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
@@ -81,33 +60,21 @@ class IntegerConv(_Convolution):
         image = [axis.positions for axis in axes]
         by_tap = weight.reshape(self.group, filters // self.group, depth, -1).transpose(3, 0, 1, 2)
         y = np.zeros((len(x), self.group, filters // self.group, math.prod(image)))
-        for own, seen in zip(by_tap, taps(self._centred(x), axes), strict=True):
-            y += own.astype(np.float64, order="C") @ seen.reshape(
-                len(x), self.group, depth, y.shape[-1]
-            )
-        y = y.reshape(len(x), filters, *image)
-        return products.wrapped(y if bias is None else y + along(bias, len(axes)))
+        for own, seen in zip(by_tap, taps(products.centred(x, self.offset), axes), strict=True):
+            y += own.astype(np.float64, order="C") @ seen.reshape(*y.shape[:2], depth, y.shape[3])
+        y += 0 if bias is None else bias.reshape(self.group, -1, 1)
+        return products.wrapped(y.reshape(len(x), filters, *image))
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
         (_, _, *image), (_, _, *block) = self._dims(x, weight)
         _, _, strides, dilations, before, after = zip(*self._axes(image, block), strict=True)
-        x, zero, pads = (
-            products.unsigned(g, x),
-            products.zero_point(g, int(self.offset)),
-            before + after,
-        )
+        x, weight = products.unsigned(g, x), products.unsigned(g, weight)
+        zero, pads = products.zero_point(g, int(self.offset)), before + after
         if not known(*pads):
             x, pads = g.Pad(x, [0, 0, *before, 0, 0, *after], zero), (0,) * len(pads)
         settings = {"strides": strides, "dilations": dilations, "pads": list(map(int, pads))}
-        y = g.ConvInteger(
-            x,
-            products.unsigned(g, weight),
-            zero,
-            products.zero_point(g),
-            group=self.group,
-            **settings,
-        )
-        return self._with_bias(g, y, bias, len(image))
+        y = g.ConvInteger(x, weight, zero, products.zero_point(g), group=self.group, **settings)
+        return y + along(g, bias, len(image)) if bias else y
 
 
 @operator(domain="ortops")
@@ -122,18 +89,15 @@ class IntegerConvTranspose(_Convolution):
         rank, axes = len(image), []
         extra, fixed = self.output_padding or (0,) * rank, self.output_shape[-rank:]
         for name, values in (("output_padding", extra), ("output_shape", fixed or extra)):
-            require(
-                len(values) == rank and min(values) >= 0,
-                f"{name} is {{}}, expected {rank} extents",
-                values,
-            )
+            fits = len(values) == rank and min(values) >= 0
+            require(fits, f"{name} is {{}}, expected {rank} extents", values)
         for index, axis in enumerate(self._given_axes(image, block)):
             full = (axis.image - 1) * axis.stride + axis.dilation * (axis.block - 1) + 1
             before, size = axis.before, full + extra[index] - axis.before - axis.after
             if fixed or self.auto_pad.startswith("SAME"):
                 size = fixed[index] if fixed else axis.image * axis.stride
                 before = self._first_pad(maximum(full + extra[index] - size, 0))
-            require(size > 0, "the output has the extent {}, expected 1 or more", size)
+            at_least(1, size, "the output has the extent {}")
             axes.append(axis._replace(image=size, before=before, after=full - before - size))
         return axes
 
@@ -143,31 +107,15 @@ class IntegerConvTranspose(_Convolution):
         self._require_types(x, weight, bias)
         (batch, channels, *image), (depth, filters, *block) = self._dims(x, weight)
         products.require_depth(channels, depth, "x")
-        exact_div(depth, self.group, "found {} channels, expected a multiple of group", depth)
+        divided(depth, "found {} channels", group=self.group)
         size = [axis.image for axis in self._output_axes(image, block)]
-        return self._result(batch, filters * self.group, size, bias)
-
-    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        (batch, _, *image), (depth, filters, *block) = x.shape, weight.shape
-        grouped = weight.reshape(self.group, depth // self.group, -1).transpose(0, 2, 1)
-        rows = self._centred(x).reshape(batch, self.group, depth // self.group, math.prod(image))
-        columns = (grouped.astype(np.float64) @ rows).reshape(
-            batch * self.group * filters, *block, *image
-        )
-        y = kernel.fold(columns, self._output_axes(image, block), self.site.threads)
-        y = y.reshape(batch, self.group * filters, *y.shape[1:])
-        return products.wrapped(y if bias is None else y + along(bias, len(image)))
+        return self._result([batch, filters * self.group, *size], bias)
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
         (batch, _, *image), (depth, filters, *block) = self._dims(x, weight)
-        grouped = g.Transpose(
-            g.Reshape(weight, [self.group, depth // self.group, -1]), perm=[0, 2, 1]
-        )
-        rows = g.reshape(x, [batch, self.group, depth // self.group, math.prod(image)])
-        columns = products.matmul_nodes(
-            g, grouped, rows, depth // self.group, (0, int(self.offset))
-        )
-        y = decomposition.fold(
-            g, columns, batch, self.group * filters, self._output_axes(image, block)
-        )
-        return self._with_bias(g, y, bias, len(image))
+        depth, axes = depth // self.group, self._output_axes(image, block)
+        grouped = g.Transpose(g.Reshape(weight, [self.group, depth, -1]), perm=[0, 2, 1])
+        rows = g.reshape(x, [batch, self.group, depth, math.prod(image)])
+        columns = products.matmul(g, grouped, rows, depth, (0, int(self.offset)))
+        y = decomposition.fold(g, columns, batch, self.group * filters, axes, self.site.threads)
+        return y + along(g, bias, len(image)) if bias else y

@@ -1,6 +1,6 @@
 """MatMul and Gemm on int8 data."""
 
-from ortops.definition import Array, Builder, DataType, TensorType, Value, operator, require
+from ortops.definition import Builder, DataType, TensorType, Value, operator, require
 from ortops.ops.quant import products
 from ortops.ops.quant.layer import Layer
 
@@ -19,11 +19,8 @@ class IntegerMatMul(Layer):
             return TensorType(DataType.INT32)
         return TensorType(DataType.INT32, [*weight.shape[:-2], weight.shape[-1]])
 
-    def compute(self, x: Array, weight: Array) -> Array:
-        return products.wrapped(self._centred(x) @ weight)
-
     def decompose(self, g: Builder, x: Value, weight: Value) -> Value:
-        return products.matmul_nodes(g, x, weight, weight.extent(-2), (int(self.offset), 0))
+        return products.matmul(g, x, weight, weight.extent(-2), (int(self.offset), 0))
 
 
 @operator(domain="ortops")
@@ -39,9 +36,7 @@ class IntegerGemm(Layer):
         self, x: TensorType, weight: TensorType, bias: TensorType | None = None
     ) -> TensorType:
         self._require_types(x, weight, bias)
-        message = (
-            "alpha is {} and beta is {}, expected 1: what the compiler makes of others is unknown"
-        )
+        message = "alpha is {} and beta is {}, expected 1: the compiler's use of others is unknown"
         require(self.alpha == self.beta == 1, message, self.alpha, self.beta)
         for matrix in (x, weight):
             matrix.dims(2)
@@ -50,15 +45,8 @@ class IntegerGemm(Layer):
             bias.require_broadcast_to([rows, columns])
         return TensorType(DataType.INT32, [rows, columns])
 
-    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        y = self._centred(x.T if self.transA else x) @ (weight.T if self.transB else weight)
-        return products.wrapped(y if bias is None else y + bias)
-
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        a = products.swapped(g, x) if self.transA else x
+        b = products.swapped(g, weight) if self.transB else weight
         depth = weight.extent(int(self.transB))
-        x, weight = (
-            g.Transpose(v, perm=[1, 0]) if swap else v
-            for v, swap in ((x, self.transA), (weight, self.transB))
-        )
-        y = products.matmul_nodes(g, x, weight, depth, (int(self.offset), 0))
-        return y + bias if bias else y
+        return products.matmul(g, a, b, depth, (int(self.offset), 0)) + (bias or 0)

@@ -2,28 +2,17 @@
 
 from typing import ClassVar
 
-import numpy as np
-
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Operator,
-    TensorType,
-    Value,
-    operator,
-    require,
-)
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import one_float_type
-from ortops.ops.quant.rounding import saturate, saturated
+from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.quant.rounding import saturated
 
 _BAD_GROUPS = "group_index must not fall, start below 0, or end anywhere but at the number of rows"
 
 
 @operator(domain="npu")
-class NPUDynamicQuant(Operator):
+class NPUDynamicQuant(Formula):
     """Quantise each row of `x * smooth_scales` to int8, with `scale = max|row| / 127`.
 
     With `group_index`, which holds where each group of rows ends, `smooth_scales` has a row for each
@@ -44,39 +33,18 @@ class NPUDynamicQuant(Operator):
         group_index: TensorType | None = None,
     ) -> list[TensorType]:
         one_float_type(x, smooth_scales)
-        require(
-            self.dst_type == 2,
-            "dst_type is {}, expected 2 (int8): INT4 is not supported",
-            self.dst_type,
-        )
-        require(x.rank >= 2, "x has rank {}, expected 2 or more", x.rank)
-        require(x.extent(-1) > 0, "a row of x has {} elements, expected 1 or more", x.extent(-1))
+        message = "dst_type is {}, expected 2 (int8): INT4 is not supported"
+        require(self.dst_type == 2, message, self.dst_type)
+        at_least(2, x.rank, "x has rank {}")
+        at_least(1, x.extent(-1), "a row of x has {} elements")
         require(bool(smooth_scales or not group_index), "group_index needs smooth_scales")
         if group_index:
             group_index.require_dtype(INDICES)
         if smooth_scales:
-            smooth_scales.require_shape(
-                [*(group_index.dims(1) if group_index else ()), x.extent(-1)]
-            )
+            groups = group_index.dims(1) if group_index else ()
+            smooth_scales.require_shape([*groups, x.extent(-1)])
         by_row = TensorType(DataType.FLOAT, x.shape and x.shape[:-1])
         return [TensorType(DataType.INT8, x.shape), *[by_row] * (len(self.outputs) - 1)]
-
-    def compute(
-        self, x: Array, smooth_scales: Array | None = None, group_index: Array | None = None
-    ) -> list[Array]:
-        if smooth_scales is not None and group_index is not None:
-            counts = np.diff(group_index, prepend=0)
-            require(
-                bool((counts >= 0).all() and counts.sum() == x.size // x.shape[-1]), _BAD_GROUPS
-            )
-            smooth_scales = np.repeat(smooth_scales, counts, 0).reshape(x.shape)
-        u = x if smooth_scales is None else x * smooth_scales
-        scale, *offset = self._range(u.min(-1, keepdims=True), u.max(-1, keepdims=True))
-        y = saturate(np.where(scale == 0, 0, u / scale + sum(offset)), DataType.INT8)
-        return [y, scale[..., 0], *(np.where(scale == 0, 0, each)[..., 0] for each in offset)]
-
-    def _range(self, least: Array, most: Array) -> list[Array]:
-        return [np.maximum(most, -least) / 127]
 
     def decompose(
         self,
@@ -88,22 +56,20 @@ class NPUDynamicQuant(Operator):
         if smooth_scales and group_index:
             rows, ends = x.size // x.extent(-1), g.cast(group_index, DataType.INT64)
             bounds = g.Concat([0], ends, axis=0)
-            rising = ~(ends < g.Slice(bounds, [0], [-1]))
-            ends = g.checked(
-                ends, g.Concat(rising, g.Equal(g.Gather(bounds, [-1]), rows), axis=0), _BAD_GROUPS
-            )
+            rising, whole = ~(ends < g.Slice(bounds, [0], [-1])), g.Gather(bounds, [-1]) == rows
+            ends = g.checked(ends, g.Concat(rising, whole, axis=0), _BAD_GROUPS)
             passed = ~(g.Unsqueeze(g.Range(0, rows, 1), axes=[1]) < ends)
             groups = g.ReduceSum(g.cast(passed, DataType.INT64), axes=[1], keepdims=0)
             smooth_scales = g.reshape(g.Gather(smooth_scales, groups), [g.Shape(x)])
         u = x if smooth_scales is None else x * smooth_scales
-        scale, *offset = self._range_nodes(g, u)
-        flat = g.Equal(scale, 0.0)
+        scale, *offset = self._range(g, u)
+        flat = scale == 0.0
         # `u * 0` is 0, but keeps a NaN that the reduction may have passed over.
         y = saturated(g, g.Where(flat, u * 0.0, u / scale + sum(offset)), DataType.INT8)
         by_row = (scale, *(g.Where(flat, 0.0, each) for each in offset))
         return [y, *(g.Squeeze(each, axes=[-1]) for each in by_row)]
 
-    def _range_nodes(self, g: Builder, u: Value) -> list[Value]:
+    def _range(self, g: Builder, u: Value) -> list[Value]:
         return [g.ReduceMax(g.Abs(u), axes=[-1]) / 127.0]
 
 
@@ -117,11 +83,7 @@ class NPUDynamicQuantV2(NPUDynamicQuant):
     source = "CANN `ops-nn`, `quant/dynamic_quant_v2`"
     outputs = ("y", "scale", "offset")
 
-    def _range(self, least: Array, most: Array) -> list[Array]:
-        scale = (most - least) / 255
-        return [scale, 127 - most / scale]
-
-    def _range_nodes(self, g: Builder, u: Value) -> list[Value]:
+    def _range(self, g: Builder, u: Value) -> list[Value]:
         most = g.ReduceMax(u, axes=[-1])
         scale = (most - g.ReduceMin(u, axes=[-1])) / 255.0
         return [scale, 127.0 - most / scale]

@@ -1,15 +1,22 @@
 """What the integer layers of a deploy model share."""
 
 import dataclasses
+import math
 
-import numpy as np
-
-from ortops.definition import Array, DataType, Operator, TensorType, require
+from ortops.definition import DataType, Formula, TensorType, require
 from ortops.definition.notes import opsets
+
+_OTHER_QUANTISER = (
+    "whether the compiler removes the offset of the quantiser before it is unknown; "
+    "only AscendQuant on the first input is supported"
+)
+_FLOAT_BIAS = (
+    "the bias is a float, as with INT4 activations, which are not supported; expected int32"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Layer(Operator):
+class Layer(Formula):
     source = "AMCT, `quantize_tool.py`; msModelSlim, `quant_deploy.py`; `ge`, `fusion_quant_util_impl.cc`"
     confidence = "certain"
     cann_opsets = {"": opsets(8, 22)}
@@ -20,22 +27,12 @@ class Layer(Operator):
     def _require_types(
         self, x: TensorType, weight: TensorType | None = None, bias: TensorType | None = None
     ) -> None:
-        message = "whether the compiler removes the offset of the quantiser before it is unknown"
+        require(not math.isnan(self.offset), _OTHER_QUANTISER)
         require(
-            not np.isnan(self.offset),
-            message + "; only AscendQuant on the first input is supported",
-        )
-        require(
-            self.offset in range(-128, 128), "the offset is {}, expected a whole int8", self.offset
+            self.offset in range(-128, 128), f"the offset is {self.offset}, expected a whole int8"
         )
         require(x.dtype != DataType.INT16, "INT16 activations are not supported, expected INT8")
-        message = (
-            "the bias is a float, as with INT4 activations, which are not supported; expected int32"
-        )
-        require(bias is None or not bias.dtype.is_floating_point(), message)
+        require(bias is None or not bias.dtype.is_floating_point(), _FLOAT_BIAS)
         for tensor, dtype in ((x, DataType.INT8), (weight, DataType.INT8), (bias, DataType.INT32)):
             if tensor:
                 tensor.require_dtype([dtype])
-
-    def _centred(self, x: Array) -> Array:
-        return x.astype(np.float64) - self.offset

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, TensorType, Value, require
+from ortops.definition.evaluation import ArrayBuilder
 
 PACKED = (DataType.UINT64, DataType.INT64)
 
@@ -13,15 +14,10 @@ _WEIGHT_OFFSET = "deq_scale holds a non-zero weight offset in bits 47 to 40, whi
 _HARDWARE_MARK = 0x40
 
 
-def scales(packed: Array) -> Array:
+def _scales(packed: Array) -> Array:
     unpacked = packed.astype(np.uint32).view(np.float32)
     require(bool(np.isfinite(unpacked).all()), _NOT_FINITE)
     return unpacked
-
-
-def output_offsets(packed: Array) -> Array:
-    """Bits 45 to 37 of the hardware layout, in two's complement."""
-    return ((((packed >> 37) & 511).astype(np.int32) ^ 256) - 256).astype(np.float32)
 
 
 def require_no_weight_offset(packed: Array) -> None:
@@ -32,9 +28,11 @@ def stored(x: TensorType) -> Array | None:
     return None if x.constant is None else x.constant.numpy()
 
 
-def scale_nodes(g: Builder, packed: Value) -> Value:
+def scales(g: Builder, packed: Value) -> Value:
     if (array := stored(packed)) is not None:
-        return g.constant(scales(array))
+        return g.constant(_scales(array))
+    if isinstance(g, ArrayBuilder):
+        return g.call(_scales, DataType.FLOAT, packed)
     exponent = _bits(g, packed, 23, 8)
     exponent = g.checked(exponent, exponent < 255, _NOT_FINITE)
     mantissa = _bits(g, packed, 0, 23) + g.cast(exponent > 0, DataType.INT64) * 2**23
@@ -43,17 +41,18 @@ def scale_nodes(g: Builder, packed: Value) -> Value:
     return g.cast(signed * g.Gather(powers, exponent), DataType.FLOAT)
 
 
-def output_offset_nodes(g: Builder, packed: Value) -> Value:
-    if (array := stored(packed)) is not None:
-        return g.constant(output_offsets(array))
-    return g.cast((_bits(g, packed, 37, 9) + 256) % 512 - 256, DataType.FLOAT)
+def output_offsets(g: Builder, packed: Value) -> Value:
+    """Bits 45 to 37 of the hardware layout, in two's complement."""
+    array = stored(packed)
+    field = _bits(g, packed, 37, 9) if array is None else (array >> 37 & 511).astype(np.int64)
+    return g.cast(g.tensor((field + 256) % 512 - 256, DataType.FLOAT), DataType.FLOAT)
 
 
 def without_weight_offset(g: Builder, packed: Value) -> Value:
     if packed.constant is not None:
         return packed  # The shape rule has seen it.
     field = _bits(g, packed, 40, 8)
-    return g.checked(packed, g.Equal(field, 0) | g.Equal(field, _HARDWARE_MARK), _WEIGHT_OFFSET)
+    return g.checked(packed, (field == 0) | (field == _HARDWARE_MARK), _WEIGHT_OFFSET)
 
 
 def _bits(g: Builder, packed: Value, first: int, count: int) -> Any:

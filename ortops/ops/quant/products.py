@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Dim, TensorType, Value, agree, require
-from ortops.definition.dims import broadcast
+from ortops.definition import Array, Builder, DataType, TensorType, Value
+from ortops.definition.dims import Dim, agree, broadcast, known, require
+from ortops.definition.evaluation import ArrayBuilder
+from ortops.ops.checks import at_least
 
 SHIFT = 128
+
+
+def centred(x: Array, offset: float) -> Array:
+    return np.subtract(x, offset, dtype=np.float64) if offset else x.astype(np.float64)
 
 
 def wrapped(exact: Array) -> Array:
@@ -26,10 +32,12 @@ def zero_point(g: Builder, offset: int = 0) -> Value:
     return g.constant(offset + SHIFT, DataType.UINT8)
 
 
-def matmul_nodes(
-    g: Builder, a: Value, b: Value, depth: Dim, offsets: tuple[int, int] = (0, 0)
-) -> Value:
+def matmul(g: Builder, a: Value, b: Value, depth: Dim, offsets: tuple[int, int] = (0, 0)) -> Value:
     """`depth` is the extent that is summed over."""
+    if isinstance(g, ArrayBuilder):  # NumPy multiplies floats far faster than integers.
+        return g.call(
+            lambda *x: wrapped(np.matmul(*map(centred, x, offsets))), DataType.INT32, a, b
+        )
     return g.either(
         depth > 0,
         lambda: g.MatMulInteger(
@@ -44,7 +52,7 @@ def matmul_shape(
     a: TensorType, b: TensorType, swaps: tuple[bool, bool] = (False, False)
 ) -> tuple[Dim, Dim, list[Dim] | None]:
     """M, N and the batch axes of a product. `swaps` says whose last two axes are transposed."""
-    require(b.rank >= 2, f"{b.name} has rank {{}}, expected 2 or more", b.rank)
+    at_least(2, b.rank, f"{b.name} has rank {{}}")
     (rows, inner), (depth, columns) = (
         (x.extent(-2), x.extent(-1))[:: -1 if swap else 1]
         for x, swap in zip((a, b), swaps, strict=True)
@@ -56,8 +64,19 @@ def matmul_shape(
 
 
 def require_depth(found: Dim, wanted: Dim, name: str) -> None:
-    require(
-        found != 2 * wanted or found == 0,
-        f"the weights have half the depth of {name}: INT4 weights are not supported",
-    )
+    message = f"the weights have half the depth of {name}: INT4 weights are not supported"
+    require(found != 2 * wanted or found == 0, message)
     agree(found, wanted, f"the depth of {name}")
+
+
+def swapped(g: Builder, x: Value) -> Value:
+    """With its last two axes transposed."""
+    if known(x.rank):
+        return g.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    rows, columns, batch = x.extent(-2), x.extent(-1), g.Slice(g.Shape(x), [0], [-2])
+    shape = g.tensor([batch, columns, rows])
+    return g.either(
+        x.size > 0,  # Reshape takes an extent of 0 to mean "as before".
+        lambda: g.Reshape(g.Transpose(g.Reshape(x, [-1, rows, columns]), perm=[0, 2, 1]), shape),
+        lambda: g.Expand(g.constant(0, x.dtype), shape),
+    )

@@ -1,33 +1,18 @@
 """torch_npu's static quantisers."""
 
 import dataclasses
-from collections.abc import Iterator
 
-import numpy as np
-
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    equal,
-    operator,
-    require,
-)
-from ortops.definition.dims import is_equal
-from ortops.definition.dtypes import INTEGERS
-from ortops.definition.notes import NPU_OPSETS
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
+from ortops.definition.dims import Dim, equal, is_equal, require
+from ortops.definition.dtypes import INTEGERS, SINGLE_OR_HALF
+from ortops.definition.notes import NPU_OPSETS, Notes
 from ortops.ops.channels import require_per_channel
-from ortops.ops.checks import SINGLE_OR_HALF, ignored_by_parser, one_float_type
-from ortops.ops.quant.rounding import cann_type, saturate, saturated
+from ortops.ops.checks import ignored_by_parser, one_float_type
+from ortops.ops.quant.rounding import cann_type, saturated
 
 
 @operator(domain="npu")
-class NPUQuantize(Operator):
+class NPUQuantize(Formula):
     """`x / scales + zero_points`, rounded and clamped. With `div_mode` 0, `x * scales`.
 
     Unlike in QuantizeLinear, the zero point is added before rounding. `scales` has one element, or
@@ -67,45 +52,27 @@ class NPUQuantize(Operator):
             message = "scales has rank {}, expected 1 or that of x, {}"
             require(single | vector | equal(scales.rank, x.rank), message, scales.rank, x.rank)
             valid = (self._axis() < x.rank) & (self._axis() >= -x.rank)
-            require(
-                single | equal(is_equal(scales.rank, 1), 0) | valid,
-                "axis {} is out of range for x of rank {}",
-                self._axis(),
-                x.rank,
-            )
+            valid |= single | equal(is_equal(scales.rank, 1), 0)
+            require(valid, "axis {} is out of range for x of rank {}", self._axis(), x.rank)
             if scales.rank == 1:
                 require_per_channel(scales, x.extent(-1 - self._later_axes(x, scales)))
             elif scales.shape is not None and x.shape is not None:
                 scales.require_broadcast_to(x.shape)
         return TensorType(self._type(), x.shape)
 
-    def on_cann(self, *inputs: TensorType | None) -> Iterator[Note]:
+    def on_cann(self, *inputs: TensorType | None) -> Notes:
         return ignored_by_parser(div_mode=(int(self.div_mode), 0 if self.alias_of else 1))
-
-    def compute(self, x: Array, scales: Array, zero_points: Array | None = None) -> Array:
-        later = self._later_axes(TensorType.of(x), TensorType.of(scales))
-        shape = (*scales.shape, *[1] * later) if scales.size != 1 else ()
-        y = x / scales.reshape(shape) if self.div_mode else x * scales.reshape(shape)
-        return saturate(
-            y if zero_points is None else y + zero_points.astype(np.float32).reshape(shape),
-            self._type(),
-        )
 
     def decompose(
         self, g: Builder, x: Value, scales: Value, zero_points: Value | None = None
     ) -> Value:
-        shape = (
-            []
-            if scales.size == 1
-            else [g.Shape(scales), g.Expand([1], [self._later_axes(x, scales)])]
-        )
+        ones = g.Expand([1], [self._later_axes(x, scales)])
+        shape = [] if scales.size == 1 else [g.Shape(scales), ones]
         y = x / g.reshape(scales, shape) if self.div_mode else x * g.reshape(scales, shape)
         if zero_points:
             y += g.reshape(g.cast(zero_points, DataType.FLOAT), shape)
-        if (
-            x.shape is None or scales.shape is None
-        ):  # This fails if the scales made the result larger.
-            y = g.reshape(y, [g.Shape(x)])
+        if x.shape is None or scales.shape is None:
+            y = g.reshape(y, [g.Shape(x)])  # This fails if the scales made the result larger.
         return saturated(g, y, self._type())
 
 
@@ -129,7 +96,7 @@ class NPUAscendQuantV2(NPUQuantize):
 
 
 @operator(domain="npu")
-class NPUAntiQuant(Operator):
+class NPUAntiQuant(Formula):
     """`(x + offset) * scale` along the last axis, from int8 to float16 (1) or bfloat16 (27)."""
 
     source = "CANN `ops-nn`, `quant/ascend_anti_quant_v2`"
@@ -148,9 +115,6 @@ class NPUAntiQuant(Operator):
             parameter.dims(1)
             require_per_channel(parameter, x.extent(-1))
         return TensorType(cann_type("dst_dtype", self.dst_dtype, 1, 27), x.shape)
-
-    def compute(self, x: Array, scale: Array, offset: Array | None = None) -> Array:
-        return np.asarray((x.astype(np.float32) + (0 if offset is None else offset)) * scale)
 
     def decompose(self, g: Builder, x: Value, scale: Value, offset: Value | None = None) -> Value:
         return (g.cast(x, DataType.FLOAT) + (offset or 0)) * scale

@@ -4,6 +4,7 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Value, require
 from ortops.definition.dtypes import type_name
+from ortops.definition.evaluation import ArrayBuilder
 
 _CANN_TYPES = {
     0: DataType.FLOAT,
@@ -25,15 +26,16 @@ def cann_type(name: str, code: int, *allowed: int) -> DataType:
     return _CANN_TYPES[code]
 
 
-def saturate(x: Array, dtype: DataType) -> Array:
-    """Round to the nearest integer, ties to even, and clamp to the range of `dtype`."""
+def _saturate(x: Array, dtype: DataType) -> Array:
     require(not np.isnan(x).any(), _NAN)
     wide = np.rint(x).astype(np.float64 if dtype == DataType.INT32 else np.float32, copy=False)
     return np.asarray(np.clip(wide, dtype.min, dtype.max), dtype.numpy())
 
 
 def saturated(g: Builder, x: Value, dtype: DataType) -> Value:
-    """The same, as nodes."""
+    """Rounded to the nearest integer, ties to even, and clamped to the range of `dtype`."""
+    if isinstance(g, ArrayBuilder):
+        return g.call(lambda array: _saturate(array, dtype), dtype, x)
     # A sum of squares is NaN only if an element is, and costs less than testing each.
     g.check(~g.IsNaN(g.ReduceSumSquare(x, keepdims=0)), _NAN)
     if dtype in (DataType.INT8, DataType.UINT8) and g.opset < _FIRST_OPSET_WITHOUT_KERNEL:

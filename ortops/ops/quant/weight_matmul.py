@@ -3,29 +3,17 @@
 from collections.abc import Collection, Mapping
 from typing import ClassVar
 
-import numpy as np
-
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    ceil_div,
-    operator,
-    require,
-)
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
+from ortops.definition.dims import agree, ceil_div, require
 from ortops.definition.notes import opsets
 from ortops.ops.channels import require_per_channel
-from ortops.ops.checks import one_float_type
+from ortops.ops.checks import at_least, one_float_type
 from ortops.ops.quant import packed
-from ortops.ops.quant.rounding import saturate, saturated
+from ortops.ops.quant.rounding import saturated
 
 
 @operator(domain="npu")
-class NPUWeightQuantBatchMatmulV2(Operator):
+class NPUWeightQuantBatchMatmulV2(Formula):
     """`x @ ((weight + antiquant_offset) * antiquant_scale) + bias`, summed in float32.
 
     The weights are rounded to the type of `x`, as in the reference. With `antiquant_group_size`, each
@@ -50,17 +38,13 @@ class NPUWeightQuantBatchMatmulV2(Operator):
         quant_offset: TensorType | None = None,
         bias: TensorType | None = None,
     ) -> TensorType:
-        require(
-            weight.dtype != DataType.INT32, "int32 weights are packed INT4, which is not supported"
-        )
+        message = "int32 weights are packed INT4, which is not supported"
+        require(weight.dtype != DataType.INT32, message)
         weight.require_dtype([DataType.INT8])
-        dtype, group = (
-            one_float_type(x, antiquant_scale, antiquant_offset),
-            self.antiquant_group_size,
-        )
+        dtype = one_float_type(x, antiquant_scale, antiquant_offset)
         (rows, inner), (depth, columns) = x.dims(2), weight.dims(2)
         agree(inner, depth, "the depth of x")
-        require(group >= 0, "antiquant_group_size is {}, expected 0 or more", group)
+        at_least(0, group := self.antiquant_group_size, "antiquant_group_size is {}")
         for parameter in filter(None, (antiquant_scale, antiquant_offset)):
             if group and parameter.size != 1:
                 parameter.require_shape([ceil_div(depth, group), columns])
@@ -73,50 +57,9 @@ class NPUWeightQuantBatchMatmulV2(Operator):
         has_own_offset = not quant_scale or quant_scale.dtype in packed.PACKED
         require(not (quant_offset and has_own_offset), "quant_offset needs a float quant_scale")
         for parameter in filter(None, (quant_scale, quant_offset)):
-            parameter.require_dtype(
-                [DataType.FLOAT, *(packed.PACKED if parameter is quant_scale else ())]
-            )
+            parameter.require_dtype([DataType.FLOAT, *packed.PACKED * (parameter is quant_scale)])
             require_per_channel(parameter, columns)
         return TensorType(DataType.INT8 if quant_scale else dtype, [rows, columns])
-
-    def compute(
-        self,
-        x: Array,
-        weight: Array,
-        antiquant_scale: Array,
-        antiquant_offset: Array | None = None,
-        quant_scale: Array | None = None,
-        quant_offset: Array | None = None,
-        bias: Array | None = None,
-    ) -> Array:
-        def by_row(parameter: Array) -> Array:
-            grouped = self.antiquant_group_size and parameter.size != 1
-            return (
-                parameter[np.arange(len(weight)) // self.antiquant_group_size]
-                if grouped
-                else parameter.ravel()
-            )
-
-        w = weight.astype(np.float32) + (
-            0 if antiquant_offset is None else by_row(antiquant_offset)
-        )
-        w = (
-            (w * by_row(antiquant_scale))
-            .astype(self.site.input_types[0].numpy())
-            .astype(np.float32)
-        )
-        y: Array = x @ w + (0 if bias is None else bias)
-        if quant_scale is None:
-            return y
-        if quant_scale.dtype.kind != "f":
-            quant_scale, quant_offset = (
-                packed.scales(quant_scale),
-                packed.output_offsets(quant_scale),
-            )
-        return saturate(
-            y * quant_scale.ravel() + (0 if quant_offset is None else quant_offset.ravel()),
-            DataType.INT8,
-        )
 
     def decompose(
         self,
@@ -131,9 +74,8 @@ class NPUWeightQuantBatchMatmulV2(Operator):
     ) -> Value:
         def by_row(parameter: Value) -> Value:
             if self.antiquant_group_size and parameter.size != 1:
-                return g.Gather(
-                    parameter, g.Div(g.Range(0, weight.extent(0), 1), self.antiquant_group_size)
-                )
+                rows = g.Range(0, weight.extent(0), 1)
+                return g.Gather(parameter, g.Div(rows, self.antiquant_group_size))
             return g.Reshape(parameter, [-1])
 
         w = g.cast(weight, DataType.FLOAT) + (by_row(antiquant_offset) if antiquant_offset else 0)
@@ -142,13 +84,10 @@ class NPUWeightQuantBatchMatmulV2(Operator):
         if not quant_scale:
             return y
         if quant_scale.dtype in packed.PACKED:
-            quant_scale, quant_offset = (
-                packed.scale_nodes(g, quant_scale),
-                packed.output_offset_nodes(g, quant_scale),
-            )
-        y = y * g.Reshape(quant_scale, [-1]) + (
-            0 if quant_offset is None else g.Reshape(quant_offset, [-1])
-        )
+            quant_offset = packed.output_offsets(g, quant_scale)
+            quant_scale = packed.scales(g, quant_scale)
+        y *= g.Reshape(quant_scale, [-1])
+        y += 0 if quant_offset is None else g.Reshape(quant_offset, [-1])
         return saturated(g, y, DataType.INT8)
 
 

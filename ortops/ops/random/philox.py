@@ -6,9 +6,8 @@ import threading
 from typing import Any
 
 import numpy as np
-from onnx_ir import DataType
 
-from ortops.definition import Array
+from ortops.definition import Array, DataType
 from ortops.definition.dtypes import widened
 from ortops.ops import fast
 
@@ -128,8 +127,5 @@ def _units(drawn: Array, dtype: DataType) -> Array:
 def _scale(units: Array, dtype: DataType, bounds: tuple[Any, Any], out: Array) -> None:
     with np.errstate(all="ignore"):
         units *= bounds[0]
-        np.add(
-            units.astype(dtype.numpy(), copy=False).astype(out.dtype, copy=False),
-            bounds[1],
-            out=out,
-        )
+        rounded = units.astype(dtype.numpy(), copy=False).astype(out.dtype, copy=False)
+        np.add(rounded, bounds[1], out=out)

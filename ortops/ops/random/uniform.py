@@ -2,28 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    error,
-    operator,
-    require,
-    warning,
-)
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
 from ortops.definition.base import LeaveAsIs
+from ortops.definition.dims import require
 from ortops.definition.dtypes import FLOATS, HALVES, type_name, widened
-from ortops.definition.notes import opsets, stock_refuses
-from ortops.limits import MAX_ELEMENTS, MAX_RANK
+from ortops.definition.notes import Notes, error, opsets, stock_refuses, warning
+from ortops.limits import MAX_RANK
+from ortops.ops.checks import result
 from ortops.ops.random import generators, philox
 
 
@@ -52,26 +42,21 @@ class _Uniform(Operator):
         require(code in FLOATS, f"the output type is {int(code)}, expected {wanted}")
         return DataType(code)
 
-    def _cann_notes(self, dtype: DataType, taken: Collection[DataType]) -> Iterator[Note]:
+    def _cann_notes(self, dtype: DataType, taken: Collection[DataType]) -> Notes:
+        name, wanted = type_name(dtype), ", ".join(map(type_name, taken))
         if dtype not in taken and self.dtype is not None:
-            wanted = ", ".join(map(type_name, taken))
-            yield error(
-                f"dtype is {type_name(dtype)}; the parser takes {wanted}", "cast the result"
-            )
+            yield error(f"dtype is {name}; the parser takes {wanted}", "cast the result")
         if self.dtype is None and dtype != DataType.FLOAT:
-            cause = (
-                f"without dtype, the parser may give float32 where the model has {type_name(dtype)}"
-            )
+            cause = f"without dtype, the parser may give float32 where the model has {name}"
             yield warning(cause, "set dtype")
         if not float(self.seed).is_integer():
-            yield warning(
-                f"the seed {self.seed:g} is truncated to {int(self.seed)}", "use a whole number"
-            )
+            cause = f"the seed {self.seed:g} is truncated to {int(self.seed)}"
+            yield warning(cause, "use a whole number")
         if int(self.seed) == 0:
             cause = "a seed of 0, or none, means fresh entropy: no run can be reproduced"
             yield warning(cause, "set a seed of 1 or more to compare with the chip")
 
-    def _stock_notes(self, dtype: DataType) -> Iterator[Note]:
+    def _stock_notes(self, dtype: DataType) -> Notes:
         if self.site.opset >= generators.FIRST_OPSET_WITHOUT_KERNELS:
             yield stock_refuses(f"it has no kernel for this operator at opset {self.site.opset}")
         elif dtype in HALVES:
@@ -88,9 +73,8 @@ class _Uniform(Operator):
     def _draw(self, shape: tuple[int, ...], dtype: DataType) -> Array:
         stream, count = self.__dict__["_stream"], math.prod(shape)
         counter, bounds = stream.advance(count), self._bounds(dtype)
-        return philox.uniform(stream.key, counter, count, dtype, bounds, self.site.threads).reshape(
-            shape
-        )
+        drawn = philox.uniform(stream.key, counter, count, dtype, bounds, self.site.threads)
+        return drawn.reshape(shape)
 
     def _decompose(self, g: Builder, shape: Value, dtype: DataType, *like: Value) -> Value:
         """CANN's own decomposition: a generator, Mul and Add, each rounded to the output type."""
@@ -141,11 +125,11 @@ class RandomUniformLike(_Uniform):
     def accelerate(self, g: Builder, x: Value) -> list[Value]:
         return g.python_op(self, x)
 
-    def on_cann(self, x: TensorType) -> Iterator[Note]:
+    def on_cann(self, x: TensorType) -> Notes:
         taken = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
         return self._cann_notes(self._type(x.dtype), taken)
 
-    def on_stock_runtime(self, x: TensorType) -> Iterator[Note]:
+    def on_stock_runtime(self, x: TensorType) -> Notes:
         if self.dtype is None and x.dtype != self._type(x.dtype):
             yield stock_refuses(f"without dtype, it takes the input's type, {type_name(x.dtype)}")
         else:
@@ -162,18 +146,11 @@ class RandomUniform(_Uniform):
     shape: tuple[int, ...]
 
     def infer(self) -> TensorType:
-        require(
-            min(self.shape, default=0) >= 0, "shape is {}, expected no negative extent", self.shape
-        )
-        require(
-            len(self.shape) <= MAX_RANK,
-            f"shape has {len(self.shape)} axes; the limit is {MAX_RANK}",
-        )
-        size = math.prod(filter(None, self.shape))
-        require(
-            size <= MAX_ELEMENTS, f"shape is {{}}; the limit is {MAX_ELEMENTS} elements", self.shape
-        )
-        return TensorType(self._type(), self.shape)
+        message = "shape is {}, expected no negative extent"
+        require(min(self.shape, default=0) >= 0, message, self.shape)
+        rank = len(self.shape)
+        require(rank <= MAX_RANK, f"shape has {rank} axes; the limit is {MAX_RANK}")
+        return result(self._type(), self.shape)
 
     def compute(self) -> Array:
         return self._draw(self.shape, self._type())
@@ -184,8 +161,8 @@ class RandomUniform(_Uniform):
     def accelerate(self, g: Builder) -> list[Value]:
         return g.python_op(self)
 
-    def on_cann(self) -> Iterator[Note]:
+    def on_cann(self) -> Notes:
         return self._cann_notes(self._type(), (DataType.FLOAT, DataType.FLOAT16))
 
-    def on_stock_runtime(self) -> Iterator[Note]:
+    def on_stock_runtime(self) -> Notes:
         return self._stock_notes(self._type())

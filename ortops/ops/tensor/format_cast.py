@@ -1,11 +1,11 @@
 """A change of the device's memory layout."""
 
-from ortops.definition import Array, Builder, Operator, TensorType, Value, operator
+from ortops.definition import Builder, Formula, TensorType, Value, operator
 from ortops.definition.notes import NPU_OPSETS
 
 
 @operator(domain="npu")
-class NPUFormatCast(Operator):
+class NPUFormatCast(Formula):
     """The identity. Only the device's layout changes, and even Huawei's parser ignores the attributes."""
 
     source = "CANN `ops-math`, `conversion/npu_format_cast`"
@@ -17,9 +17,6 @@ class NPUFormatCast(Operator):
     customize_dtype: int | None = None
 
     def infer(self, x: TensorType) -> TensorType:
-        return x
-
-    def compute(self, x: Array) -> Array:
         return x
 
     def decompose(self, g: Builder, x: Value) -> Value:

@@ -5,20 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    Dim,
-    Operator,
-    TensorType,
-    Value,
-    ceil_div,
-    maximum,
-    minimum,
-    operator,
-    require,
-)
-from ortops.definition.dims import INT64_MAX
+from ortops.definition import Array, Builder, Operator, TensorType, Value, operator
+from ortops.definition.dims import INT64_MAX, Dim, ceil_div, maximum, minimum, require
 from ortops.definition.notes import NPU_OPSETS
 
 Item = int | slice | EllipsisType | None
@@ -49,31 +37,20 @@ class NPUIndexing(Operator):
     def _items(self) -> list[Item]:
         """With exactly one ellipsis."""
         lengths = tuple(map(len, (self.begins, self.ends, self.strides)))
-        require(
-            len(set(lengths)) == 1,
-            "begins, ends and strides have {} entries, expected one length",
-            lengths,
-        )
+        message = "begins, ends and strides have {} entries, expected one length"
+        require(len(set(lengths)) == 1, message, lengths)
         require(lengths[0] <= 32, "begins has {} entries; the limit is 32", lengths[0])
         items: list[Item] = []
-        for i, (begin, end, stride) in enumerate(
-            zip(self.begins, self.ends, self.strides, strict=True)
-        ):
+        for i, stride in enumerate(self.strides):
             if (self.ellipsis_mask | self.new_axis_mask) >> i & 1:
                 items.append(... if self.ellipsis_mask >> i & 1 else None)
                 continue
             shrinks = self.shrink_axis_mask >> i & 1
-            require(
-                stride > 0 or (stride < 0 and not shrinks),
-                f"stride {i} is {stride}, expected {'more than' if shrinks else 'other than'} 0",
-            )
-            start, stop = (
-                None if mask >> i & 1 else max(min(b, 2**62), -(2**62))
-                for mask, b in ((self.begin_mask, begin), (self.end_mask, end))
-            )
-            items.append(
-                begin if shrinks else slice(start, stop, max(min(stride, 2**31), -(2**31)))
-            )
+            message = f"stride {i} is {stride}, expected {'more' if shrinks else 'other'} than 0"
+            require(stride > 0 or (stride < 0 and not shrinks), message)
+            start = None if self.begin_mask >> i & 1 else _limited(self.begins[i], 2**62)
+            stop = None if self.end_mask >> i & 1 else _limited(self.ends[i], 2**62)
+            items.append(self.begins[i] if shrinks else slice(start, stop, _limited(stride, 2**31)))
         require(items.count(...) <= 1, "found {} ellipses, expected one at most", items.count(...))
         return items if ... in items else [*items, ...]
 
@@ -86,17 +63,12 @@ class NPUIndexing(Operator):
             if isinstance(item, slice):
                 lengths[axis] = _walk(item, extent)[1]
             elif isinstance(item, int):
-                require(
-                    (extent > item) & (extent >= -item),
-                    f"index {item} is out of range for the extent {{}}",
-                    extent,
-                )
+                message = f"index {item} is out of range for the extent {{}}"
+                require((extent > item) & (extent >= -item), message, extent)
         if x.shape is None:
             return TensorType(x.dtype)
-        front, kept = (
-            items.index(...) - items[: items.index(...)].count(None),
-            iter(lengths.values()),
-        )
+        front = sum(item is not None for item in items[: items.index(...)])
+        kept = iter(lengths.values())
         shape: list[Dim] = []
         for item in items:
             if item is ...:
@@ -115,32 +87,27 @@ class NPUIndexing(Operator):
         for axis, item in cuts.items():
             cut = item if isinstance(item, slice) else slice(item, item + 1 or None, 1)
             if cut.step > 0:
-                forward[axis] = (
-                    cut.start or 0,
-                    INT64_MAX if cut.stop is None else cut.stop,
-                    axis,
-                    cut.step,
-                )
+                stop = INT64_MAX if cut.stop is None else cut.stop
+                forward[axis] = (cut.start or 0, stop, axis, cut.step)
             else:  # Going backward, ONNX clamps differently from Python.
                 start, length = _walk(cut, x.extent(axis))
                 y = g.Gather(y, g.Range(0, length, 1) * cut.step + start, axis=axis)
         y = g.Slice(y, *zip(*forward.values(), strict=True)) if forward else y
         dropped = [axis for axis, item in cuts.items() if isinstance(item, int)]
         y = g.Squeeze(y, axes=dropped) if dropped else y
-        added = [
-            axis
-            for axis, item in _on_axes([i for i in items if not isinstance(i, int)]).items()
-            if item is None
-        ]
+        kept = _on_axes([item for item in items if not isinstance(item, int)])
+        added = [axis for axis, item in kept.items() if item is None]
         return g.Unsqueeze(y, axes=added) if added else y
 
 
 def _on_axes(items: list[Any]) -> dict[int, Any]:
     """The items by their axes. Those after the ellipsis count from the end."""
-    middle = items.index(...)
-    return {
-        i if i < middle else i - len(items): item for i, item in enumerate(items) if i != middle
-    }
+    middle, count = items.index(...), len(items)
+    return {i if i < middle else i - count: item for i, item in enumerate(items) if i != middle}
+
+
+def _limited(number: int, most: int) -> int:
+    return max(-most, min(number, most))
 
 
 def _walk(cut: slice, extent: Dim) -> tuple[Dim, Dim]:
@@ -154,6 +121,5 @@ def _walk(cut: slice, extent: Dim) -> tuple[Dim, Dim]:
 
     first, last = (low, high) if cut.step > 0 else (high, low)
     start, stop = clamped(cut.start, first), clamped(cut.stop, last)
-    return start, ceil_div(
-        maximum(stop - start if cut.step > 0 else start - stop, 0), abs(cut.step)
-    )
+    distance = stop - start if cut.step > 0 else start - stop
+    return start, ceil_div(maximum(distance, 0), abs(cut.step))

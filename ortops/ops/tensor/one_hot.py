@@ -1,26 +1,14 @@
 """torch_npu's OneHot."""
 
-import numpy as np
-
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Operator,
-    TensorType,
-    Value,
-    operator,
-    require,
-)
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
 from ortops.definition.dtypes import NUMBERS
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.channels import along, along_nodes
+from ortops.ops.channels import along
 from ortops.ops.checks import positive, result
 
 
 @operator(domain="npu")
-class NPUOneHot(Operator):
+class NPUOneHot(Formula):
     """`on_value` where the position on a new axis equals the index, else `off_value`, as float32.
 
     `num_classes` is that axis, despite its name. Indices are cast to int32. Unlike in the standard
@@ -37,33 +25,18 @@ class NPUOneHot(Operator):
     on_value: int = 1
     off_value: int = 0
 
-    def _later_axes(self, rank: Dim) -> Dim:
-        return 0 if self.num_classes == -1 else rank - self.num_classes
-
     def infer(self, indices: TensorType) -> TensorType:
         indices.require_dtype(NUMBERS)
         positive(depth=self.depth)
-        axis = self.num_classes
-        require(
-            (indices.rank >= axis) & (axis >= -1),
-            "num_classes, the axis, is {}, expected -1 to {}",
-            axis,
-            indices.rank,
-        )
+        axis, message = self.num_classes, "num_classes, the axis, is {}, expected -1 to {}"
+        require((indices.rank >= axis) & (axis >= -1), message, axis, indices.rank)
         if indices.shape is None:
             return TensorType(DataType.FLOAT)
         axis %= len(indices.shape) + 1
         return result(DataType.FLOAT, [*indices.shape[:axis], self.depth, *indices.shape[axis:]])
 
-    def compute(self, indices: Array) -> Array:
-        positions = along(np.arange(self.depth), self._later_axes(indices.ndim))
-        hot = np.expand_dims(indices.astype(np.int32), self.num_classes) == positions
-        return np.where(hot, np.float32(self.on_value), np.float32(self.off_value))
-
     def decompose(self, g: Builder, indices: Value) -> Value:
-        positions = g.cast(g.Range(0, self.depth, 1), DataType.INT32)
-        positions = along_nodes(g, positions, self.depth, self._later_axes(indices.rank))
-        hot = g.Equal(
-            g.Unsqueeze(g.cast(indices, DataType.INT32), axes=[self.num_classes]), positions
-        )
+        later_axes = 0 if self.num_classes == -1 else indices.rank - self.num_classes
+        positions = along(g, g.cast(g.Range(0, self.depth, 1), DataType.INT32), later_axes)
+        hot = g.Unsqueeze(g.cast(indices, DataType.INT32), axes=[self.num_classes]) == positions
         return g.Where(hot, float(self.on_value), float(self.off_value))

@@ -1,27 +1,13 @@
 """PhonyConcat and PhonySplit, which lay tiles out on a grid."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    error,
-    known,
-    operator,
-    require,
-    warning,
-)
-from ortops.definition.dims import is_equal
-from ortops.definition.notes import opsets
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition.dims import Dim, is_equal, known, require
+from ortops.definition.notes import Notes, error, opsets, warning
 from ortops.ops.tensor.split import piece_length
 
 Steps = list[tuple[int, int]]
@@ -71,16 +57,15 @@ class PhonyConcat(Operator):
     def decompose(self, g: Builder, *tiles: Value) -> Value:
         parts = list(tiles)
         for axis, count in self._steps(len(tiles)):
-            parts = [
-                g.Concat(*parts[i : i + count], axis=axis) for i in range(0, len(parts), count)
-            ]
+            runs = (parts[i : i + count] for i in range(0, len(parts), count))
+            parts = [g.Concat(*run, axis=axis) for run in runs]
         return parts[0]
 
-    def caveats(self, *tiles: TensorType) -> Iterator[Note]:
+    def caveats(self, *tiles: TensorType) -> Notes:
         steps = self._steps(len(tiles))[::-1]
         return _caveats(tiles[0], steps, "concat_dim", "keep_input_offset", self.keep_input_offset)
 
-    def on_cann(self, *tiles: TensorType) -> Iterator[Note]:
+    def on_cann(self, *tiles: TensorType) -> Notes:
         yield from _static(tiles)
         tile = tiles[0]
         if known(tile.size) and tile.dtype not in (DataType.UNDEFINED, DataType.STRING):
@@ -139,12 +124,11 @@ class PhonySplit(Operator):
             parts = [piece for part in parts for piece in g.split(part, axis, [length] * count)]
         return parts
 
-    def caveats(self, x: TensorType) -> Iterator[Note]:
-        return _caveats(
-            x, self._steps(), "split_dim", "keep_output_offset", self.keep_output_offset
-        )
+    def caveats(self, x: TensorType) -> Notes:
+        steps = self._steps()
+        return _caveats(x, steps, "split_dim", "keep_output_offset", self.keep_output_offset)
 
-    def on_cann(self, x: TensorType) -> Iterator[Note]:
+    def on_cann(self, x: TensorType) -> Notes:
         return _static([x])
 
 
@@ -156,11 +140,10 @@ def _steps(
     message = f"{axes_name} is {axes} and {name} is {counts}, expected lists of one length"
     require(len(axes) == len(counts), message)
     require(min(counts) > 0, f"{name} is {counts}, expected counts of 1 or more")
-    product = math.prod(counts)
-    require(
-        product == tiles,
-        f"found {tiles} {noun}, expected {product}, the product of {name} = {counts}",
+    message = (
+        f"found {tiles} {noun}, expected {math.prod(counts)}, the product of {name} = {counts}"
     )
+    require(math.prod(counts) == tiles, message)
     return list(zip(axes, counts, strict=True))
 
 
@@ -176,9 +159,7 @@ def _views(whole: Array, coarse_to_fine: Steps) -> list[Array]:
     return parts
 
 
-def _caveats(
-    x: TensorType, coarse_to_fine: Steps, name: str, flag: str, kept: bool
-) -> Iterator[Note]:
+def _caveats(x: TensorType, coarse_to_fine: Steps, name: str, flag: str, kept: bool) -> Notes:
     outcome = "ortops gives the logical result, which the device may not"
     axes = [axis for axis, count in coarse_to_fine if count > 1]
     if x.shape:
@@ -190,14 +171,11 @@ def _caveats(
     elif comparable and axes != sorted(axes):
         cause = f"with the axes of {name} in this order, the device's tile offsets are wrong"
         order = "falling" if name == "concat_dim" else "rising"
-        yield warning(
-            f"{cause}; {outcome}", f"list the axes in {order} order, and the tiles to match"
-        )
+        advice = f"list the axes in {order} order, and the tiles to match"
+        yield warning(f"{cause}; {outcome}", advice)
 
 
-def _static(tensors: Sequence[TensorType]) -> Iterator[Note]:
-    for x in [each for each in tensors if each.dtype and not known(each.rank, *each.shape or ())][
-        :1
-    ]:
-        cause = f"the shape of {x.name} is not static, but GE needs static shapes here"
+def _static(tensors: Sequence[TensorType]) -> Notes:
+    if names := [x.name for x in tensors if x.dtype and not known(x.rank, *x.shape or ())]:
+        cause = f"the shape of {names[0]} is not static, but GE needs static shapes here"
         yield error(cause, "compile with a fixed --input_shape, or use the standard operator")

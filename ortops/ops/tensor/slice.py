@@ -1,36 +1,14 @@
 """ATB's Slice, and torch_npu's spelling of it."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    equal,
-    error,
-    operator,
-    require,
-    warning,
-)
-from ortops.definition.dims import INT64_MAX
-from ortops.definition.dtypes import HALVES, type_name
-from ortops.definition.notes import NPU_OPSETS
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition.dims import INT64_MAX, Dim, equal, require
+from ortops.definition.dtypes import HALVES
+from ortops.definition.notes import NPU_OPSETS, Notes, error, warning
+from ortops.ops.checks import at_least, untaken_type
 
-_ATB_TYPES = (
-    *HALVES,
-    DataType.FLOAT,
-    DataType.INT8,
-    DataType.BOOL,
-    DataType.INT32,
-    DataType.UINT32,
-)
+_ATB_INTEGERS = (DataType.INT8, DataType.BOOL, DataType.INT32, DataType.UINT32)
 
 
 @operator(domain="ortops")
@@ -59,48 +37,34 @@ class Slice(Operator):
     def _length(self, axis: int, extent: Dim) -> Dim:
         offset, size = self.offsets[axis], self.size[axis]
         where = f"on axis {axis},"
-        require(size >= -1, f"{where} size is {size}, expected -1 or more")
-        require(
-            offset + size <= INT64_MAX, f"{where} offset {offset} + size {size} overflows int64"
-        )
+        at_least(-1, size, f"{where} size is {{}}")
+        message = f"{where} offset {offset} + size {size} overflows int64"
+        require(offset + size <= INT64_MAX, message)
         message = f"{where} offset {offset} and size {size} reach outside the extent {{}}"
         if offset < 0:
             require(size <= -offset, message, extent)
         require(extent >= (-offset if offset < 0 else offset + max(size, 0)), message, extent)
         return size if size >= 0 else -offset if offset < 0 else extent - offset
 
-    def on_cann(self, x: TensorType) -> Iterator[Note]:
-        if not 1 <= len(self.offsets) <= 8:
-            yield error(
-                f"x has rank {len(self.offsets)}; ATB takes 1 to 8", "reshape around the node"
-            )
-        if x.dtype and x.dtype not in _ATB_TYPES:
-            wanted = ", ".join(map(type_name, _ATB_TYPES))
-            yield error(
-                f"x has type {type_name(x.dtype)}; ATB takes {wanted}", "cast around the node"
-            )
+    def on_cann(self, x: TensorType) -> Notes:
+        if not 1 <= (rank := len(self.offsets)) <= 8:
+            yield error(f"x has rank {rank}; ATB takes 1 to 8", "reshape around the node")
+        yield from untaken_type(x, "ATB", (*HALVES, DataType.FLOAT, *_ATB_INTEGERS))
         if 0 in self.size or x.size == 0:
             yield error("ATB refuses empty tensors", "remove the node")
 
-    def compute(self, x: Array) -> Array:
-        starts = [
-            offset + extent * (offset < 0)
-            for offset, extent in zip(self.offsets, x.shape, strict=True)
-        ]
-        ends = [
-            None if size < 0 else start + size
-            for start, size in zip(starts, self.size, strict=True)
-        ]
-        return np.asarray(x[tuple(map(slice, starts, ends))])
-
-    def decompose(self, g: Builder, x: Value) -> Value:
-        if not self.offsets:
-            return x
-        ends = [
+    def _ends(self) -> list[int]:
+        return [
             INT64_MAX if size == -1 or (offset < 0 and offset + size == 0) else offset + size
             for offset, size in zip(self.offsets, self.size, strict=True)
         ]
-        return g.Slice(x, starts=self.offsets, ends=ends, axes=list(range(len(ends))))
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(x[tuple(map(slice, self.offsets, self._ends()))])
+
+    def decompose(self, g: Builder, x: Value) -> Value:
+        axes = list(range(len(self.offsets)))
+        return g.Slice(x, starts=self.offsets, ends=self._ends(), axes=axes) if axes else x
 
 
 @operator(domain="npu")
@@ -116,13 +80,11 @@ class NPUSlice(Slice):
     size: tuple[int, ...] = ()
 
     def infer(self, x: TensorType) -> TensorType:
-        require(
-            min(self.offsets, default=0) >= 0, "offsetss is {}, expected 0 or more", self.offsets
-        )
+        message = "offsetss is {}, expected 0 or more"
+        require(min(self.offsets, default=0) >= 0, message, self.offsets)
         return super().infer(x)
 
-    def on_cann(self, x: TensorType) -> Iterator[Note]:
+    def on_cann(self, x: TensorType) -> Notes:
         if max((*self.offsets, *self.size), default=0) >= 2**31:
-            yield warning(
-                "the parser narrows offsetss and sizes to int32", "write -1 for 'to the end'"
-            )
+            cause = "the parser narrows offsetss and sizes to int32"
+            yield warning(cause, "write -1 for 'to the end'")

@@ -1,28 +1,12 @@
 """GE's Split."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    between,
-    ceil_div,
-    error,
-    exact_div,
-    known,
-    operator,
-    require,
-    warning,
-)
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition.dims import Dim, between, ceil_div, exact_div, known, require
 from ortops.definition.dtypes import INDICES
+from ortops.definition.notes import Notes, error, warning
+from ortops.ops.checks import at_least
 
 
 @operator(domain="ortops")
@@ -42,7 +26,7 @@ class Split(Operator):
 
     def infer(self, split_dim: TensorType, x: TensorType) -> list[TensorType]:
         count, listed = self.num_split, len(self.site.declared)
-        require(count > 0, "num_split is {}, expected 1 or more", count)
+        at_least(1, count, "num_split is {}")
         require(listed == count, "found {} outputs, expected num_split = {}", listed, count)
         split_dim.require_dtype(INDICES)
         require(split_dim.rank <= 1, "split_dim has rank {}, expected 0 or 1", split_dim.rank)
@@ -54,7 +38,7 @@ class Split(Operator):
         shape = [between(ceil_div(d, count), d // count if x.rank == 1 else d) for d in x.shape]
         return [TensorType(x.dtype, shape)] * count
 
-    def on_cann(self, split_dim: TensorType, x: TensorType) -> Iterator[Note]:
+    def on_cann(self, split_dim: TensorType, x: TensorType) -> Notes:
         if split_dim.dtype == DataType.INT64:
             yield warning("only the Ascend 950 takes an int64 split_dim", "make it int32")
         if x.dtype == DataType.STRING:
@@ -65,13 +49,14 @@ class Split(Operator):
 
     def decompose(self, g: Builder, split_dim: Value, x: Value) -> list[Value]:
         (axis,) = split_dim.elements(1)
-        length = piece_length(x, axis, self.num_split)
-        if known(axis):
-            return g.split(x, axis, [length] * self.num_split)
-        return [
-            g.Slice(x, [index * length], [(index + 1) * length], [axis])
-            for index in range(self.num_split)
-        ]
+        return pieces(g, x, axis, self.num_split)
+
+
+def pieces(g: Builder, x: Value, axis: Dim, count: int) -> list[Value]:
+    length = piece_length(x, axis, count)
+    if known(axis):
+        return g.split(x, axis, [length] * count)
+    return [g.Slice(x, [i * length], [(i + 1) * length], [axis]) for i in range(count)]
 
 
 def piece_length(x: TensorType, axis: Dim, count: Dim) -> Dim:

@@ -1,28 +1,16 @@
 """Modulated deformable convolution."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    error,
-    exact_div,
-    operator,
-    require,
-)
-from ortops.definition.notes import opsets
-from ortops.ops.checks import finite, one_float_type, positive, require_finite
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition.dims import Dim, agree, require
+from ortops.definition.notes import Notes, error, opsets
+from ortops.ops.checks import at_least, divided, finite, one_float_type, positive, require_finite
+from ortops.ops.col2im.geometry import Axis
 from ortops.ops.non_finite import redone_unless_finite, without_leaks
 
 
@@ -31,6 +19,9 @@ class Window(NamedTuple):
     dilations: tuple[int, ...]
     pads: tuple[int, ...]
     """Top, left, bottom, right."""
+
+    def axes(self, image: Sequence[Dim], kernel: Sequence[Dim]) -> list[Axis]:
+        return list(map(Axis, image, kernel, *self, self.pads[2:]))
 
 
 @operator()
@@ -73,40 +64,26 @@ class DeformableConv2D(Operator):
             require(least <= min(values) and max(values) < 2**31, message, values)
         batch, channels, *image = x.dims(4)
         filters, depth, *kernel = weight.dims(4)
-        require(weight.size > 0, "weight has {} elements, expected 1 or more", weight.size)
+        at_least(1, weight.size, "weight has {} elements")
         agree(channels, depth * self.groups, "the channel count of x")
-        for count, name, owner in (
-            (filters, "groups", "weight"),
-            (channels, "deformable_groups", "x"),
-        ):
-            message = f"{owner} has {{}} channels, expected a multiple of {name} = {{}}"
-            exact_div(count, getattr(self, name), message, count, getattr(self, name))
-        size = []
-        for axis, (stride, dilation, before) in enumerate(zip(*window, strict=False)):
-            padded, span = (
-                image[axis] + before + window.pads[axis + 2],
-                dilation * (kernel[axis] - 1) + 1,
-            )
-            require(
-                (padded >= span) & (image[axis] > 0),
-                "the kernel spans {}, but the padded image only {}",
-                span,
-                padded,
-            )
-            size.append((padded - span) // stride + 1)
+        divided(filters, "weight has {} channels", groups=self.groups)
+        divided(channels, "x has {} channels", deformable_groups=self.deformable_groups)
+        size, message = [], "the kernel spans {}, but the padded image only {}"
+        for a in window.axes(image, kernel):
+            padded = a.image + a.before + a.after
+            require((a.slack >= 0) & (a.image > 0), message, padded - a.slack, padded)
+            size.append(a.positions)
         planes = (2 + self.modulated) * self.deformable_groups * kernel[0] * kernel[1]
         batch, _, *size = offsets.require_shape([batch, planes, *size])
         if bias:
             bias.require_shape([filters])
-        return [TensorType(dtype, [batch, filters, *size]), TensorType(DataType.FLOAT, [])][
-            : len(self.outputs)
-        ]
+        types = [TensorType(dtype, [batch, filters, *size]), TensorType(DataType.FLOAT, [])]
+        return types[: len(self.outputs)]
 
-    def on_cann(self, *inputs: TensorType | None) -> Iterator[Note]:
+    def on_cann(self, *inputs: TensorType | None) -> Notes:
         if not self.modulated:
-            yield error(
-                "CANN's graphs do not support modulated = 0", "append a mask of ones to offsets"
-            )
+            cause = "CANN's graphs do not support modulated = 0"
+            yield error(cause, "append a mask of ones to offsets")
         if "groups" not in self.site.attributes and not self.alias_of:
             yield error("without groups, the parser takes 0, which is unusable", "set groups to 1")
 
@@ -132,23 +109,21 @@ class DeformableConv2D(Operator):
 
     def _sample(self, planes: Array, offsets: Array, kernel: list[int], columns: Array) -> None:
         """Fill `columns`, [channels, taps, pixels], for one deformable group."""
-        (height, width), window = planes.shape[1:], self._window()
+        (height, width), grid = planes.shape[1:], np.indices(offsets.shape[2:]).reshape(2, -1)
+        axes = self._window().axes((height, width), kernel)
         # Every neighbour outside the image, or without weight, reads one extra cell that holds 0.
         flat = np.pad(planes.reshape(len(planes), -1), ((0, 0), (0, 1)))
         for tap, place in enumerate(np.ndindex(*kernel)):
             rows, cols = (
-                (grid * stride - pad + index * dilation).astype(np.float32).ravel()
-                + offsets[1 - axis, tap].ravel()
-                for axis, (grid, index, stride, dilation, pad) in enumerate(
-                    zip(np.indices(offsets.shape[2:]), place, *window, strict=False)
-                )
+                (grid[i] * a.stride - a.before + place[i] * a.dilation).astype(np.float32)
+                + offsets[1 - i, tap].ravel()
+                for i, a in enumerate(axes)
             )
             top, left, columns[:, tap] = np.floor(rows), np.floor(cols), 0
             for down, across in itertools.product((0, 1), repeat=2):
                 row, col = top + down, left + across
-                weights = (rows - top if down else 1 - (rows - top)) * (
-                    cols - left if across else 1 - (cols - left)
-                )
+                weights = rows - top if down else 1 - (rows - top)
+                weights *= cols - left if across else 1 - (cols - left)
                 read = (row >= 0) & (row < height) & (col >= 0) & (col < width) & (weights > 0)
                 if self.modulated:
                     read &= offsets[2, tap].ravel() != 0
@@ -166,21 +141,14 @@ class DeformableConv2D(Operator):
         order = g.Reshape(g.Unsqueeze(g.Range(0, count, 1), axes=[1]) + g.tensor([count, 0]), [-1])
         moves = finite(g, g.Gather(offsets, order, axis=1), "offsets")
         mask = g.Slice(offsets, [2 * count], [3 * count], [1]) if self.modulated else None
-        y = g.DeformConv(
-            x,
-            weight,
-            moves,
-            bias,
-            mask,
-            group=self.groups,
-            offset_group=self.deformable_groups,
-            **window._asdict(),
-        )
-        size = offsets.dims(4)[2:]
-        y = redone_unless_finite(
-            g, y, lambda: self._carefully(g, x, weight, moves, bias, mask, size)
-        )
-        return [y, g.constant(0.0)]
+        groups = {"group": self.groups, "offset_group": self.deformable_groups}
+        y = g.DeformConv(x, weight, moves, bias, mask, **groups, **window._asdict())
+
+        def carefully() -> Value:
+            y = self._carefully(g, x, weight, moves, mask, offsets.dims(4)[2:])
+            return y if bias is None else y + g.Reshape(bias, [-1, 1, 1])
+
+        return [redone_unless_finite(g, y, carefully), g.constant(0.0)]
 
     def _carefully(
         self,
@@ -188,7 +156,6 @@ class DeformableConv2D(Operator):
         x: Value,
         weight: Value,
         moves: Value,
-        bias: Value | None,
         mask: Value | None,
         size: Sequence[Dim],
     ) -> Value:
@@ -213,8 +180,7 @@ class DeformableConv2D(Operator):
             columns = g.Where(g.Equal(mask, 0.0), 0.0, columns * mask)
         columns = g.reshape(columns, [batch, self.groups, depth * taps, pixels])
         y = g.Reshape(weight, [self.groups, filters // self.groups, depth * taps]) @ columns
-        y = g.reshape(y, [batch, filters, *size])
-        return y if bias is None else y + g.Reshape(bias, [-1, 1, 1])
+        return g.reshape(y, [batch, filters, *size])
 
 
 @operator(domain="npu")
@@ -233,10 +199,7 @@ class NPUDeformableConv2d(DeformableConv2D):
     def _window(self) -> Window:
         strides, dilations = self.strides, self.dilations or (1,) * 4
         for name, values in (("strides", strides), ("dilations", dilations)):
-            require(
-                len(values) == 4 and values[:2] == (1, 1),
-                f"{name} is {{}}, expected [1, 1, h, w]",
-                values,
-            )
+            fits = len(values) == 4 and values[:2] == (1, 1)
+            require(fits, f"{name} is {{}}, expected [1, 1, h, w]", values)
         require(len(self.pads) == 4, "paddings is {}, expected 4 entries", self.pads)
         return Window(strides[2:], dilations[2:], self.pads[::2] + self.pads[1::2])

@@ -1,27 +1,14 @@
 """Non-maximum suppression over a batch and many classes."""
 
 import dataclasses
-from collections.abc import Iterator
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    equal,
-    operator,
-    require,
-    warning,
-)
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition.dims import INT64_MAX, Dim, require
 from ortops.definition.dtypes import INDICES
-from ortops.definition.notes import NPU_OPSETS, opsets
-from ortops.ops.checks import one_float_type, positive, result
+from ortops.definition.notes import NPU_OPSETS, Notes, opsets, warning
+from ortops.ops.checks import one_float_type, one_or, positive, result, within
 
 _LEAST_UNION = 1e-12
 
@@ -60,22 +47,14 @@ class BatchMultiClassNMS(Operator):
         num_valid_boxes: TensorType | None = None,
     ) -> list[TensorType]:
         dtype, total = one_float_type(boxes, scores, clip_window), self.max_total_size
-        require(
-            0 <= self.iou_threshold <= 1, "iou_threshold is {}, expected 0 to 1", self.iou_threshold
-        )
-        positive(2**63 - 1, max_size_per_class=self.max_size_per_class)
+        within(0, 1, iou_threshold=self.iou_threshold)
+        within(1, INT64_MAX, max_size_per_class=self.max_size_per_class)
         positive(max_total_size=total)
         batch, count, classes = scores.dims(3)
         q = self._boxes_per_anchor(boxes)
-        batch = boxes.require_shape(
-            [batch, q, 4, count] if self.transpose_box else [batch, count, q, 4]
-        )[0]
-        require(
-            equal(q, 1) | equal(q, classes),
-            "found {} boxes for each of N, expected 1 or {}",
-            q,
-            classes,
-        )
+        shape = [batch, q, 4, count] if self.transpose_box else [batch, count, q, 4]
+        batch = boxes.require_shape(shape)[0]
+        one_or(q, classes, "found {} boxes for each of N")
         if clip_window:
             clip_window.require_shape([batch, 4])
         else:
@@ -89,13 +68,10 @@ class BatchMultiClassNMS(Operator):
     def _boxes_per_anchor(self, boxes: TensorType) -> Dim:
         return boxes.dims(4)[1 if self.transpose_box else 2]
 
-    def on_cann(self, *inputs: TensorType | None) -> Iterator[Note]:
+    def on_cann(self, *inputs: TensorType | None) -> Notes:
         for name in ("max_size_per_class", "max_total_size"):
-            if getattr(self, name) > 1000:
-                yield warning(
-                    f"{name} is {getattr(self, name)}; the Ascend 950 takes 1000 at most",
-                    "lower it",
-                )
+            if (size := getattr(self, name)) > 1000:
+                yield warning(f"{name} is {size}; the Ascend 950 takes 1000 at most", "lower it")
 
     def compute(
         self,
@@ -137,9 +113,8 @@ class BatchMultiClassNMS(Operator):
             row[:] = (*lo[first], *hi[first], best[label], label)
             overlap = np.maximum(np.minimum(hi, hi[first]) - np.maximum(lo, lo[first]), 0).prod(1)
             areas = (hi - lo).prod(1)
-            gone = overlap / np.maximum(areas + areas[first] - overlap, _LEAST_UNION) > np.float32(
-                self.iou_threshold
-            )
+            union = np.maximum(areas + areas[first] - overlap, _LEAST_UNION)
+            gone = overlap / union > np.float32(self.iou_threshold)
             gone[first] = True
             kept[label] += 1
             alive[label, rivals[gone | (kept[label] == self.max_size_per_class)]] = -np.inf
@@ -157,9 +132,8 @@ class BatchMultiClassNMS(Operator):
         batch, total = scores.extent(0), self.max_total_size
 
         def rows() -> Value:
-            return self._merged(
-                g, *self._candidates(g, boxes, scores, clip_window, num_valid_boxes), scores, boxes
-            )
+            candidates = self._candidates(g, boxes, scores, clip_window, num_valid_boxes)
+            return self._merged(g, *candidates, scores, boxes)
 
         table = g.either(scores.size > 0, rows, lambda: g.Expand(0.0, [batch, total, 7]))
         corners, score, label, filled = g.split(table, 2, [4, 1, 1, 1])
@@ -175,9 +149,8 @@ class BatchMultiClassNMS(Operator):
         passes |= g.IsNaN(g.ReduceSum(scores, axes=[2], keepdims=0))  # A NaN may hide the maximum.
         anywhere = g.ReduceMax(g.cast(passes, DataType.FLOAT), axes=[0], keepdims=0) > 0.0
         index = g.Reshape(g.NonZero(anywhere | (g.Range(0, scores.extent(1), 1) < 1)), [-1])
-        boxes = g.Gather(
-            g.Transpose(boxes, perm=[0, 3, 1, 2]) if self.transpose_box else boxes, index, axis=1
-        )
+        boxes = g.Transpose(boxes, perm=[0, 3, 1, 2]) if self.transpose_box else boxes
+        boxes = g.Gather(boxes, index, axis=1)
         low, high = g.split(boxes, 3, [2, 2])
         if window:
             start, end = g.split(g.Unsqueeze(window, axes=[1, 2]), 3, [2, 2])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Value, require
-from ortops.ops.checks import positive
+from ortops.ops.checks import within
 from ortops.ops.non_finite import redone_unless_finite, without_leaks
 
 _MAX_SAMPLES = 8192
@@ -24,7 +24,7 @@ class Pooling(NamedTuple):
     """Whether boxes are shifted by half a cell. If not, they span at least one cell."""
 
     def validate(self) -> None:
-        positive(_MAX_SAMPLES, pooled_height=self.height, pooled_width=self.width)
+        within(1, _MAX_SAMPLES, pooled_height=self.height, pooled_width=self.width)
         most = _MAX_SAMPLES // max(self.height, self.width)
         require(self.samples <= most, f"sample_num is {self.samples}; the limit is {most}")
 
@@ -74,15 +74,12 @@ class Pooling(NamedTuple):
         boxes = g.Where(usable, boxes, _OUTSIDE)
         images = g.cast(g.Reshape(g.Where(usable, images, 0.0), [-1]), DataType.INT64)
 
+        settings = {"output_height": self.height, "output_width": self.width}
+        settings["sampling_ratio"] = max(self.samples, 0)
+
         def pooled(planes: Value) -> Value:
             return g.RoiAlign(
-                planes,
-                boxes,
-                images,
-                output_height=self.height,
-                output_width=self.width,
-                sampling_ratio=max(self.samples, 0),
-                coordinate_transformation_mode=mode,
+                planes, boxes, images, coordinate_transformation_mode=mode, **settings
             )
 
         return redone_unless_finite(g, pooled(x), lambda: without_leaks(g, x, pooled))

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    operator,
-    require,
-)
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, agree, operator
 from ortops.definition.notes import NPU_OPSETS, opsets
-from ortops.ops.checks import finite, one_float_type, positive, require_finite, result
+from ortops.ops.checks import (
+    at_least,
+    finite,
+    one_float_type,
+    positive,
+    require_finite,
+    result,
+    within,
+)
 from ortops.ops.vision.pooling import Pooling
 
 _END = np.array([0, 0, 1, 1], np.float32)
@@ -40,31 +38,23 @@ class PSROIPooling(Operator):
 
     def infer(self, x: TensorType, rois: TensorType) -> TensorType:
         dtype, grid = one_float_type(x, rois), self.group_size
-        positive(1024, group_size=grid)
+        within(1, 1024, group_size=grid)
         positive(output_dim=self.output_dim)
         images, channels, height, width = x.dims(4)
         agree(channels, self.output_dim * grid**2, "the channel count of x")
-        require(
-            images * height * width > 0,
-            "x has {} cells, expected 1 or more",
-            images * height * width,
-        )
+        at_least(1, images * height * width, "x has {} cells")
         batch, _, count = rois.dims(3)
         rois.require_shape([batch, 5, count])
         return result(dtype, [batch * count, self.output_dim, grid, grid])
 
     def compute(self, x: Array, rois: Array) -> Array:
         grid, rois = self.group_size, rois.transpose(0, 2, 1).reshape(-1, 5)
-        boxes = (np.floor(rois[:, 1:] + np.float32(0.5)) + _END) * np.array(
-            self.spatial_scale, np.float32
-        )
+        boxes = (np.floor(rois[:, 1:] + 0.5) + _END) * np.float32(self.spatial_scale)
         require_finite(boxes, "rois")
         start = boxes[:, :2, None]
         step = np.maximum(boxes[:, 2:, None] - start, np.float32(0.1)) / np.float32(grid)
-        edges, size = (
-            start + np.arange(grid + 1, dtype=np.float32) * step,
-            np.array(x.shape[:1:-1])[:, None],
-        )
+        edges = start + np.arange(grid + 1, dtype=np.float32) * step
+        size = np.array(x.shape[:1:-1])[:, None]
         firsts = np.clip(np.floor(edges[..., :-1]), 0, size).astype(np.intp)
         stops = np.clip(np.ceil(edges[..., 1:]), 0, size).astype(np.intp)
         x = x.reshape(len(x), self.output_dim, grid, grid, *x.shape[2:])
@@ -93,12 +83,10 @@ class PSROIPooling(Operator):
         stop = g.Min(g.Max(g.Ceil(start + step * (cell + 1)), 0.0), size)
         # The channels of one cell become an image.
         planes = g.Reshape(x, [batch, self.output_dim, grid**2, height, width])
-        planes = g.Reshape(
-            g.Transpose(planes, perm=[0, 2, 1, 3, 4]), [-1, self.output_dim, height, width]
-        )
-        index = g.Where(images > -1.0, g.Floor(g.Relu(images)), -1.0) * float(grid**2) + np.arange(
-            grid**2
-        )
+        planes = g.Transpose(planes, perm=[0, 2, 1, 3, 4])
+        planes = g.Reshape(planes, [-1, self.output_dim, height, width])
+        image = g.Where(images > -1.0, g.Floor(g.Relu(images)), -1.0)
+        index = image * float(grid**2) + np.arange(grid**2)
         index = g.Where(g.ReduceMin(stop - first, axes=[2], keepdims=0) > 0.0, index, -1.0)
         cells = g.Flatten(g.Concat(first, stop, axis=2) - 0.5, axis=2)
         means = Pooling(1, 1, 0).decompose(g, planes, g.Flatten(index, axis=2), cells)

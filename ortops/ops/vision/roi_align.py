@@ -1,24 +1,13 @@
 """NPURoiAlign, and RoiExtractor on top of it."""
 
-from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Note,
-    Operator,
-    TensorType,
-    Value,
-    agree,
-    operator,
-    require,
-    warning,
-)
-from ortops.definition.notes import NPU_OPSETS, opsets
-from ortops.ops.checks import finite, one_float_type, require_finite, result
+from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition.dims import agree, require
+from ortops.definition.notes import NPU_OPSETS, Notes, opsets, warning
+from ortops.ops.checks import at_least, finite, one_float_type, require_finite, result, within
 from ortops.ops.vision.pooling import Pooling
 
 
@@ -29,8 +18,7 @@ def _pooled_type(pooling: Pooling, rois: TensorType, *maps: TensorType) -> Tenso
         images, depth, height, width = each.dims(4)
         agree(images, batch, f"the batch of {each.name}")
         channels = agree(depth, channels, f"the channel count of {each.name}")
-        message = f"{each.name} has {{}} cells, expected 1 or more"
-        require(images * height * width > 0, message, images * height * width)
+        at_least(1, images * height * width, f"{each.name} has {{}} cells")
     count, _ = rois.require_shape([rois.dims(2)[0], 5])
     return result(dtype, [count, channels, pooling.height, pooling.width])
 
@@ -58,18 +46,15 @@ class NPURoiAlign(Operator):
 
     @property
     def _pooling(self) -> Pooling:
-        return Pooling(
-            self.pooled_height, self.pooled_width, self.sample_num, self.roi_end_mode > 1
-        )
+        half_pixel = self.roi_end_mode > 1
+        return Pooling(self.pooled_height, self.pooled_width, self.sample_num, half_pixel)
 
     @property
     def _shift(self) -> Array:
         return np.array([0, 0, 1, 1], np.float32) * (self.roi_end_mode == 1)
 
     def infer(self, x: TensorType, rois: TensorType) -> TensorType:
-        require(
-            0 <= self.roi_end_mode <= 3, "roi_end_mode is {}, expected 0 to 3", self.roi_end_mode
-        )
+        within(0, 3, roi_end_mode=self.roi_end_mode)
         return _pooled_type(self._pooling, rois, x)
 
     def compute(self, x: Array, rois: Array) -> Array:
@@ -105,7 +90,7 @@ class RoiExtractor(Operator):
     pooled_height: int = 7
     pooled_width: int = 7
     sample_num: int = 0
-    pool_mode: str = "avg"
+    pool_mode: Literal["avg"] = "avg"
     aligned: bool = True
     roi_scale_factor: float = 0.0
 
@@ -118,17 +103,15 @@ class RoiExtractor(Operator):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         *maps, rois = inputs
-        require(
-            1 <= len(maps) <= 32, "found {} feature maps before rois, expected 1 to 32", len(maps)
-        )
+        message = "found {} feature maps before rois, expected 1 to 32"
+        require(1 <= len(maps) <= 32, message, len(maps))
         message = "spatial_scale is {}, expected one for each of the {} levels"
         require(len(self.spatial_scale) >= len(maps), message, self.spatial_scale, len(maps))
-        require(self.pool_mode == "avg", "pool_mode is '{}', expected 'avg'", self.pool_mode)
         message = "roi_scale_factor is {}, expected 0 or 1: the kernels ignore it, but mmdetection does not"
         require(self.roi_scale_factor in (0, 1), message, self.roi_scale_factor)
         return _pooled_type(self._pooling, rois, *maps)
 
-    def on_cann(self, *inputs: TensorType) -> Iterator[Note]:
+    def on_cann(self, *inputs: TensorType) -> Notes:
         if self.pooled_height != self.pooled_width:
             yield warning("the static kernel takes pooled_height for both axes", "pool to a square")
 
@@ -137,13 +120,9 @@ class RoiExtractor(Operator):
         boxes = rois[:, 1:]
         size = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
         levels = (size[:, None] > self._boundaries(len(maps))).sum(1)
-        boxes = boxes * np.array(self.spatial_scale, np.float32)[levels, None] - np.float32(
-            0.5 * self.aligned
-        )
+        boxes = boxes * np.array(self.spatial_scale, np.float32)[levels, None] - 0.5 * self.aligned
         require_finite(boxes, "rois")
-        y = np.zeros(
-            (len(rois), maps[0].shape[1], self.pooled_height, self.pooled_width), np.float32
-        )
+        y = np.zeros((len(rois), maps[0].shape[1], *self._pooling[:2]), np.float32)
         for level, x in enumerate(maps):
             rows = np.flatnonzero(levels == level)
             self._pooling.compute(x, rois[rows, 0], boxes[rows], y, rows)
@@ -156,16 +135,11 @@ class RoiExtractor(Operator):
         size = g.Sqrt((right - left) * (bottom - top))  # NaN, if negative, passes no boundary.
         passed = (g.cast(size > each, DataType.INT64) for each in self._boundaries(len(maps)))
         levels = g.tensor(sum(passed) if len(maps) > 1 else 0)
-        boxes = (
-            boxes * g.Gather(np.array(self.spatial_scale, np.float32), levels) - 0.5 * self.aligned
-        )
-        boxes = finite(g, boxes, "rois")
+        scales = g.Gather(np.array(self.spatial_scale, np.float32), levels)
+        boxes = finite(g, boxes * scales - 0.5 * self.aligned, "rois")
         if len(maps) == 1:
             return self._pooling.decompose(g, maps[0], images, boxes)
-        rows = [
-            g.Reshape(g.NonZero(g.Equal(g.Reshape(levels, [-1]), n)), [-1])
-            for n in range(len(maps))
-        ]
+        rows = [g.Reshape(g.NonZero(g.Reshape(levels, [-1]) == n), [-1]) for n in range(len(maps))]
         pooled = [
             self._pooling.decompose(g, x, g.Gather(images, own), g.Gather(boxes, own))
             for x, own in zip(maps, rows, strict=True)

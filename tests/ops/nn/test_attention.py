@@ -198,7 +198,12 @@ def invalid(name, extras, says, op=PROMPT, **changes):
 
 INVALID = [
     invalid("layout", [], "input_layout is 'TND'", input_layout="TND"),
-    invalid("groups", [], "num_heads is 4, expected a multiple of 3", num_key_value_heads=3),
+    invalid(
+        "groups",
+        [],
+        "num_heads is 4, expected a multiple of num_key_value_heads = 3",
+        num_key_value_heads=3,
+    ),
     invalid(
         "heads", [], r"key has shape \[2, 2, 5, 2\], expected \[2, 4, 5, 2\]", num_key_value_heads=0
     ),

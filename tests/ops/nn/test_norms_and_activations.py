@@ -195,7 +195,7 @@ INVALID = [
     Invalid("mode", "NPUGeluV2", [X], {"approximate": "fast"}, says="approximate is 'fast'"),
     Invalid("odd", "NPUGeGlu", [X], {"dim": 1}, says="extent 3, expected a multiple of 2"),
     Invalid("odd", "SliceTransGeluMul", [X[..., :3]], says="extent 3"),
-    Invalid("growth", "NPURotaryMul", [ANGLES, X, X], says="axis -3 of r1 is 2, expected 1 or 1"),
+    Invalid("growth", "NPURotaryMul", [ANGLES, X, X], says="axis -3 of r1 is 2, expected 1$"),
     Invalid(
         "mode",
         "NPURotaryMul",
@@ -207,7 +207,7 @@ INVALID = [
         "growth",
         "NPUScaledMaskedSoftmax",
         [SCORES, np.stack([MASK] * 2)],
-        says="mask is 2, expected 1 or 1",
+        says="mask is 2, expected 1$",
     ),
 ]
 

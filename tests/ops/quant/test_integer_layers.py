@@ -189,7 +189,7 @@ INVALID = [
         "bias",
         "IntegerGemm",
         [ROWS[0, :1], COLUMNS, np.tile(BIAS, (2, 1))],
-        "bias is 2, expected 1 or 1",
+        "bias is 2, expected 1$",
     ),
     invalid("value", "IntegerPad", [X, constant(PADS), np.float32([1])], "not 0"),
     invalid(

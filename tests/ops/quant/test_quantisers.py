@@ -219,9 +219,7 @@ INVALID = [
     invalid("offset", "AscendWeightQuant", [int8(2), np.int8([1])], "non-zero weight offset"),
     invalid("INT4", "NPUQuantize", [GRID, f32([1])], "INT4", dtype=29),
     invalid("length", "NPUQuantize", [GRID, f32([1, 2])], "2 entries, expected 1 or 3", dtype=2),
-    invalid(
-        "growth", "NPUAscendQuantV2", [GRID[..., :1], f32([1, 2])], "2 entries, expected 1 or 1"
-    ),
+    invalid("growth", "NPUAscendQuantV2", [GRID[..., :1], f32([1, 2])], "2 entries, expected 1$"),
     invalid("length", "NPUAntiQuant", [int8(2), SCALES], "3 entries, expected 1 or 2"),
     invalid("INT4", "NPUDynamicQuant", [ROWS], "INT4", dst_type=3),
     invalid("groups", "NPUDynamicQuantV2", [ROWS, None, np.int32([6])], "needs smooth_scales"),

@@ -1,0 +1,112 @@
+"""One standard node, as a function of NumPy arrays.
+
+onnx's reference has every node. It takes ten times as long as NumPy over a small tensor, and
+copies a large one more often, so the commonest nodes go to NumPy directly.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.definition.dtypes import NUMBERS, Array
+from ortops.definition.erf import erf
+
+Function = Callable[..., Any]
+"""Takes a node's inputs, with None for an absent one. Gives an array, or a list of several."""
+
+_PLAIN_TYPES = {*NUMBERS, DataType.BOOL}
+
+
+def softmax(x: Array, axis: int = -1, out: Array | None = None) -> Array:
+    y: Array = np.subtract(x, x.max(axis, keepdims=True, initial=-np.inf), out=out)
+    np.exp(y, out=y)
+    y /= y.sum(axis, keepdims=True)
+    return y
+
+
+def _flatten(x: Array, axis: int = 1) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
+    return x.reshape([n if n or allowzero else x.shape[i] for i, n in enumerate(shape.tolist())])
+
+
+def _mean(x: Array, axes: tuple[int, ...] = (), keepdims: int = 1) -> Any:
+    return x.mean(tuple(axes) or None, keepdims=bool(keepdims))
+
+
+_ANY_TYPE: dict[str, Function] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Cast": lambda x, to: x.astype(DataType(to).numpy()),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Equal": np.equal,
+    "Flatten": _flatten,  # The reference cannot flatten an empty batch.
+    "Greater": np.greater,
+    "Less": np.less,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Reshape": _reshape,
+    "Sub": np.subtract,
+    "Transpose": lambda x, perm=None: x.transpose(perm),
+    "Where": np.where,
+}
+_SINGLE_OR_DOUBLE: dict[str, Function] = {
+    "Div": np.divide,
+    "Erf": lambda x: erf(x).astype(x.dtype),  # The reference calls Python for each element.
+    "Exp": np.exp,
+    "MatMul": np.matmul,
+    "Reciprocal": np.reciprocal,
+    "ReduceMean": _mean,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softmax": softmax,
+    "Sqrt": np.sqrt,
+    "Tanh": np.tanh,
+}
+
+
+def function_of(node: ir.Node, opset: int) -> Function:
+    if node.op_type == "Constant" and "value" in node.attributes:
+        return node.attributes["value"].as_tensor().numpy
+    dtypes = {x and x.dtype for x in (*node.inputs, *node.outputs)}
+    direct = _ANY_TYPE.get(node.op_type) if dtypes <= _PLAIN_TYPES else None
+    # From opset 18, the axes of a mean are an input.
+    if dtypes <= {DataType.FLOAT, DataType.DOUBLE} and (opset < 18 or node.op_type != "ReduceMean"):
+        direct = direct or _SINGLE_OR_DOUBLE.get(node.op_type)
+    if direct is None or node.domain:
+        return _reference(_alone(node).SerializeToString(), opset)
+    return functools.partial(direct, **{name: a.value for name, a in node.attributes.items()})
+
+
+def _alone(node: ir.Node) -> onnx.GraphProto:
+    """A graph of just this node, the same for all its twins."""
+    names = ["" if x is None else f"x{index}" for index, x in enumerate(node.inputs)]
+    results = [f"y{index}" for index in range(len(node.outputs))]
+    proto = onnx.helper.make_node(node.op_type, names, results, domain=node.domain)
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    inputs = [
+        onnx.helper.make_tensor_value_info(name, x.dtype or 0, None)
+        for name, x in zip(names, node.inputs, strict=True)
+        if x is not None
+    ]
+    outputs = [onnx.ValueInfoProto(name=name) for name in results]
+    return onnx.helper.make_graph([proto], "node", inputs, outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _reference(serialized: bytes, opset: int) -> Function:
+    from onnx.reference import ReferenceEvaluator  # Slow to import.
+
+    graph = onnx.GraphProto.FromString(serialized)
+    evaluator, names = ReferenceEvaluator(graph, opsets={"": opset}), list(graph.node[0].input)
+    return lambda *inputs: evaluator.run(None, dict(zip(names, inputs, strict=True)))
