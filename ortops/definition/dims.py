@@ -104,6 +104,7 @@ def is_small(dim: Dim) -> bool:
     return known(dim) or sum(1 for _ in sympy.preorder_traversal(dim)) <= _MAX_TERMS
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
 def equal(a: Dim, b: Dim) -> Condition:
     """`a == b` as a condition. On symbols, Python's `==` compares the spelling."""
     return a == b if known(a, b) else sympy.Eq(a, b)

@@ -1,5 +1,9 @@
-"""The generic suite: every operator's samples, on every route, type, opset and kind of shape."""
+"""The generic suite: every operator's samples, in every type, opset and kind of shape.
 
+Routes that run the same code take turns; see `conftest.py`.
+"""
+
+import itertools
 import re
 
 import numpy as np
@@ -8,7 +12,7 @@ import pytest
 import ortops
 from ortops.definition.registry import definitions, spellings
 from ortops.model.support import is_runtime_error, newest_opset
-from tests.support.routes import BACKENDS, ROUTES, assert_same, lower_quietly, python, run
+from tests.support.routes import BACKENDS, assert_same, lower_quietly, python, run
 from tests.support.samples import NODE, declared
 
 SAMPLES, INVALID = declared("SAMPLES"), declared("INVALID")
@@ -16,12 +20,16 @@ FIRSTS = list({sample.op: sample for sample in reversed(SAMPLES)}.values())
 SHAPES = ("static", "symbolic", "unranked")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the logical result:ortops.OrtOpsWarning")
-every_route = pytest.mark.parametrize("route", ROUTES)
 
 
-def check(sample, route, opset, shapes, dtype=np.float32):
-    found = run(route, sample.model(opset, shapes, dtype), sample.feeds(dtype))
-    assert_same(found, sample.outputs(dtype), sample.tolerance)
+def check(sample, routes, opset, shapes, dtype=np.float32):
+    model, feeds = sample.model(opset, shapes, dtype), sample.feeds(dtype)
+    for route in routes:
+        try:
+            assert_same(run(route, model, feeds), sample.outputs(dtype), sample.tolerance)
+        except Exception as error:
+            error.add_note(f"{route}, opset {opset}, {shapes}, {np.dtype(dtype)}")
+            raise
 
 
 @pytest.mark.parametrize("definition", definitions(), ids=lambda each: each.name)
@@ -32,28 +40,25 @@ def test_each_operator_declares_samples_and_invalid_inputs(definition):
     assert definition.confidence
 
 
-@every_route
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
-def test_samples_with_every_kind_of_shape(sample, route):
-    for shapes in SHAPES:
-        for opset in (11, 18):
-            check(sample, route, opset, shapes)
+def test_samples_with_every_kind_of_shape(sample, routes):
+    for opset, shapes in itertools.product((11, 18), SHAPES):
+        check(sample, routes(sample, kernel_every=2), opset, shapes)
 
 
-@every_route
 @pytest.mark.parametrize("sample", FIRSTS, ids=str)
-def test_every_opset(sample, route):
+def test_every_opset(sample, routes):
     for opset in range(8, newest_opset() + 1):
-        check(sample, route, opset, "symbolic")
+        # Only the nodes around a kernel depend on the opset, and all operators share those.
+        check(sample, routes(sample, kernel_every=7), opset, "symbolic")
 
 
-@every_route
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if len(s.dtypes) > 1], ids=str)
-def test_every_type(sample, route):
+def test_every_type(sample, routes):
     for dtype in sample.dtypes:
         narrow = np.dtype(dtype).name.startswith(("float8", "int4", "uint4"))
-        check(sample, route, 21 if narrow else 11, "static", dtype)
-        check(sample, route, newest_opset(), "symbolic", dtype)
+        check(sample, routes(sample, kernel_every=2), 21 if narrow else 11, "static", dtype)
+        check(sample, routes(sample, kernel_every=2), newest_opset(), "symbolic", dtype)
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
@@ -68,26 +73,17 @@ def test_lowering_declares_true_shapes_and_is_idempotent(sample):
             assert all(dim.dim_value == size for dim, size in pairs if dim.HasField("dim_value"))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("case", INVALID, ids=str)
-def test_sessions_name_node_operator_and_cause(case, backend):
-    for shapes in SHAPES:
-        with pytest.raises(ortops.OrtOpsError) as raised:
-            run(backend, case.model(shapes=shapes), case.feeds())
-        assert f"node '{NODE}' ({case.op})" in str(raised.value)
-        # With less known before the run, the same fault may be found by another check.
-        if shapes == "static":
-            assert re.search(case.says, str(raised.value))
-
-
-@pytest.mark.parametrize("route", ["bound", "lowered"])
-@pytest.mark.parametrize("case", INVALID, ids=str)
-def test_plain_sessions_fail_too(case, route):
-    for shapes in SHAPES:
-        for opset in (11, 18):
+def test_invalid_nodes_fail_and_sessions_name_node_operator_and_cause(case, routes):
+    for opset, shapes in itertools.product((11, 18), SHAPES):
+        for route in routes(case, kernel_every=1 if opset == 18 else 3):
             with pytest.raises(Exception, match=NODE) as raised:
                 run(route, case.model(opset, shapes), case.feeds())
-            assert isinstance(raised.value, ortops.OrtOpsError) or is_runtime_error(raised.value)
+            if route in BACKENDS or not is_runtime_error(raised.value):
+                assert isinstance(raised.value, ortops.OrtOpsError)
+                assert f"node '{NODE}' ({case.op})" in str(raised.value)
+                # With less known before the run, the same fault may be found by another check.
+                assert shapes != "static" or re.search(case.says, str(raised.value))
 
 
 def test_onnx_infers_the_real_shapes_through_its_hooks():

@@ -104,10 +104,15 @@ class Sample(Case):
     tolerance: float = 0.0
     graph: str = ""
     """The name under which `graphs/` shows this sample's decomposition."""
+    _answers: dict = field(default_factory=dict, init=False, repr=False)
 
     def outputs(self, dtype=np.float32):
-        if callable(self.expected):
-            return self.expected(*self.arrays(dtype))
+        if callable(self.expected):  # Oracles are slow loops. A test may edit its inputs.
+            arrays = self.arrays(dtype)
+            key = tuple(x if x is None else (x.dtype, x.shape, x.tobytes()) for x in arrays)
+            if key not in self._answers:
+                self._answers[key] = self.expected(*arrays)
+            return self._answers[key]
         return [retyped(np.asarray(y), dtype) for y in self.expected]
 
     @property

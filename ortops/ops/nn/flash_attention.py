@@ -32,7 +32,7 @@ class _Flash(Formula):
     num_key_value_heads: int = 0
 
     def _extras(self, *optional: Any) -> Extras:
-        raise NotImplementedError
+        return Extras(**dict(zip(("shift", "mask", "key_lengths"), optional, strict=False)))
 
     def _band(self, *, masked: bool) -> Band | None:
         return None
@@ -223,10 +223,6 @@ class NPUIncreFlashAttention(_Flash):
         agree(self._sizes(query, key, value).queries, 1, "the number of queries")
         extras = self._extras(pse_shift, atten_mask, actual_seq_lengths)
         return self._infer(query, key, value, extras)
-
-    def _extras(self, *optional: Any) -> Extras:
-        shift, mask, lengths = (*optional, None, None, None)[:3]
-        return Extras(shift, mask, None, lengths)
 
     def _mask_rows(self, mask: TensorType) -> Dim:
         return 1

@@ -8,6 +8,8 @@ from ortops.definition.notes import NPU_OPSETS, Notes, warning
 from ortops.ops.checks import at_least, one_float_type
 from ortops.ops.nn.attention import Attention, Sizes, attend
 
+_TRANSPOSES = ("query_transpose", "key_transpose", "bmm_score_transpose_a", "bmm_score_transpose_b")
+
 
 @operator(domain="npu")
 class NPUFusedAttentionScore(Formula):
@@ -39,11 +41,7 @@ class NPUFusedAttentionScore(Formula):
     ) -> TensorType:
         message = "keep_prob is {}, expected 1: what the chip does otherwise is unknown"
         require(self.keep_prob == 1, message, self.keep_prob)
-        for flag in (
-            "query_transpose",
-            "key_transpose",
-            *(f"bmm_score_transpose_{x}" for x in "ab"),
-        ):
+        for flag in _TRANSPOSES:
             require(not getattr(self, flag), f"{flag} is 1, expected 0: its meaning is unknown")
         batch, heads, _, queries, keys, depth = sizes = self._sizes(query, key)
         sizes.validate()

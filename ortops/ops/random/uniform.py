@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -35,14 +34,17 @@ class _Uniform(Operator):
         # Made here, not on first use, where two threads could each make one.
         self.__dict__["_stream"] = philox.Stream(int(self.seed))
 
-    def _type(self, like: DataType = DataType.FLOAT) -> DataType:
+    def _type(self, *like: TensorType) -> DataType:
         declared = self.site.declared[0] if self.site.declared else None
-        code = self.dtype if self.dtype is not None else declared or (like if like in FLOATS else 1)
+        inherited = like[0].dtype if like and like[0].dtype in FLOATS else DataType.FLOAT
+        code = self.dtype if self.dtype is not None else declared or inherited
         wanted = "1 (float32), 10 (float16), 11 (float64) or 16 (bfloat16)"
         require(code in FLOATS, f"the output type is {int(code)}, expected {wanted}")
         return DataType(code)
 
-    def _cann_notes(self, dtype: DataType, taken: Collection[DataType]) -> Notes:
+    def on_cann(self, *like: TensorType) -> Notes:
+        dtype = self._type(*like)
+        taken = (DataType.FLOAT, DataType.FLOAT16, *[DataType.DOUBLE] * len(like))
         name, wanted = type_name(dtype), ", ".join(map(type_name, taken))
         if dtype not in taken and self.dtype is not None:
             yield error(f"dtype is {name}; the parser takes {wanted}", "cast the result")
@@ -56,8 +58,11 @@ class _Uniform(Operator):
             cause = "a seed of 0, or none, means fresh entropy: no run can be reproduced"
             yield warning(cause, "set a seed of 1 or more to compare with the chip")
 
-    def _stock_notes(self, dtype: DataType) -> Notes:
-        if self.site.opset >= generators.FIRST_OPSET_WITHOUT_KERNELS:
+    def on_stock_runtime(self, *like: TensorType) -> Notes:
+        dtype = self._type(*like)
+        if self.dtype is None and like and (given := like[0].dtype) != dtype:
+            yield stock_refuses(f"without dtype, it takes the input's type, {type_name(given)}")
+        elif self.site.opset >= generators.FIRST_OPSET_WITHOUT_KERNELS:
             yield stock_refuses(f"it has no kernel for this operator at opset {self.site.opset}")
         elif dtype in HALVES:
             yield stock_refuses(f"it has no {type_name(dtype)} kernel for this operator")
@@ -76,8 +81,12 @@ class _Uniform(Operator):
         drawn = philox.uniform(stream.key, counter, count, dtype, bounds, self.site.threads)
         return drawn.reshape(shape)
 
-    def _decompose(self, g: Builder, shape: Value, dtype: DataType, *like: Value) -> Value:
+    def accelerate(self, g: Builder, *like: Value) -> list[Value]:
+        return g.python_op(self, *like)
+
+    def _decompose(self, g: Builder, shape: Value, *like: Value) -> Value:
         """CANN's own decomposition: a generator, Mul and Add, each rounded to the output type."""
+        dtype = self._type(*like)
         if g.target.random == "kernel":
             generator = dataclasses.replace(self, low=0.0, high=1.0, dtype=dtype)
             unit = g.cast(g.python_op(generator, *like)[0], widened(dtype))
@@ -114,26 +123,13 @@ class RandomUniformLike(_Uniform):
     """
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(self._type(x.dtype), x.shape)
+        return TensorType(self._type(x), x.shape)
 
     def compute(self, x: Array) -> Array:
-        return self._draw(x.shape, self._type(DataType.from_numpy(x.dtype)))
+        return self._draw(x.shape, self._type(TensorType(DataType.from_numpy(x.dtype))))
 
     def decompose(self, g: Builder, x: Value) -> Value:
-        return self._decompose(g, g.shape(x), self._type(x.dtype), x)
-
-    def accelerate(self, g: Builder, x: Value) -> list[Value]:
-        return g.python_op(self, x)
-
-    def on_cann(self, x: TensorType) -> Notes:
-        taken = (DataType.FLOAT, DataType.FLOAT16, DataType.DOUBLE)
-        return self._cann_notes(self._type(x.dtype), taken)
-
-    def on_stock_runtime(self, x: TensorType) -> Notes:
-        if self.dtype is None and x.dtype != self._type(x.dtype):
-            yield stock_refuses(f"without dtype, it takes the input's type, {type_name(x.dtype)}")
-        else:
-            yield from self._stock_notes(self._type(x.dtype))
+        return self._decompose(g, g.shape(x), x)
 
 
 @operator()
@@ -156,13 +152,4 @@ class RandomUniform(_Uniform):
         return self._draw(self.shape, self._type())
 
     def decompose(self, g: Builder) -> Value:
-        return self._decompose(g, g.constant(self.shape, DataType.INT64), self._type())
-
-    def accelerate(self, g: Builder) -> list[Value]:
-        return g.python_op(self)
-
-    def on_cann(self) -> Notes:
-        return self._cann_notes(self._type(), (DataType.FLOAT, DataType.FLOAT16))
-
-    def on_stock_runtime(self) -> Notes:
-        return self._stock_notes(self._type())
+        return self._decompose(g, g.constant(self.shape, DataType.INT64))

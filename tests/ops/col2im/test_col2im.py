@@ -8,7 +8,6 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import ortops
-from tests.support.backend_cases import collected
 from tests.support.routes import ROUTES, assert_same, lower_quietly, run, stock
 from tests.support.samples import FLOATS, INTEGERS, Invalid, Sample, constant, counting
 
@@ -143,7 +142,10 @@ INVALID = [
 
 
 def test_the_standards_own_cases():
-    onnx_cases = [case for name, case in collected().items() if name.startswith("test_col2im")]
+    # `collect_testcases` would build those of all operators, which takes ten seconds.
+    from onnx.backend.test.case.node import _NodeTestCases, col2im  # noqa: F401
+
+    onnx_cases = [case for case in _NodeTestCases if case.name.startswith("test_col2im")]
     assert len(onnx_cases) >= 5
     for case, route in itertools.product(onnx_cases, ROUTES):
         inputs, outputs = case.data_sets[0]

@@ -244,12 +244,11 @@ INVALID = [
 ]
 
 
-@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
-def test_the_standard_attention_node(sample, route):
-    assert_same(
-        run(route, sample.model(23, "symbolic"), sample.feeds()), sample.outputs(), sample.tolerance
-    )
+def test_the_standard_attention_node(sample, routes):
+    for route in routes(sample):
+        found = run(route, sample.model(23, "symbolic"), sample.feeds())
+        assert_same(found, sample.outputs(), sample.tolerance)
 
 
 @pytest.mark.parametrize("route", ROUTES)
