@@ -41,16 +41,18 @@ def test_each_operator_declares_samples_and_invalid_inputs(definition):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
-def test_samples_with_every_kind_of_shape(sample, routes):
-    for opset, shapes in itertools.product((11, 18), SHAPES):
-        check(sample, routes(sample, kernel_every=2), opset, shapes)
+def test_samples_with_every_kind_of_shape(sample, routes, in_turn):
+    for shapes in SHAPES:
+        for opset in in_turn(sample, 11, 18):
+            check(sample, routes(sample), opset, shapes)
 
 
 @pytest.mark.parametrize("sample", FIRSTS, ids=str)
-def test_every_opset(sample, routes):
+def test_every_opset(sample, routes, in_turn):
+    """All operators share the nodes around a kernel and those for open shapes, so these are rarer."""
     for opset in range(8, newest_opset() + 1):
-        # Only the nodes around a kernel depend on the opset, and all operators share those.
-        check(sample, routes(sample, kernel_every=7), opset, "symbolic")
+        for shapes in in_turn(sample, "static", "static", "static", "symbolic"):
+            check(sample, routes(sample, kernel_every=7), opset, shapes)
 
 
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if len(s.dtypes) > 1], ids=str)
@@ -74,9 +76,9 @@ def test_lowering_declares_true_shapes_and_is_idempotent(sample):
 
 
 @pytest.mark.parametrize("case", INVALID, ids=str)
-def test_invalid_nodes_fail_and_sessions_name_node_operator_and_cause(case, routes):
-    for opset, shapes in itertools.product((11, 18), SHAPES):
-        for route in routes(case, kernel_every=1 if opset == 18 else 3):
+def test_invalid_nodes_fail_and_sessions_name_node_operator_and_cause(case, routes, in_turn):
+    for shapes in SHAPES:
+        for opset, route in itertools.product(in_turn(case, 11, 18), routes(case)):
             with pytest.raises(Exception, match=NODE) as raised:
                 run(route, case.model(opset, shapes), case.feeds())
             if route in BACKENDS or not is_runtime_error(raised.value):

@@ -154,7 +154,7 @@ def test_the_standards_own_cases():
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_random_geometries_against_the_reference_evaluator(seed):
+def test_random_geometries_against_the_reference_evaluator(seed, routes):
     rng = np.random.default_rng(seed)
     rank = int(rng.integers(1, 4))
     block, strides, dilations = (rng.integers(1, 5 if rank < 3 else 4, rank) for _ in range(3))
@@ -165,7 +165,7 @@ def test_random_geometries_against_the_reference_evaluator(seed):
     image = np.maximum(span, 1) + rng.integers(0, 7, rank)
     settings = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
     case = sample(
-        "",
+        f"seed {seed}",
         image.tolist(),
         block.tolist(),
         (2, (1, 3, 16)[seed % 3 if rank < 3 else 0]),
@@ -173,7 +173,7 @@ def test_random_geometries_against_the_reference_evaluator(seed):
         **settings,
     )
     expected = ReferenceEvaluator(case.model()).run(None, case.feeds())
-    for route in ("auto", "graph", "python"):
+    for route in routes(case):
         model = case.model(shapes=("static", "symbolic")[seed % 2])
         assert_same(run(route, model, case.feeds()), expected)
 
