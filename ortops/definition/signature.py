@@ -4,8 +4,9 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import sympy
 from onnx_ir import DataType
 
 from ortops.definition.dims import Dim, agree, exact_div, plain, require
@@ -40,6 +41,8 @@ def parse(text: str) -> tuple[list[Pattern], list[Pattern]]:
     if len(sides) != 2 or not all(re.fullmatch(f"{_TENSOR}(,{_TENSOR})*", each) for each in sides):
         raise DefinitionError(f"the signature {text!r} is not of the form 'float[n] -> float[n]'")
     inputs, outputs = ([_pattern(*m.groups()) for m in re.finditer(_TENSOR, s)] for s in sides)
+    if any(len(each.types) > 1 or each.types == ["index"] for each in outputs):
+        raise DefinitionError(f"the signature {text!r} leaves the type of an output open")
     return inputs, outputs
 
 
@@ -62,7 +65,7 @@ class Binding:
 
     def __init__(self, attributes: Mapping[str, object]) -> None:
         self._types: dict[str, DataType] = {}
-        self._extents = dict(attributes)
+        self._extents: dict[str, Any] = dict(attributes)
         self._others: tuple[Pattern, TensorType] | None = None
         """The first tensor with a "..."."""
 
@@ -101,8 +104,13 @@ class Binding:
     def _bound(self, code: CodeType, x: TensorType, axis: int) -> Dim:
         """The extent that an axis must have. A new name takes its value from that axis."""
         if new := [name for name in code.co_names if name not in self._extents]:
-            (name,), extent = new, x.extent(axis)
-            offset, one = (self._value(code, **{name: n}) for n in (0, 1))
+            if code.co_filename in new:
+                return self._extents.setdefault(new[0], x.extent(axis))
+            name, extent = new[0], x.extent(axis)
+            offset, one, three = (self._value(code, **dict.fromkeys(new, n)) for n in (0, 1, 3))
+            if len(new) > 1 or sympy.expand(three - offset - 3 * (one - offset)) != 0:
+                cause = f"'{code.co_filename}' of its signature does not determine '{name}'"
+                raise DefinitionError(f"{cause}; give that name an axis of its own before")
             message = f"axis {axis} of {x.name} has extent {{}}, expected a multiple of {{}}"
             require(one > offset, f"axis {axis} of {x.name} cannot be {code.co_filename}")
             if offset != 0:

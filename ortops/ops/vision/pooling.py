@@ -1,10 +1,12 @@
 """Bilinear pooling of regions, which the RoI operators share."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Value, require
+from ortops.definition.evaluation import ArrayBuilder
 from ortops.ops.checks import within
 from ortops.ops.non_finite import redone_unless_finite, without_leaks
 
@@ -28,22 +30,39 @@ class Pooling(NamedTuple):
         most = _MAX_SAMPLES // max(self.height, self.width)
         require(self.samples <= most, f"sample_num is {self.samples}; the limit is {most}")
 
-    def compute(self, x: Array, images: Array, boxes: Array, out: Array, rows: Array) -> None:
-        """Pool each box into its row of `out`, which holds zeros."""
+    def pool(
+        self, g: Builder, maps: Sequence[Value], levels: Value, images: Value, boxes: Value
+    ) -> Value:
+        """Each box from the map that `levels` names. `levels` and `images` are [K, 1]."""
+        if isinstance(g, ArrayBuilder):
+            return g.call(self._compute, DataType.FLOAT, levels, images, boxes, *maps)
+        if len(maps) == 1:
+            return self.nodes(g, maps[0], images, boxes)
+        rows = [g.Reshape(g.NonZero(g.Reshape(levels, [-1]) == n), [-1]) for n in range(len(maps))]
+        pooled = [
+            self.nodes(g, x, g.Gather(images, own), g.Gather(boxes, own))
+            for x, own in zip(maps, rows, strict=True)
+        ]
+        order = g.Concat(*rows, axis=0)
+        places = g.ScatterElements(order, order, g.Range(0, g.Size(order), 1))
+        return g.Gather(g.Concat(*pooled, axis=0), places)
+
+    def _compute(self, levels: Array, images: Array, boxes: Array, *maps: Array) -> Array:
         if self.samples <= 0:
             require(bool((boxes[:, 2:] - boxes[:, :2] <= _MAX_SAMPLES).all()), _TOO_LARGE)
         boxes = boxes - np.float32(0.5 * self.half_pixel)
         extents = boxes[:, 2:] - boxes[:, :2]
         extents = extents if self.half_pixel else np.maximum(extents, 1)
-        for row, image, (left, top, *_), (wide, tall) in zip(
-            rows, images, boxes, extents, strict=True
-        ):
+        y = np.zeros((len(boxes), maps[0].shape[1], self.height, self.width), np.float32)
+        for row, (level, image) in enumerate(np.broadcast(levels, images)):
+            x, (left, top), (wide, tall) = maps[level], boxes[row, :2], extents[row]
             across = self._taps(left, wide, self.width, x.shape[3])
             down = self._taps(top, tall, self.height, x.shape[2])
             if -1 < image < len(x) and across and down:
                 # Bilinear weights are a product, so rows can be mixed first and columns second.
                 strip = x[int(image), :, :, across.span].transpose(1, 0, 2)[down.span]
-                out[row] = across.mix(down.mix(strip).transpose(2, 1, 0)).transpose(1, 2, 0)
+                y[row] = across.mix(down.mix(strip).transpose(2, 1, 0)).transpose(1, 2, 0)
+        return y
 
     def _taps(self, start: np.float32, extent: np.float32, bins: int, size: int) -> "_Taps | None":
         step = extent / np.float32(bins)
@@ -61,7 +80,7 @@ class Pooling(NamedTuple):
         read = inside & (weights > 0)
         return _Taps(cells - cells.min(), weights, read, slice(cells.min(), cells.max() + 1))
 
-    def decompose(self, g: Builder, x: Value, images: Value, boxes: Value) -> Value:
+    def nodes(self, g: Builder, x: Value, images: Value, boxes: Value) -> Value:
         """`images` is float, [K, 1]."""
         g.stay_below(22, "RoiAlign, for which ONNX Runtime has no later kernel")
         usable = (images > -1.0) & (images < g.tensor(x.extent(0), DataType.FLOAT))

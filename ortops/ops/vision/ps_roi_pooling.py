@@ -89,7 +89,7 @@ class PSROIPooling(Operator):
         index = image * float(grid**2) + np.arange(grid**2)
         index = g.Where(g.ReduceMin(stop - first, axes=[2], keepdims=0) > 0.0, index, -1.0)
         cells = g.Flatten(g.Concat(first, stop, axis=2) - 0.5, axis=2)
-        means = Pooling(1, 1, 0).decompose(g, planes, g.Flatten(index, axis=2), cells)
+        means = Pooling(1, 1, 0).nodes(g, planes, g.Flatten(index, axis=2), cells)
         return g.Transpose(g.Reshape(means, [-1, grid, grid, self.output_dim]), perm=[0, 3, 1, 2])
 
 

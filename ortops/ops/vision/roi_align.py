@@ -4,10 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import agree, require
 from ortops.definition.notes import NPU_OPSETS, Notes, opsets, warning
-from ortops.ops.checks import at_least, finite, one_float_type, require_finite, result, within
+from ortops.ops.checks import at_least, finite, one_float_type, result, within
 from ortops.ops.vision.pooling import Pooling
 
 
@@ -24,7 +24,7 @@ def _pooled_type(pooling: Pooling, rois: TensorType, *maps: TensorType) -> Tenso
 
 
 @operator(domain="npu")
-class NPURoiAlign(Operator):
+class NPURoiAlign(Formula):
     """Pool each region of a feature map into a fixed grid of bilinear averages.
 
     `rois` is [K, 5] as (image, x1, y1, x2, y2). `roi_end_mode` 0 is ONNX's `output_half_pixel`; 1
@@ -49,29 +49,19 @@ class NPURoiAlign(Operator):
         half_pixel = self.roi_end_mode > 1
         return Pooling(self.pooled_height, self.pooled_width, self.sample_num, half_pixel)
 
-    @property
-    def _shift(self) -> Array:
-        return np.array([0, 0, 1, 1], np.float32) * (self.roi_end_mode == 1)
-
     def infer(self, x: TensorType, rois: TensorType) -> TensorType:
         within(0, 3, roi_end_mode=self.roi_end_mode)
         return _pooled_type(self._pooling, rois, x)
 
-    def compute(self, x: Array, rois: Array) -> Array:
-        boxes = (rois[:, 1:] + self._shift) * np.array(self.spatial_scale, np.float32)
-        require_finite(boxes, "rois")
-        y = np.zeros((len(rois), x.shape[1], self.pooled_height, self.pooled_width), np.float32)
-        self._pooling.compute(x, rois[:, 0], boxes, y, np.arange(len(rois)))
-        return y
-
     def decompose(self, g: Builder, x: Value, rois: Value) -> Value:
         images, boxes = g.split(rois, 1, [1, 4])
-        boxes = finite(g, (boxes + self._shift) * self.spatial_scale, "rois")
-        return self._pooling.decompose(g, x, images, boxes)
+        shift = np.array([0, 0, 1, 1]) * (self.roi_end_mode == 1)
+        boxes = finite(g, (boxes + shift) * self.spatial_scale, "rois")
+        return self._pooling.pool(g, [x], g.constant(0), images, boxes)
 
 
 @operator()
-class RoiExtractor(Operator):
+class RoiExtractor(Formula):
     """Pool each RoI from the level of a feature pyramid that suits its size, as NPURoiAlign does.
 
     The inputs are the levels, finest first, and then `rois`. The level is the number of k from 1 on
@@ -98,9 +88,6 @@ class RoiExtractor(Operator):
     def _pooling(self) -> Pooling:
         return Pooling(self.pooled_height, self.pooled_width, self.sample_num)
 
-    def _boundaries(self, levels: int) -> Array:
-        return (self.finest_scale * 2.0 ** np.arange(1, levels)).astype(np.float32)
-
     def infer(self, *inputs: TensorType) -> TensorType:
         *maps, rois = inputs
         message = "found {} feature maps before rois, expected 1 to 32"
@@ -115,35 +102,13 @@ class RoiExtractor(Operator):
         if self.pooled_height != self.pooled_width:
             yield warning("the static kernel takes pooled_height for both axes", "pool to a square")
 
-    def compute(self, *inputs: Array) -> Array:
-        *maps, rois = inputs
-        boxes = rois[:, 1:]
-        size = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
-        levels = (size[:, None] > self._boundaries(len(maps))).sum(1)
-        boxes = boxes * np.array(self.spatial_scale, np.float32)[levels, None] - 0.5 * self.aligned
-        require_finite(boxes, "rois")
-        y = np.zeros((len(rois), maps[0].shape[1], *self._pooling[:2]), np.float32)
-        for level, x in enumerate(maps):
-            rows = np.flatnonzero(levels == level)
-            self._pooling.compute(x, rois[rows, 0], boxes[rows], y, rows)
-        return y
-
     def decompose(self, g: Builder, *inputs: Value) -> Value:
         *maps, rois = inputs
         images, boxes = g.split(rois, 1, [1, 4])
         left, top, right, bottom = g.split(boxes, 1, [1] * 4)
         size = g.Sqrt((right - left) * (bottom - top))  # NaN, if negative, passes no boundary.
-        passed = (g.cast(size > each, DataType.INT64) for each in self._boundaries(len(maps)))
-        levels = g.tensor(sum(passed) if len(maps) > 1 else 0)
+        passed = (size > self.finest_scale * 2.0**k for k in range(1, len(maps)))
+        levels = g.tensor(sum(g.cast(each, DataType.INT64) for each in passed))
         scales = g.Gather(np.array(self.spatial_scale, np.float32), levels)
         boxes = finite(g, boxes * scales - 0.5 * self.aligned, "rois")
-        if len(maps) == 1:
-            return self._pooling.decompose(g, maps[0], images, boxes)
-        rows = [g.Reshape(g.NonZero(g.Reshape(levels, [-1]) == n), [-1]) for n in range(len(maps))]
-        pooled = [
-            self._pooling.decompose(g, x, g.Gather(images, own), g.Gather(boxes, own))
-            for x, own in zip(maps, rows, strict=True)
-        ]
-        order = g.Concat(*rows, axis=0)
-        places = g.ScatterElements(order, order, g.Range(0, rois.extent(0), 1))
-        return g.Gather(g.Concat(*pooled, axis=0), places)
+        return self._pooling.pool(g, maps, levels, images, boxes)
