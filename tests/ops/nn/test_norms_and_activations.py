@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -5,8 +6,17 @@ import pytest
 
 import ortops
 from tests.support.findings import assert_findings
-from tests.support.routes import ROUTES, lower_quietly, parse, run
-from tests.support.samples import HALF_OR_SINGLE, Constant, Invalid, Sample, constant, normal
+from tests.support.routes import ROUTES, assert_same, lower_quietly, open_session, parse, run
+from tests.support.samples import (
+    HALF_OR_SINGLE,
+    NON_FINITE,
+    Constant,
+    Invalid,
+    Sample,
+    constant,
+    normal,
+    spoilt,
+)
 
 X, OTHER, GAMMA, BETA = normal(2, 3, 4), normal(2, 3, 4, seed=1), normal(4), normal(4, seed=1)
 WIDE = np.float32([[-200, -9, -3, -0.5, 0, 0.7, 3, 9, 100, 1000]])
@@ -19,7 +29,7 @@ def case(name, op, inputs, formula, single=(), graph="", **attributes):
 
     def expected(*arrays):
         wide = [x if x is None or x.dtype == bool else x.astype(np.float64) for x in arrays]
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             return [
                 y.astype(np.float32 if i in single else arrays[0].dtype)
                 for i, y in enumerate(formula(*wide))
@@ -229,6 +239,21 @@ def test_lowering_uses_the_fused_operator_where_the_opset_has_it(op, name, opset
     for version in (opset - 1, opset):
         lowered = ortops.lower(sample(op, name).model(version))
         assert (fused in [node.op_type for node in lowered.graph.node]) == (version == opset)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [each for each in SAMPLES if callable(each.expected) and each.name != "no rows"],
+    ids=str,
+)
+def test_nan_and_infinity_go_where_the_plain_formula_puts_them(case):
+    """`test_corners.py` holds the other routes against this one."""
+    session, feeds = open_session("python", case.model()), case.feeds()
+    floats = [name for name, x in feeds.items() if x.dtype.kind == "f" and x.size]
+    for name, value, place in itertools.product(floats, NON_FINITE, (0, -1)):
+        given = feeds | {name: spoilt(feeds[name], place, value)}
+        inputs = [given.get(f"x{index}", x) for index, x in enumerate(case.arrays())]
+        assert_same(session.run(None, given), case.expected(*inputs), case.tolerance)
 
 
 def test_outputs_that_nobody_reads_cost_nothing():

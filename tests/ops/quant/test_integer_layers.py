@@ -150,6 +150,13 @@ SAMPLES = [
         {"pads": PADS, "mode": "reflect"},
         np.pad(X, WIDTHS, "reflect"),
     ),
+    other(
+        "edge",
+        "IntegerPad",
+        [X, constant([2, 0, 1, 3]), None, constant([-1, 1])],
+        {"mode": "edge"},
+        np.pad(X, [(0, 0), (0, 3), (0, 0), (2, 1)], "edge"),
+    ),
     pool("pads left out", kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 1]),
     pool(
         "pads counted",
@@ -159,6 +166,7 @@ SAMPLES = [
         count_include_pad=1,
         ceil_mode=1,
     ),
+    pool("ceiling", kernel_shape=[2, 3], pads=[0, 1, 0, 1], strides=[2, 2], ceil_mode=1),
     pool("same", kernel_shape=[2, 3], strides=[2, 2], auto_pad="SAME_UPPER"),
 ]
 
