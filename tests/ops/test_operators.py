@@ -64,8 +64,9 @@ def test_every_type(sample, routes):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
-def test_lowering_declares_true_shapes_and_is_idempotent(sample):
-    for shapes in ("static", "symbolic"):
+def test_lowering_declares_true_shapes_and_is_idempotent(sample, in_turn):
+    is_first = any(sample is each for each in FIRSTS)
+    for shapes in SHAPES[:2] if is_first else in_turn(sample, *SHAPES[:2]):
         lowered = lower_quietly(sample.model(shapes=shapes))
         assert {node.domain for node in lowered.graph.node} == {""}
         assert ortops.lower(lowered) == lowered

@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 
 from tests.support import integers
 from tests.support.integers import int8
-from tests.support.routes import parse, stock
+from tests.support.routes import ROUTES, assert_same, parse, run, stock
 from tests.support.samples import Constant, Invalid, Sample, constant
 
 X, W, BIAS = int8(2, 4, 5, 6), int8(6, 2, 3, 2), np.int32([2**31 - 1, -(2**31), 0, 7, -9, 10**6])
@@ -150,13 +151,6 @@ SAMPLES = [
         {"pads": PADS, "mode": "reflect"},
         np.pad(X, WIDTHS, "reflect"),
     ),
-    other(
-        "edge",
-        "IntegerPad",
-        [X, constant([2, 0, 1, 3]), None, constant([-1, 1])],
-        {"mode": "edge"},
-        np.pad(X, [(0, 0), (0, 3), (0, 0), (2, 1)], "edge"),
-    ),
     pool("pads left out", kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 1]),
     pool(
         "pads counted",
@@ -208,3 +202,12 @@ INVALID = [
         kernel_shape=[9, 1],
     ),
 ]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_pads_for_some_axes(route):
+    """Not a sample, since `axes` needs the rank of `x`."""
+    inputs = [X, constant([2, 0, 1, 3]), None, constant([-1, 1])]
+    expected = np.pad(X, [(0, 0), (0, 3), (0, 0), (2, 1)], "edge")
+    case = other("", "IntegerPad", inputs, {"mode": "edge"}, expected)
+    assert_same(run(route, case.model(shapes="symbolic"), case.feeds()), [expected])
