@@ -20,6 +20,7 @@ SUITES = {
         core.bridge,
         scale.opening,
         scale.nodes,
+        scale.compiling,
         scale.memory,
         vision.detection,
         resnet.resnet,

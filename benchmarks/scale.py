@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -60,12 +60,34 @@ def nodes() -> Iterator[Row]:
         "bind": ortops.bind,
     }
     for name, work in passes.items():
-        times = dict.fromkeys(models, float("inf"))
-        for count in (1000, 1000, 10_000, 1000, 10_000):
-            start = time.perf_counter()
-            work(models[count])
-            times[count] = min(times[count], (time.perf_counter() - start) * 1e3)
-        yield Row(f"`{name}`, 10,000 nodes", "1,000 nodes", times[10_000], times[1000], 13)
+        yield _growth(name, work, models)
+
+
+def _growth(name: str, work: Callable[..., object], models: dict[int, onnx.ModelProto]) -> Row:
+    times = dict.fromkeys(models, float("inf"))
+    for count in (1000, 1000, 10_000, 1000, 10_000):
+        start = time.perf_counter()
+        work(models[count])
+        times[count] = min(times[count], (time.perf_counter() - start) * 1e3)
+    return Row(f"`{name}`, 10,000 nodes", "1,000 nodes", times[10_000], times[1000], 13)
+
+
+def _export(nodes: int) -> onnx.ModelProto:
+    steps = (
+        f"""a{i} = Gelu(v{i}) b{i} = MaxPool <kernel_shape = [2], dilations = [2], pads = [1, 1]> (a{i})
+        c{i} = Transpose(b{i}) d{i} = Transpose <perm = [2, 1, 0]> (c{i}) v{i + 1} = Add(d{i}, v0)"""
+        for i in range(nodes // 5)
+    )
+    return parse(f"g (float[n, 2, 8] v0) => (v{nodes // 5}) {{ {' '.join(steps)} }}", 20)
+
+
+def compiling() -> Iterator[Row]:
+    models, shape = {count: _export(count) for count in (1000, 10_000)}, "v0:-1,2,8"
+    assert ortops.check(ortops.fix(models[1000]), "cann", input_shape=shape) == []
+    yield _growth(
+        "check", functools.partial(ortops.check, target="cann", input_shape=shape), models
+    )
+    yield _growth("fix", functools.partial(ortops.fix, compare=False), models)
 
 
 def _peak(code: str, folder: str) -> float:
@@ -95,6 +117,7 @@ def memory() -> Iterator[Row]:
             ("check", "assert not any(f.severity == 'error' for f in ortops.check('big.onnx'))"),
             ("infer_shapes", "ortops.infer_shapes('big.onnx')"),
             ("lower", "ortops.lower('big.onnx', output='lowered.onnx')"),
+            ("fix", "ortops.fix('big.onnx', output='mended.onnx', compare=False)"),
         ):
             peak = _peak(f"import ortops; {call}", folder)
             yield Row(f"`{name}` on 3 GB, peak memory", "the limit", peak, 500, 1, "MB")

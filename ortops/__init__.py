@@ -4,6 +4,7 @@ from ortops import ops as _ops  # noqa: F401  (defines the operators)
 from ortops.analysis.check import Finding, check
 from ortops.analysis.compare import Comparison, compare
 from ortops.analysis.dump import dump
+from ortops.analysis.fix import fix
 from ortops.analysis.metrics import Thresholds
 from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
@@ -26,6 +27,7 @@ __all__ = [
     "check",
     "compare",
     "dump",
+    "fix",
     "get_library_path",
     "infer_ranges",
     "infer_shapes",

@@ -41,8 +41,15 @@ class DefinitionError(OrtOpsError):
     """An operator's code breaks the rules for operators. In one of ortops' own, that is a bug."""
 
 
+class Unsupported(OrtOpsError):
+    """ortops cannot compute a node that CANN may well take."""
+
+
 class NodeError(OrtOpsError):
     """A fault of one node."""
+
+    unsupported = False
+    """Whether the cause is `Unsupported`."""
 
     def __init__(self, node: str, operator: str, cause: str) -> None:
         super().__init__(node, operator, cause)

@@ -14,3 +14,6 @@ MAX_RANK = 32
 
 MAX_ELEMENTS = 2**33
 """Elements of a result whose size comes from attributes or shape arguments."""
+
+MAX_UNROLLED_NODES = 200_000
+"""Nodes of a model in which `fix` writes out loops or recurrent layers."""

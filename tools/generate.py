@@ -1,4 +1,4 @@
-"""Writes the files that derive from the operators' definitions: `python -m tools.generate`."""
+"""Writes the files that derive from the operators and the compiler's rules: `python -m tools.generate`."""
 
 from pathlib import Path
 
@@ -9,9 +9,10 @@ from ortops.definition.describe import describe, markdown
 from ortops.definition.registry import definitions
 from tests.support.routes import lower_quietly
 from tests.support.samples import declared
+from tools.rules_page import rules_page
 
 ROOT = Path(__file__).parents[1]
-HANDWRITTEN = {ROOT / "graphs/example.onnxtxt"}
+HANDWRITTEN = {ROOT / "graphs/example.onnxtxt", ROOT / "graphs/export.onnxtxt"}
 
 INTRODUCTION = """\
 # Operators
@@ -38,6 +39,7 @@ the largest float32 may overflow in one backend's sum and not in another's.
 def generated() -> dict[Path, str]:
     entries = [markdown(describe(definition)) for definition in definitions()]
     files = {ROOT / "docs/operators.md": "\n".join([INTRODUCTION, *entries])}
+    files[ROOT / "docs/compiler-rules.md"] = rules_page()
     models = {
         sample.graph: lower_quietly(sample.model())
         for sample in declared("SAMPLES")

@@ -1,32 +1,28 @@
 """`check`: everything that is wrong with a model, in one go."""
 
-import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-import onnx_ir as ir
-
 from ortops.analysis.runtime_rules import RuntimeRules
-from ortops.cann.rules import CannRules
-from ortops.definition.attributes import attributes_of
-from ortops.definition.dtypes import type_name
-from ortops.definition.notes import Note, Severity, error, warning
-from ortops.definition.tensor_type import TensorType
-from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning, suggestion
+from ortops.cann.chips import DEFAULT_SOC
+from ortops.cann.options import Options
+from ortops.cann.survey import Found, Survey, opened
+from ortops.definition.notes import Severity
+from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.model.collector import collector_paused
 from ortops.model.functions import inline
 from ortops.model.load import load
-from ortops.model.nodes import definition_of, label
+from ortops.model.nodes import label
 from ortops.model.source import ModelSource
-from ortops.shapes.annotate import contradicts
-from ortops.shapes.inference import Inference
+from ortops.shapes.input_ranges import InputRanges
 
-TARGETS: dict[str, type[RuntimeRules | CannRules]] = {
-    "onnxruntime": RuntimeRules,
-    "cann": CannRules,
-}
+TARGETS = ("onnxruntime", "cann")
+
+_EFFECTS = {"refused": "ATC refuses it", "misread": "ATC reads it differently"}
+_LIKELY_EFFECTS = {"refused": "ATC may refuse it", "misread": "ATC may read it differently"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,12 @@ class Finding:
     operator: str
     message: str
     advice: str
+    rule: str = ""
+    """A name that stays the same from release to release."""
+    effect: Literal["refused", "misread", ""] = ""
+    """What ATC does with the node. Empty for a mere note, and for ONNX Runtime."""
+    mendable: bool = False
+    """Whether `fix` mends it."""
 
     def __str__(self) -> str:
         where = f"node '{self.node}' ({self.operator})" if self.node else "the model"
@@ -45,61 +47,82 @@ class Finding:
 
 @collector_paused()
 def check(
-    model: ModelSource, target: Literal["onnxruntime", "cann"] = "onnxruntime"
+    model: ModelSource,
+    target: Literal["onnxruntime", "cann"] = "onnxruntime",
+    *,
+    soc: str = DEFAULT_SOC,
+    input_shape: str | InputRanges | None = None,
+    input_format: str | None = None,
+    dynamic_batch_size: str | None = None,
+    dynamic_image_size: str | None = None,
+    dynamic_dims: str | None = None,
 ) -> list[Finding]:
     """All findings, in the order of the nodes. Only a file that cannot be read raises.
 
-    For "onnxruntime", an error is what ortops cannot run, and a warning what only ortops runs. For
-    "cann", an error is what Huawei's parser refuses, and a warning what it reads differently.
+    For "onnxruntime", an error is what ortops cannot run, and a warning what only ortops runs.
+
+    For "cann", a finding is something that Huawei's compiler, ATC, refuses or reads differently. It
+    is an error where that is certain, and a warning where it is likely. The keywords are ATC's
+    options of those names, with values in ATC's spelling.
     """
     if target not in TARGETS:
         raise OrtOpsError(f"target is {target!r}, expected 'onnxruntime' or 'cann'")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", OrtOpsWarning)  # They come back as findings.
-        loaded = load(model)
-    inline(loaded, loaded.functions.keys())
-    rules = TARGETS[target](loaded)
-    inference = rules.inference
-    findings = [
-        Finding(note.severity, "", "", note.cause, note.advice) for note in rules.of_model()
-    ]
-    for node in loaded.graph.all_nodes():
-        for notes in (_of_any_target(inference, node), rules.of_node(node)):
-            try:
-                for note in notes:
-                    findings.append(
-                        Finding(note.severity, label(node), node.op_type, note.cause, note.advice)
-                    )
-            except InternalError as bug:
-                raise bug.at(label(node), node.op_type) from bug.__cause__
-            except OrtOpsError:  # The rules of a node that is faulty anyway may stumble over that.
-                continue
-    return findings
-
-
-def _of_any_target(inference: Inference, node: ir.Node) -> Iterator[Note]:
-    if node in inference.faults:
-        hint = f"; `ortops ops {node.op_type}` says what it takes" if definition_of(node) else ""
-        # A branch may never run at the shapes that its standard nodes cannot take.
-        report = error if node.graph is inference.model.graph or hint else warning
-        yield report(inference.faults[node].cause, f"correct the node or its inputs{hint}")
-    if definition := definition_of(node):
-        own = attributes_of(definition)
-        for name in itertools.filterfalse(own.__contains__, node.attributes):
-            cause = f"the unknown attribute '{name}' is ignored{suggestion(name, own)}"
-            yield warning(cause, "remove it, or correct its name")
-    for value in node.outputs:
-        found = inference.types.get(value)
-        if not isinstance(found, TensorType) or node in inference.faults:
-            continue
-        if value.dtype and value.dtype != found.dtype:
-            cause = (
-                f"output '{value.name}' is declared as {type_name(value.dtype)}, but is {found!r}"
+    options = Options(
+        soc=soc,
+        input_shape=input_shape,
+        input_format=input_format,
+        dynamic_batch_size=dynamic_batch_size,
+        dynamic_image_size=dynamic_image_size,
+        dynamic_dims=dynamic_dims,
+    )
+    with quietly():
+        if target == "cann":
+            file = opened(model, options)
+            survey = Survey(file.model, file.options)
+            return cann_findings(survey, [*file.found, *survey.found])
+        if options != Options():
+            raise OrtOpsError(
+                "the chip and the shapes are ATC's options; they need the target cann"
             )
-            yield error(cause, "correct the declared type")
-        elif contradicts(value, found):
-            cause = f"output '{value.name}' is declared with shape {value.shape}, but is {found!r}"
-            yield warning(cause, "correct or remove the declared shape; ortops ignores it")
-    if node in inference.read:
-        op, arguments = inference.read[node]
-        yield from op.notes("caveats", arguments)
+        return list(_runtime_findings(model))
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """What would be warned of comes back as findings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", OrtOpsWarning)
+        yield
+
+
+def cann_findings(survey: Survey, found: Iterable[Found]) -> list[Finding]:
+    return [_cann_finding(survey, each) for each in found if each.rule.effect != "tidy"]
+
+
+def _cann_finding(survey: Survey, found: Found) -> Finding:
+    (rule, hit), obstacle = found, survey.obstacle(found)
+    severity: Severity = "error" if found.is_error else "warning"
+    node, operator = (label(hit.node), hit.node.op_type) if hit.node else ("", "")
+    if rule.effect != "refused" and rule.effect != "misread":
+        return Finding(severity, node, operator, hit.what, obstacle, rule.name)
+    effect = (_EFFECTS if found.is_error else _LIKELY_EFFECTS)[rule.effect]
+    advice = f"`ortops fix` cannot mend it: {obstacle}" if obstacle else "`ortops fix` mends it"
+    message = f"{effect}: {'depending on the sizes, ' * hit.open}{hit.what}"
+    return Finding(severity, node, operator, message, advice, rule.name, rule.effect, not obstacle)
+
+
+def _runtime_findings(source: ModelSource) -> Iterator[Finding]:
+    model = load(source)
+    inline(model, model.functions.keys())
+    rules = RuntimeRules(model)
+    for note in rules.of_model():
+        yield Finding(note.severity, "", "", note.cause, note.advice, note.rule)
+    for node in model.graph.all_nodes():
+        where = (label(node), node.op_type)
+        try:
+            for note in rules.of_node(node):
+                yield Finding(note.severity, *where, note.cause, note.advice, note.rule)
+        except InternalError as bug:
+            raise bug.at(*where) from bug.__cause__
+        except OrtOpsError:  # The rules of a node that is faulty anyway may stumble over that.
+            continue

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
+from ortops.definition.dtypes import type_name
 from ortops.definition.nesting import subgraphs
 from ortops.definition.notes import Note, error, stock_refuses, warning
 from ortops.definition.standard import standard_schema
+from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.model.marks import file_imports
 from ortops.model.nodes import BOUND_DOMAIN, definition_of
@@ -20,6 +22,8 @@ from ortops.model.support import (
     unknown_operators,
 )
 from ortops.runtime.trial import refusals
+from ortops.shapes.annotate import contradicts
+from ortops.shapes.doubts import doubts
 from ortops.shapes.inference import Inference
 from ortops.shapes.one_node import malformation, one_node_model
 
@@ -35,32 +39,59 @@ class RuntimeRules:
         try:
             require_runnable_opset(self.model.opset_imports[""])
         except OrtOpsError as refusal:
-            yield error(str(refusal), f"import opset {newest_opset()} or an earlier one")
+            yield error(str(refusal), f"import opset {newest_opset()} or an earlier one", "opset")
         if not 3 <= self.model.ir_version <= onnx.IR_VERSION:
             cause = f"the IR version is {self.model.ir_version}, expected 3 to {onnx.IR_VERSION}"
-            yield error(cause, "set `ir_version`")
+            yield error(cause, "set `ir_version`", "ir-version")
         for value in self.model.graph.inputs:
             if not value.is_initializer() and _refusal(_passing_through(value)):
                 cause = (
                     f"input '{value.name}' has {f'type {value.type}' if value.type else 'no type'}"
                 )
-                yield error(cause, "declare a type that ONNX Runtime takes")
+                yield error(cause, "declare a type that ONNX Runtime takes", "input-type")
         used = {node.domain for node in self.model.graph.all_nodes()}
         for domain in sorted(
             used & self.model.opset_imports.keys() - file_imports(self.model).keys()
         ):
             version = self.model.opset_imports[domain]
             cause = f"domain '{domain or 'ai.onnx'}' has no opset import; ortops assumes {version}"
-            yield warning(cause, "add the import")
+            yield warning(cause, "add the import", "missing-import")
 
     def of_node(self, node: ir.Node) -> Iterator[Note]:
+        if fault := self.inference.faults.get(node):
+            hint = (
+                f"; `ortops ops {node.op_type}` says what it takes" if definition_of(node) else ""
+            )
+            # A branch may never run at the shapes that its standard nodes cannot take.
+            report = error if node.graph is self.model.graph or hint else warning
+            yield report(fault.cause, f"correct the node or its inputs{hint}", "invalid-node")
+        yield from doubts(self.inference, node)
+        yield from () if fault else self._declarations(node)
+        yield from self._kernel(node)
+
+    def _declarations(self, node: ir.Node) -> Iterator[Note]:
+        for value in node.outputs:
+            if not isinstance(found := self.inference.types.get(value), TensorType):
+                continue
+            if value.dtype and value.dtype != found.dtype:
+                cause = f"output '{value.name}' is declared as {type_name(value.dtype)}, but is {found!r}"
+                yield error(cause, "correct the declared type", "declared-type")
+            elif contradicts(value, found):
+                cause = (
+                    f"output '{value.name}' is declared with shape {value.shape}, but is {found!r}"
+                )
+                advice = "correct or remove the declared shape; ortops ignores it"
+                yield warning(cause, advice, "declared-shape")
+
+    def _kernel(self, node: ir.Node) -> Iterator[Note]:
         opset = self.model.opset_imports.get(node.domain, 1)
         if node in self.refused and node not in self.inference.faults:
-            yield error(self.refused[node], "no session opens until that is mended")
+            yield error(self.refused[node], "no session opens until that is mended", "invalid-node")
         elif node in self.inference.checked:
             op, arguments = self.inference.read[node]
             if op.site.standard:
-                yield from op.notes("on_stock_runtime", arguments)
+                for note in op.notes("on_stock_runtime", arguments):
+                    yield note._replace(rule=note.rule or "needs-ortops")
             else:
                 yield stock_refuses(
                     f"it is not standard ONNX at opset {self.model.opset_imports['']}"
@@ -76,20 +107,22 @@ class RuntimeRules:
         ):
             found = self.unknown.get(node)
             cause = found.cause if found else f"unknown operator in domain '{node.domain}'"
-            yield error(cause, "correct its name, or load the library that defines it")
+            yield error(
+                cause, "correct its name, or load the library that defines it", "unknown-operator"
+            )
         elif (
             next(subgraphs(node), None) is not None or self.model.opset_imports[""] > newest_opset()
         ):
             return
         elif not all(self.inference.types.get(value) for value in node.inputs if value):
             if fault := malformation(node, opset):  # No shape rule has looked at this node.
-                yield error(fault, "correct the node")
+                yield error(fault, "correct the node", "invalid-node")
         elif node.op_type != "Constant":
             inputs = [self.inference.types[value] if value else None for value in node.inputs]
             alone = one_node_model(node, node.attributes, inputs, self.model.opset_imports)
             if refusal := _refusal(alone):
                 advice = "correct the node, cast its inputs, or use another opset"
-                yield error(f"ONNX Runtime refuses it: {refusal}", advice)
+                yield error(f"ONNX Runtime refuses it: {refusal}", advice, "no-kernel")
 
 
 def _passing_through(value: ir.Value) -> bytes:

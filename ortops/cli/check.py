@@ -1,5 +1,6 @@
 """`ortops check`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Literal
 
@@ -7,7 +8,9 @@ import click
 
 from ortops.analysis.check import TARGETS
 from ortops.analysis.check import check as check_model
+from ortops.cann.options import Options
 from ortops.cli import common
+from ortops.cli.atc_options import atc_options
 from ortops.report import findings as report
 
 
@@ -15,17 +18,22 @@ from ortops.report import findings as report
 @common.model_argument
 @click.option(
     "--target",
-    type=click.Choice(list(TARGETS)),
+    type=click.Choice(TARGETS),
     default="onnxruntime",
     show_default=True,
-    help="What the model is meant for.",
+    help="What the model is meant for. cann is Huawei's compiler, ATC.",
 )
 @common.json_option
 @common.ops_option
-def check(model: Path, target: Literal["onnxruntime", "cann"], as_json: bool) -> None:
+@atc_options
+def check(
+    model: Path, target: Literal["onnxruntime", "cann"], as_json: bool, options: Options
+) -> None:
     """List everything that is wrong with MODEL. Warnings alone leave the status 0."""
+    if target != "cann" and options != Options():
+        raise click.UsageError("ATC's options need --target cann")
     with common.progress_bar("Checking"):
-        findings = check_model(model, target)
-    click.echo(report.json(findings, target) if as_json else report.text(findings))
+        findings = check_model(model, target, **dataclasses.asdict(options))
+    click.echo((report.json if as_json else report.text)(findings, target))
     if any(each.severity == "error" for each in findings):
         raise SystemExit(1)

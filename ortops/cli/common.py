@@ -58,6 +58,12 @@ seed_option = click.option(
     show_default=True,
     help="Draws the inputs that no file gives.",
 )
+drawn_shape_option = click.option(
+    "--input-shape",
+    "--input_shape",
+    metavar="SHAPES",
+    help="The sizes of drawn inputs, as in 'x:1,3,224,224;y:4'.  [default: 1 for an open axis]",
+)
 backend_option = click.option(
     "--backend",
     type=click.Choice(list(BACKENDS)),

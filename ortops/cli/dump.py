@@ -9,7 +9,7 @@ from ortops.chip.folders import read_npy
 from ortops.cli import common
 from ortops.report.text import printable
 from ortops.runtime.executor import Executor
-from ortops.runtime.feeds import declared_inputs, make_feeds
+from ortops.runtime.feeds import declared_inputs, make_feeds, with_shapes
 from ortops.runtime.prepare import Backend
 
 
@@ -35,6 +35,7 @@ from ortops.runtime.prepare import Backend
 )
 @common.backend_option
 @common.seed_option
+@common.drawn_shape_option
 @common.ops_option
 def dump(
     model: Path,
@@ -44,12 +45,13 @@ def dump(
     stand_ins: tuple[str, ...],
     backend: Backend,
     seed: int,
+    input_shape: str | None,
 ) -> None:
     """Run MODEL and write the outputs of every node."""
     recorded = dict(map(_named_file, stand_ins))
     with common.progress_bar("Dumping") as progress:
         executor = Executor(model, backend)
-        feeds = make_feeds(declared_inputs(executor.model), inputs, seed)
+        feeds = make_feeds(with_shapes(declared_inputs(executor.model), input_shape), inputs, seed)
         arrays = {name: read_npy(path) for name, path in recorded.items()}
         count = write_dump(executor, feeds, output, nodes, arrays, progress)
     click.echo(printable(f"wrote {count} tensors to {output}"))

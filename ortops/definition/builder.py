@@ -36,6 +36,8 @@ class Target:
     python_op: PythonOp | None = None
     """Emits an operator as a Python op. None when the result must be standard ONNX."""
     fixed_opset: bool = False
+    guards: bool = True
+    """Whether nodes check, in the run, what could not be checked before it."""
 
 
 class Fragment(NamedTuple):

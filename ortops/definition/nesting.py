@@ -34,7 +34,12 @@ def needed(nodes: Sequence[ir.Node], wanted: list[ir.Value]) -> list[ir.Node]:
             live.update(before for each in with_nested([node]) for before in each.predecessors())
             kept.append(node)
         else:
-            for each in with_nested([node]):
-                for index in range(len(each.inputs)):
-                    each.replace_input_with(index, None)
+            cut_loose(node)
     return kept[::-1]
+
+
+def cut_loose(node: ir.Node) -> None:
+    """Let neither the node nor its subgraphs count as readers of anything."""
+    for each in with_nested([node]):
+        for index in range(len(each.inputs)):
+            each.replace_input_with(index, None)

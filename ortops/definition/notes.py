@@ -12,21 +12,28 @@ class Note(NamedTuple):
     severity: Severity
     cause: str
     advice: str
+    rule: str = ""
+    """The name of its rule, where that is not the usual one of the method that gives the note."""
 
 
 Notes = Iterator[Note]
 
 
-def error(cause: str, advice: str) -> Note:
-    return Note("error", cause, advice)
+def error(cause: str, advice: str, rule: str = "") -> Note:
+    return Note("error", cause, advice, rule)
 
 
-def warning(cause: str, advice: str) -> Note:
-    return Note("warning", cause, advice)
+def warning(cause: str, advice: str, rule: str = "") -> Note:
+    return Note("warning", cause, advice, rule)
+
+
+def remark(cause: str, advice: str) -> Note:
+    """Worth knowing, though CANN takes the node and computes what it means."""
+    return warning(cause, advice, "dialect-remark")
 
 
 def stock_refuses(reason: str) -> Note:
-    return warning(f"stock ONNX Runtime refuses this node: {reason}", USE_ORTOPS)
+    return warning(f"stock ONNX Runtime refuses this node: {reason}", USE_ORTOPS, "needs-ortops")
 
 
 def opsets(first: int, last: int) -> range:

@@ -73,6 +73,8 @@ class ShapeCode:
 
     def fail_if(self, broken: Value, requirement: Requirement) -> None:
         """Fail the run if the one element of `broken` is true."""
+        if not self.g.target.guards:
+            return
         guard = Guard(requirement)
         if self.g.target.python_op is not None and guard.reported:
             index = self.g.Where(broken, self.evaluate(guard.packed()), 0)

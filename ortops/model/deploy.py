@@ -80,4 +80,4 @@ def _mark_readers(accumulator: ir.Value, axis: int, source: ir.Value | None) -> 
 
 def _forget_type(value: ir.Value) -> None:
     """msModelSlim reuses the names of float tensors, and leaves their declarations behind."""
-    value.type = None
+    value.type = value.shape = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from ortops.errors import OrtOpsError
@@ -24,21 +25,30 @@ def load(
     SuppliedTensors in the place of external ones, whose files are then not looked for.
     """
     with naming(source):
-        proto, path = read_proto(source), path_of(source)
-        folder = data_folder or (path.parent if path else Path())
-        try:
-            proto = densified(proto, folder, path)
-            model = ir.serde.deserialize_model(proto)
-        except (ir.serde.SerdeError, ValueError, TypeError) as error:
-            cause: BaseException = error
-            while cause.__cause__ is not None:
-                cause = cause.__cause__
-            raise OrtOpsError(f"is malformed: {str(cause)[:500]}") from error
-        for value, declared in zip(model.graph.inputs, proto.graph.input, strict=True):
-            if value.is_graph_output():  # onnx-ir lets the output's missing type erase the input's.
-                ir.serde.deserialize_value_info_proto(declared, value)
-        if supply:
-            supply(model)
-        locate_external_data(stored_tensors(model), folder, path)
-        tidy(model)
+        return from_proto(read_proto(source), path_of(source), data_folder, supply)
+
+
+def from_proto(
+    proto: onnx.ModelProto,
+    path: Path | None,
+    data_folder: Path | None = None,
+    supply: Callable[[ir.Model], None] | None = None,
+) -> ir.Model:
+    """The same, for a file that has been read already."""
+    folder = data_folder or (path.parent if path else Path())
+    try:
+        proto = densified(proto, folder, path)
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, TypeError) as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise OrtOpsError(f"is malformed: {str(cause)[:500]}") from error
+    for value, declared in zip(model.graph.inputs, proto.graph.input, strict=True):
+        if value.is_graph_output():  # onnx-ir lets the output's missing type erase the input's.
+            ir.serde.deserialize_value_info_proto(declared, value)
+    if supply:
+        supply(model)
+    locate_external_data(stored_tensors(model), folder, path)
+    tidy(model)
     return model

@@ -26,6 +26,21 @@ def definition_of(node: ir.Node) -> type[Operator] | None:
     return marks(node).definition or lookup(node.domain, node.op_type)
 
 
+def is_standard(node: ir.Node) -> bool:
+    """Whether its domain and type are the standard's alone. A deploy model's integer layers are."""
+    return not node.domain and lookup("", node.op_type) is None
+
+
+def is_random(node: ir.Node) -> bool:
+    """Whether two runs may differ on equal inputs. A Dropout does only if it is told to train."""
+    if definition := definition_of(node):
+        return definition.stateful
+    return not node.domain and (
+        node.op_type in ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike")
+        or (node.op_type == "Dropout" and any(node.inputs[2:]))
+    )
+
+
 def reads_of(node: ir.Node) -> list[ir.Value]:
     """The values of the node's graph that it or its subgraphs read.
 

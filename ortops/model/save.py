@@ -14,7 +14,7 @@ from ortops.errors import OrtOpsError
 from ortops.model.atomic import atomic_write, flush_to_disk, provisional, scratch_in
 from ortops.model.external import FileTensor, SuppliedTensor
 from ortops.model.ledger import is_read, real_path
-from ortops.model.tensors import PROTOBUF_LIMIT, external_tensors, stored_tensors
+from ortops.model.tensors import PROTOBUF_LIMIT, external_tensors, stored_tensors, tensors_of
 
 Progress = Callable[[int, int], None]
 """Takes the amount of work done so far, and the total."""
@@ -77,10 +77,17 @@ def _write_weights(
     model: ir.Model, path: Path, created: list[Path], progress: Progress | None
 ) -> None:
     """Stream the large tensors into one file, which joins `created` unless an equal one was there."""
+    # Huawei's compiler does not find the external data of a subgraph, so none is added.
+    nested = [tensor for body in model.graph.subgraphs() for tensor, _ in tensors_of(body)]
+    nested = [tensor for tensor in nested if not isinstance(tensor, ir.ExternalTensor)]
+    fits = sum(tensor.nbytes for tensor in nested) < PROTOBUF_LIMIT
+    staying = {id(tensor) for tensor in nested if fits}
     large = [
         (tensor, replace)
         for tensor, replace in stored_tensors(model)
-        if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _SMALL
+        if tensor.dtype != ir.DataType.STRING
+        and tensor.nbytes >= _SMALL
+        and id(tensor) not in staying
     ]
     total, offsets = sum(tensor.nbytes for tensor, _ in large), []
     with provisional() as leftovers:

@@ -19,7 +19,7 @@ _Body = onnx.GraphProto | onnx.FunctionProto
 
 def densified(model: onnx.ModelProto, folder: Path, model_file: Path | None) -> onnx.ModelProto:
     """A copy without sparse tensors, if the model has any. The paths are for external data."""
-    if not any(_initializers(body) or any(_constants(body)) for body in _bodies(model)):
+    if not any(_initializers(body) or any(_constants(body)) for body in bodies(model)):
         return model
     model, room = copy.deepcopy(model), PROTOBUF_LIMIT
 
@@ -38,7 +38,7 @@ def densified(model: onnx.ModelProto, folder: Path, model_file: Path | None) -> 
         except (ValueError, TypeError) as error:
             raise OrtOpsError(f"the sparse tensor '{name}' is malformed: {error}") from error
 
-    for body in list(_bodies(model)):
+    for body in list(bodies(model)):
         for node in _constants(body):
             tensor = dense("".join(node.output), node.attribute[0].sparse_tensor)
             node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", tensor))
@@ -82,7 +82,8 @@ def _constants(body: _Body) -> Iterator[onnx.NodeProto]:
             yield node
 
 
-def _bodies(model: onnx.ModelProto) -> Iterator[_Body]:
+def bodies(model: onnx.ModelProto) -> Iterator[_Body]:
+    """The main graph, the local functions, and every graph nested in them."""
     pending: list[_Body] = [model.graph, *model.functions]
     while pending:
         yield (body := pending.pop())

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import onnx_ir as ir
 
 from ortops.definition.builder import Fragment
-from ortops.definition.nesting import needed, subgraphs, with_nested
+from ortops.definition.nesting import cut_loose, needed, subgraphs, with_nested
 from ortops.definition.roles import role_of
 from ortops.model.nodes import all_graphs, is_read, label, values_of
 
@@ -83,6 +83,7 @@ class Splicer:
         assert graph is not None
         graph.insert_before(old, nodes)
         inputs = dict.fromkeys(old.inputs)
+        cut_loose(old)
         graph.remove(old, safe=True)
         for value in inputs:
             if value is not None and not is_read(value):

@@ -14,13 +14,18 @@ Replace = Callable[[ir.TensorProtocol], None]
 def stored_tensors(model: ir.Model) -> Iterator[tuple[ir.TensorProtocol, Replace]]:
     """Each initializer and tensor attribute, with a function that puts another in its place."""
     for graph in all_graphs(model):
-        for value in graph.initializers.values():
-            if value.const_value is not None:
-                yield value.const_value, _initializer_setter(value)
-        for node in graph:
-            for attribute in list(node.attributes.values()):
-                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    yield attribute.value, _attribute_setter(node, attribute.name)
+        yield from tensors_of(graph)
+
+
+def tensors_of(graph: ir.Graph) -> Iterator[tuple[ir.TensorProtocol, Replace]]:
+    """Those of one graph, without its subgraphs."""
+    for value in graph.initializers.values():
+        if value.const_value is not None:
+            yield value.const_value, _initializer_setter(value)
+    for node in graph:
+        for attribute in list(node.attributes.values()):
+            if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                yield attribute.value, _attribute_setter(node, attribute.name)
 
 
 def _initializer_setter(value: ir.Value) -> Replace:

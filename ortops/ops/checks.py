@@ -9,6 +9,7 @@ from ortops.definition import Array, Builder, DataType, TensorType, Value
 from ortops.definition.dims import Dim, equal, exact_div, known, require
 from ortops.definition.dtypes import SINGLE_OR_HALF, type_name
 from ortops.definition.notes import Notes, error, warning
+from ortops.errors import Unsupported
 from ortops.limits import MAX_ELEMENTS
 
 _NOT_FINITE = "holds a NaN or an infinity, expected finite coordinates"
@@ -20,6 +21,12 @@ def one_float_type(first: TensorType, *others: TensorType | None) -> DataType:
     for other in filter(None, others):
         other.require_dtype([first.dtype])
     return first.dtype
+
+
+def supported(holds: bool, message: str) -> None:
+    """Like `require`, for what CANN takes and only ortops does not."""
+    if not holds:
+        raise Unsupported(message)
 
 
 def within(least: int, most: int, **attributes: float) -> None:
@@ -78,7 +85,7 @@ def ignored_by_parser(**attributes: tuple[object, object]) -> Notes:
         found, used = (f"{each:.7g}" if isinstance(each, float) else each for each in pair)
         if found != used:
             cause = f"the parser ignores {name} = {found} and always uses {used}"
-            yield warning(cause, "run `ortops lower` before compiling, so that the value counts")
+            yield warning(cause, "lower it, so that the value counts", "dialect-ignored-attribute")
 
 
 def untaken_type(x: TensorType, taker: str, taken: Sequence[DataType]) -> Notes:

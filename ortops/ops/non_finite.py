@@ -20,6 +20,8 @@ def surely_finite(g: Builder, x: Value) -> Value:
 
 
 def redone_unless_finite(g: Builder, y: Value, carefully: Callable[[], Value]) -> Value:
+    if not g.target.guards:
+        return y
     return g.either(surely_finite(g, y), lambda: g.Identity(y), carefully)
 
 

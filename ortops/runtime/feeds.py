@@ -1,7 +1,8 @@
 """A session's inputs, from files or from a seed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ortops.errors import OrtOpsError, suggestion, warn
 from ortops.limits import MAX_ELEMENTS
 from ortops.model.arrays import read_arrays
 from ortops.runtime.ort_values import TENSOR_TYPES
+from ortops.shapes.input_ranges import impose, parse_input_shape
 from ortops.shapes.protos import declared_type, written_shape
 
 
@@ -28,6 +30,18 @@ class Input(NamedTuple):
     def __str__(self) -> str:
         dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
         return f"{self.name}: {type_name(self.dtype)}[{', '.join(map(str, dims))}]"
+
+
+class Draw(NamedTuple):
+    """How inputs are made up. Floats are always normal."""
+
+    extents: tuple[int, int] = (1, 1)
+    """For an open first axis, and for any other."""
+    integers: Sequence[int] = (0, 1)
+    """They may be indices."""
+
+
+_USUAL = Draw()
 
 
 def inputs_of(session: onnxruntime.InferenceSession) -> dict[str, Input]:
@@ -59,20 +73,71 @@ def declared_inputs(model: ir.Model) -> dict[str, Input]:
 
 def make_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dict[str, Array]:
     """Each of `given` is NAME=FILE or just FILE. The other inputs are drawn from the seed."""
+    feeds = read_feeds(inputs, given, seed)
+    with _listing(inputs):
+        return completed(inputs, feeds, seed)
+
+
+def read_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dict[str, Array]:
     feeds: dict[str, Array] = {}
-    try:
+    with _listing(inputs):
         for argument in given:
             for name, array in _read(argument, inputs).items():
                 if name in feeds:
                     raise OrtOpsError(f"input '{name}' is given twice")
                 feeds[name] = array
-        missing = [each for each in inputs.values() if each.required and each.name not in feeds]
-        if missing and given:
-            warn(
-                f"no file gives {', '.join(each.name for each in missing)}; drawn from seed {seed}"
+    missing = [each.name for each in inputs.values() if each.required and each.name not in feeds]
+    if missing and given:
+        warn(f"no file gives {', '.join(missing)}; drawn from seed {seed}")
+    return feeds
+
+
+def completed(
+    inputs: dict[str, Input], feeds: Mapping[str, Array], seed: int, draw: Draw = _USUAL
+) -> dict[str, Array]:
+    """With the missing inputs drawn."""
+    sizes = {
+        dim: size
+        for name, array in feeds.items()
+        for dim, size in zip(inputs[name].shape or (), np.shape(array), strict=False)
+        if isinstance(dim, str)
+    }
+    generator, drawn = np.random.default_rng(seed), {}
+    for name, dtype, declared, required in inputs.values():
+        if required and name not in feeds:
+            shape = [
+                dim
+                if isinstance(dim, int)
+                else sizes.setdefault(dim or f"{name} {axis}", draw.extents[axis > 0])
+                for axis, dim in enumerate(declared or ())
+            ]
+            drawn[name] = _generated(
+                Input(name, dtype, list(shape), required), shape, generator, draw.integers
             )
-        generator = np.random.default_rng(seed)
-        return feeds | {each.name: _generated(each, inputs, feeds, generator) for each in missing}
+    return {**feeds, **drawn}
+
+
+def with_shapes(inputs: dict[str, Input], text: str | None) -> dict[str, Input]:
+    """The inputs at the sizes of ATC's `--input_shape`. A range counts as its low end."""
+    if text is None:
+        return inputs
+    shapes = {n: None if each.shape is None else ir.Shape(each.shape) for n, each in inputs.items()}
+    values = [ir.Value(name=name, shape=shape) for name, shape in shapes.items()]
+    with _listing(inputs):
+        intervals = impose(ir.Graph(values, [], nodes=[]), parse_input_shape(text))
+    lows = {name: low for name, (low, _) in intervals.items() if low}
+    sized = dict(inputs)
+    for name, value in zip(inputs, values, strict=True):
+        if value.shape is not None:
+            dims = [dim if isinstance(dim, int) else dim.value for dim in value.shape]
+            sized[name] = inputs[name]._replace(shape=[lows.get(str(dim), dim) for dim in dims])
+    return sized
+
+
+@contextmanager
+def _listing(inputs: dict[str, Input]) -> Iterator[None]:
+    try:
+        yield
     except OrtOpsError as error:
         listing = "".join(f"\n  {each}" for each in inputs.values() if each.required) or " none"
         raise OrtOpsError(f"{error}\nThe model's inputs are:{listing}") from error.__cause__
@@ -150,23 +215,15 @@ def _from_raw(content: bytes, wanted: Input, path: Path) -> Array:
 
 
 def _generated(
-    wanted: Input, inputs: dict[str, Input], feeds: dict[str, Array], generator: np.random.Generator
+    wanted: Input, shape: list[int], generator: np.random.Generator, integers: Sequence[int]
 ) -> Array:
-    """Normal floats; zeros and ones for integers, which may be indices. Open extents are 1."""
-    sizes = {
-        dim: size
-        for name, array in feeds.items()
-        for dim, size in zip(inputs[name].shape or (), array.shape, strict=False)
-        if isinstance(dim, str)
-    }
-    shape = [dim if isinstance(dim, int) else sizes.get(dim or "", 1) for dim in wanted.shape or ()]
     if math.prod(shape) > MAX_ELEMENTS:
         raise OrtOpsError(
             f"{wanted} is too large to generate; the limit is {MAX_ELEMENTS} elements"
         )
     if wanted.dtype.is_floating_point():
         return np.asarray(generator.standard_normal(shape, np.float32), wanted.dtype.numpy())
-    drawn = np.asarray(generator.integers(0, 2, shape))
+    drawn = np.asarray(np.take(integers, generator.integers(0, len(integers), shape)))
     return (drawn.astype(str) if wanted.dtype == DataType.STRING else drawn).astype(
         wanted.dtype.numpy()
     )

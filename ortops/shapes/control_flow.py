@@ -35,7 +35,7 @@ def loop_rule(run: RunBody, attributes: Attributes, inputs: Types) -> Types:
     trips = unknown_dim()
     if isinstance(limit, TensorType) and limit.values:
         trips = maximum(limit.values[0], 0)
-        if not _runs_to_the_end(body, inputs[1:2]):
+        if not runs_to_the_end(body, inputs[1:2]):
             trips = between(0, trips)
     return [*carried, *(_stacked(each, 0, trips, may_skip=True) for each in results)]
 
@@ -117,7 +117,7 @@ def _stacked(each: Type | None, axis: int, trips: Dim, may_skip: bool = False) -
     return TensorType(each.dtype, [*shape[:axis], trips, *shape[axis:]])
 
 
-def _runs_to_the_end(body: ir.Graph, condition: Types) -> bool:
+def runs_to_the_end(body: ir.Graph, condition: Types) -> bool:
     """Whether the loop starts with a true condition that its body only passes on."""
     given = condition[0] if condition else None
     if given is not None and not (

@@ -10,7 +10,7 @@ from ortops.definition.dims import Requirement
 from ortops.definition.dtypes import NUMBERS, type_name
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
-from ortops.errors import OrtOpsError
+from ortops.errors import OrtOpsError, Unsupported
 from ortops.model.marks import marks
 from ortops.model.nodes import is_read, label
 from ortops.shapes.protos import Type
@@ -75,7 +75,7 @@ def apply_dialect_rule(
         ]
     for value, inferred in zip(node.outputs, outputs, strict=True):
         if value.dtype and inferred.dtype and value.dtype != inferred.dtype:
-            raise OrtOpsError(
+            raise Unsupported(  # CANN ignores declared types.
                 f"output '{value.name}' is declared as {type_name(value.dtype)}, "
                 f"but the node gives {type_name(inferred.dtype)}"
             )

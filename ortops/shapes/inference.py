@@ -15,7 +15,7 @@ from ortops.definition.dims import Between, Dim, Reading, Requirement, is_small,
 from ortops.definition.nesting import subgraphs
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
-from ortops.errors import InternalError, NodeError, OrtOpsError
+from ortops.errors import InternalError, NodeError, OrtOpsError, Unsupported
 from ortops.model.marks import marks
 from ortops.model.nodes import constant_tensor, definition_of, label
 from ortops.shapes import control_flow
@@ -45,9 +45,13 @@ class Scope(NamedTuple):
 class Inference:
     """A `report` goes deeper: it keeps extents as expressions, and takes the model at its word that
     axes of one name are equal. A rewrite must hold for whatever ONNX Runtime lets in.
+
+    In a `compiled` model, an input that has an initializer is a constant.
     """
 
-    def __init__(self, model: ir.Model, inputs: Types = (), *, report: bool = False) -> None:
+    def __init__(
+        self, model: ir.Model, inputs: Types = (), *, report: bool = False, compiled: bool = False
+    ) -> None:
         self.model, self.report = model, report
         self.types: dict[ir.Value, Type | None] = {}
         self.read: dict[ir.Node, Read] = {}
@@ -58,7 +62,9 @@ class Inference:
         """Values whose extents onnx gets wrong: the true ones, and 0 where it is right."""
         self.bounds: dict[sympy.Symbol, tuple[Dim, Dim]] = {}
         """The least and greatest value of the symbols that stand for data-dependent extents."""
-        self._visit(Scope(model.opset_imports, {}), model.graph, inputs or self._input_types())
+        # Below IR version 4 every initializer is listed as an input, yet none can be fed.
+        inputs = inputs or self._input_types(fixed=compiled or model.ir_version < 4)
+        self._visit(Scope(model.opset_imports, {}), model.graph, inputs)
 
     def raise_first_fault(self) -> None:
         """A standard node in a branch may be invalid for shapes at which the branch never runs."""
@@ -78,9 +84,7 @@ class Inference:
         complete = None not in shapes and len(names) == len(symbols)
         return self if complete else Inference(self.model, report=True)
 
-    def _input_types(self) -> Types:
-        # Below IR version 4 every initializer is listed as an input, yet none can be fed.
-        fixed = self.model.ir_version < 4
+    def _input_types(self, *, fixed: bool) -> Types:
         return [
             _stored_type(value.const_value)
             if value.const_value is not None and fixed
@@ -117,6 +121,7 @@ class Inference:
                 raise
             except OrtOpsError as error:
                 self.faults[node], outputs = NodeError(label(node), node.op_type, str(error)), []
+                self.faults[node].unsupported = isinstance(error, Unsupported)
             symbols: dict[sympy.Expr, Dim] = {}
             for index, value in enumerate(node.outputs):
                 found = outputs[index] if index < len(outputs) else None

@@ -49,12 +49,12 @@ def test_what_ortops_runs_has_no_errors(sample):
 
 @pytest.mark.parametrize("case", declared("INVALID"), ids=str)
 def test_what_is_invalid_before_the_run_is_an_error_for_both_targets(case):
+    """What only ortops does not support is no error for CANN."""
     for target in ("onnxruntime", "cann"):
         findings = ortops.check(case.model(shapes="constant"), target)
-        assert any(
-            (f.severity, f.node) == ("error", NODE) and re.search(case.says, f.message)
-            for f in findings
-        )
+        said = [f for f in findings if f.node == NODE and re.search(case.says, f.message)]
+        only_ours = target == "cann" and "not supported" in said[0].message
+        assert ("warning" if only_ours else "error") in [f.severity for f in said]
 
 
 def model_of(body, inputs="float[2, 8] x", opset=18, imports='"ortops": 1, "npu": 1'):
@@ -62,7 +62,10 @@ def model_of(body, inputs="float[2, 8] x", opset=18, imports='"ortops": 1, "npu"
 
 
 def col2im(image, block, attributes):
-    shapes = f"i = Constant <value_ints = {image}> () b = Constant <value_ints = {block}> ()"
+    shapes = " ".join(
+        f"{name} = Constant <value = int64[{len(sizes)}] {{{str(sizes)[1:-1]}}}> ()"
+        for name, sizes in (("i", image), ("b", block))
+    )
     return f"{shapes} y = Col2Im {attributes} (x, i, b)"
 
 
@@ -103,7 +106,7 @@ def test_for_onnx_runtime(model, expected):
 
 
 ATB = "y = ortops.Slice <offsets = {0}, size = {1}> (x)"
-NO_PLUGIN = "warning.*no plugin"
+NO_PLUGIN = "error.*no plugin"
 
 
 @pytest.mark.parametrize(
@@ -112,10 +115,7 @@ NO_PLUGIN = "warning.*no plugin"
         (model_of("y = PhonyConcat(x, x)"), []),
         (model_of(TWO_PADS, "float[1, 4, 6] x"), []),
         (model_of(SEEDED), []),
-        (
-            model_of("y = PhonyConcat(x, x)", opset=19),
-            ["warning: the model", "error.*opset 19.*8 to 18"],
-        ),
+        (model_of("y = PhonyConcat(x, x)", opset=19), ["error.*opset 19.*8 to 18"]),
         (model_of("y = npu.PhonyConcat(x, x)"), ["error.*domain 'npu'"]),
         (
             model_of("y = npu.NPUSlice <offsetss = [0, 0], sizes = [1, 1]> (x)", imports=""),
@@ -143,7 +143,10 @@ NO_PLUGIN = "warning.*no plugin"
         (model_of("y = RandomUniformLike <seed = 1.0, dtype = 16> (x)"), ["error.*bfloat16"]),
         (model_of("y = PhonyConcat <concat_dim = 1> (x, x)"), ["warning.*'concat_dim' is INT"]),
         (model_of("y = PhonyConcat(x, x)", "int8[2, 3] x"), ["error.*6 bytes.*multiple of 32"]),
-        (model_of("y, z = PhonySplit(x)", "float[n, 8] x"), ["error.*not static"]),
+        (
+            model_of("y, z = PhonySplit(x)", "float[n, 8] x"),
+            ["warning.*open shape", "error.*not static"],
+        ),
         (
             model_of("y = PhonyConcat <concat_dim = [0, 1], N = [2, 2]> (x, x, x, x)"),
             ["warning.*falling order"],
@@ -162,7 +165,8 @@ def test_the_command(tmp_path):
     assert table.exit_code == report.exit_code == 1
     assert table.stdout.endswith("errors: 8, warnings: 2\n")
     first = json.loads(report.stdout)["findings"][0]
-    assert list(first) == ["severity", "node", "operator", "message", "advice"]
+    assert list(first)[:6] == ["severity", "node", "operator", "message", "advice", "rule"]
+    assert all(each.rule for each in ortops.check(BROKEN))
     assert ortops_command("check", ROOT / "graphs/example.onnxtxt").exit_code == 0
     assert ortops_command("check", path, "--target", "tpu").exit_code == 2
 

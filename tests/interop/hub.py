@@ -1,5 +1,7 @@
 """Models from the Hugging Face hub, cut to two layers and exported with PyTorch's defaults."""
 
+import functools
+
 import torch
 import transformers
 
@@ -23,25 +25,40 @@ def _text():
     return {"input_ids": torch.randint(5, 1000, (2, 9)), "attention_mask": mask}
 
 
+def _images(size):
+    return lambda: {"pixel_values": torch.randn(2, 3, *size)}
+
+
+TWO = {"num_hidden_layers": 2}
+# The repository, what cuts it to two layers, and its inputs.
 MODELS = {
-    "vit": ("google/vit-base-patch16-224", lambda: {"pixel_values": torch.randn(2, 3, 224, 224)}),
-    "bert": ("google-bert/bert-base-uncased", _text),
-    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", _text),
+    "vit": ("google/vit-base-patch16-224", TWO, _images((224, 224))),
+    "bert": ("google-bert/bert-base-uncased", TWO, _text),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", TWO, _text),
+    "detr": (
+        "facebook/detr-resnet-50",
+        {"encoder_layers": 2, "decoder_layers": 2},
+        _images((96, 130)),
+    ),
+    "whisper": (
+        "openai/whisper-tiny",
+        {"encoder_layers": 2},
+        lambda: {"input_features": torch.randn(2, 80, 3000)},
+    ),
 }
 
 
+@functools.cache
 def exported(name):
     """The model with an open batch, and an open length if it reads text, and its feeds."""
     torch.manual_seed(0)
-    repository, draw = MODELS[name]
+    repository, settings, draw = MODELS[name]
     inputs = draw()
-    source = transformers.AutoModel.from_pretrained(
-        repository, num_hidden_layers=2, dtype=torch.float32
-    )
+    source = transformers.AutoModel.from_pretrained(repository, dtype=torch.float32, **settings)
     source.config.use_cache = False
     axes = [
         dict.fromkeys(range(1 + (x.ndim == 2)), torch.export.Dim.DYNAMIC) for x in inputs.values()
     ]
-    module = FirstOutput(source, list(inputs))
+    module = FirstOutput(source.encoder if name == "whisper" else source, list(inputs))
     model = export(module, list(inputs.values()), "dynamo", None, dynamic_shapes=axes)
     return model, {f"x{index}": x.numpy() for index, x in enumerate(inputs.values())}

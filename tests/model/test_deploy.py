@@ -146,7 +146,8 @@ def test_one_quantiser_feeds_several_layers_and_stale_types_are_dropped(route):
     assert ortops.infer_ranges(model, {"x": [(1, 8), 4, 4, 4]})["a"][0] == (1, 8)
     assert "Conv" in [node.op_type for node in ortops.infer_shapes(model).graph.node]
     assert [each for each in ortops.check(model) if each.severity == "error"] == []
-    assert_findings(ortops.check(model, "cann"), "warning.*'quant'.*'offset' is INT")
+    findings = ortops.check(model, "cann", input_shape="x:-1,4,4,4")
+    assert_findings(findings, "warning.*'quant'.*'offset' is INT")
 
 
 @every_route

@@ -143,6 +143,20 @@ def converts(case, opset):
     return True
 
 
+def mends(case):
+    """Whether `fix` leaves no error. Either way, the results stay, and `check` foretold it."""
+    findings = ortops.check(case.model, "cann")
+    mended = ortops.fix(case.model, compare=False)
+    assert_equal(stock_run(mended, case.feeds), case.expected, not RANDOM.search(case.name))
+    if is_valid(case.model):
+        onnx.checker.check_model(mended, full_check=True)
+    left = ortops.check(mended, "cann")
+    assert not any(each.mendable for each in left), left
+    if all(each.mendable for each in findings if each.rule == "opset"):
+        assert all(each.rule != "opset" for each in left), left
+    return all(each.severity != "error" for each in left)
+
+
 def dumped(case):
     """Every tensor of a dump by name, once the outputs among them have proved right."""
     with tempfile.TemporaryDirectory() as folder:
@@ -206,6 +220,7 @@ def faults(case, counts):
 
     steps = {"session": session, "dump": lambda: tensors.update(dumped(case))}
     steps["check"] = functools.partial(assert_no_alarm, case)
+    steps["fix"] = lambda: counts.update([("fix", mends(case))])
     expanded = "_expanded" in case.name  # Many nodes, of kinds that other cases have alone.
     for opset in {None, *((11, 18) if expanded else TARGETS)} - {case.opset}:
         steps[f"lower to {opset}"] = functools.partial(count, opset)
@@ -217,6 +232,7 @@ def faults(case, counts):
         steps[f"{shapes} shapes"] = functools.partial(assert_true_shapes, other, tensors)
         if shapes != "static" and not expanded:
             steps[f"{shapes} check"] = functools.partial(assert_no_alarm, other)
+            steps[f"{shapes} fix"] = functools.partial(mends, other)
             steps[f"{shapes} to 11"] = functools.partial(converts, other, 11)
     for name, step in steps.items():
         try:

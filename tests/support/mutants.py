@@ -175,9 +175,17 @@ def faults(seed):
         with tempfile.TemporaryDirectory() as folder:
             ortops.dump(content, _feeds(ends, original), folder, backend=BACKENDS[seed % 3])
 
+    def fix():
+        try:
+            ortops.fix(content)
+        except ortops.OrtOpsError as error:
+            assert "differs from the original" not in str(error), error
+            raise
+
     steps = {
         "check": lambda: passed.append(all(f.severity != "error" for f in ortops.check(content))),
         "check for cann": lambda: ortops.check(content, "cann"),
+        "fix": fix,
         "infer": lambda: (ortops.infer_shapes, ortops.infer_ranges)[seed // 2 % 2](content),
         "lower": lambda: ortops.lower(content),
         "convert": lambda: ortops.lower(content, opset=OPSETS[seed % len(OPSETS)]),

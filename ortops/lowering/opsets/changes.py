@@ -49,10 +49,24 @@ def _lacks(table: Table, opset: int, names: str, attribute: str, *values: str) -
 
 
 _lacks(DOWNWARD, 19, "Pad", "mode", "wrap")
-_lacks(DOWNWARD, 19, "Resize", "coordinate_transformation_mode", "half_pixel_symmetric")
 _lacks(UPWARD, 13, "Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn")
 _lacks(DOWNWARD, 18, "ScatterElements ScatterND", "reduction", "max", "min")
 _lacks(DOWNWARD, 29, "ScatterElements ScatterND", "reduction", "mean")
+
+
+@_at(19, "Resize", DOWNWARD)
+def _symmetric_pixels(call: Call) -> None:
+    """They are the usual half pixels, unless a scale gives a size that is not whole."""
+    if call[mode := "coordinate_transformation_mode"] != "half_pixel_symmetric":
+        return
+    whole = call["keep_aspect_ratio_policy"] == "stretch"
+    if not call.input("sizes"):
+        scales = zip(call["axes"] or range(call.rank), call.numbers("scales") or (), strict=True)
+        extents = ((call.x.extent(axis), scale) for axis, scale in scales)
+        whole = all(np.float32(scale * (n if known(n) else 1)) % 1 == 0 for n, scale in extents)
+    if not whole:
+        raise Misfit(f"opset 18 has no {mode} 'half_pixel_symmetric'")
+    call[mode] = "half_pixel"
 
 
 @_at(11, "Resize", UPWARD, DOWNWARD)

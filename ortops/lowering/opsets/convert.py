@@ -41,27 +41,32 @@ def conversions(
     inference: Inference, opset: int, skip: Collection[ir.Node]
 ) -> dict[ir.Node, Fragment]:
     """What to put in the place of each node that must change. The model is left as it is."""
-    source, fragments = inference.model.opset_imports[""], {}
-    for node in inference.model.graph.all_nodes() if opset != source else ():
-        if node.domain or node in skip or node.op_identifier() in inference.model.functions:
-            continue
-        before, after = (standard_schema(node.op_type, each) for each in (source, opset))
-        types = [inference.types.get(x) if x else None for x in node.inputs]
-        try:
-            if before is None:
-                _require_still_known(node, source, opset)
-            elif (
-                after is None
-                or after.since_version != before.since_version
-                or not _has_kernel(after, opset, types)
-            ):
-                fragments[node] = _convert_checked(node, inference, source, opset)
-        except InternalError:
-            raise
-        except OrtOpsError as error:
-            cause = f"cannot be converted from opset {source} to {opset}: {error}"
-            raise ConversionError(label(node), node.op_type, cause) from error
-    return {node: fragment for node, fragment in fragments.items() if fragment}
+    nodes = (node for node in inference.model.graph.all_nodes() if node not in skip)
+    return {node: new for node in nodes if (new := conversion(node, inference, opset))}
+
+
+def conversion(node: ir.Node, inference: Inference, opset: int) -> Fragment | None:
+    """None if the node may stay as it is."""
+    source = inference.model.opset_imports[""]
+    if opset == source or node.domain or node.op_identifier() in inference.model.functions:
+        return None
+    before, after = (standard_schema(node.op_type, each) for each in (source, opset))
+    types = [inference.types.get(x) if x else None for x in node.inputs]
+    try:
+        if before is None:
+            _require_still_known(node, source, opset)
+        elif (
+            after is None
+            or after.since_version != before.since_version
+            or not _has_kernel(after, opset, types)
+        ):
+            return _convert_checked(node, inference, source, opset)
+    except InternalError:
+        raise
+    except OrtOpsError as error:
+        cause = f"cannot be converted from opset {source} to {opset}: {error}"
+        raise ConversionError(label(node), node.op_type, cause) from error
+    return None
 
 
 def set_opset(model: ir.Model, opset: int) -> None:
@@ -117,7 +122,7 @@ def _convert(node: ir.Node, inference: Inference, opset: int, nesting: int) -> F
         fresh = Call(node, inference, source)
         try:
             if (results := way(fresh.g, fresh)) is not None:
-                return _fragment(fresh, results, opset, nesting)
+                return fragment_of(fresh, results, opset, nesting)
         except NeedsOpset:
             continue
         except Misfit as error:
@@ -139,7 +144,7 @@ def _convert(node: ir.Node, inference: Inference, opset: int, nesting: int) -> F
         return None
     results = call.emit()
     Role(heir=True).give(call.g.nodes[-1])
-    return _fragment(call, results, opset, nesting)
+    return fragment_of(call, results, opset, nesting)
 
 
 def _runs(call: Call, opset: int) -> bool:
@@ -173,17 +178,26 @@ def _trimmed(handles: Iterable[ir.Value | None]) -> list[ir.Value | None]:
     return listed
 
 
-def _fragment(call: Call, results: Results, opset: int, nesting: int) -> Fragment:
+def fragment_of(call: Call, results: Results, opset: int, nesting: int = 0) -> Fragment:
     """The nodes that the call has emitted, converted in their turn."""
-    node, g = call.node, call.g
-    given = [*as_list(results), *[None] * len(node.outputs)]
+    given = [*as_list(results), *[None] * len(call.node.outputs)]
     outputs = [
         None if y is None or not value.name else y.handle
-        for value, y in zip(node.outputs, given, strict=False)
+        for value, y in zip(call.node.outputs, given, strict=False)
     ]
-    typed = {x: t for x, t in zip(call.placeholders, call.input_types, strict=True) if x}
+    emitted = Fragment(call.placeholders, call.g.nodes, outputs)
+    return converted(emitted, call.input_types, call.op_type, opset, nesting)
+
+
+def converted(
+    fragment: Fragment, input_types: Types, op_type: str, opset: int, nesting: int = 0
+) -> Fragment:
+    """What stands for an `op_type`, at `opset`. A node without a version is of opset WRITTEN."""
+    outputs = fragment.outputs
+    typed = {x: t for x, t in zip(fragment.inputs, input_types, strict=False) if x}
     kept = [y for y in outputs if y is not None and y not in typed]
-    graph = ir.Graph(list(typed), kept, nodes=needed(g.nodes, kept), opset_imports={"": WRITTEN})
+    nodes = needed(fragment.nodes, kept)
+    graph = ir.Graph(list(typed), kept, nodes=nodes, opset_imports={"": WRITTEN})
     model = ir.Model(graph, ir_version=10)
     inner, fragments = Inference(model, list(typed.values())), {}
     for value in (y for body in graph.subgraphs() for y in body.outputs):
@@ -194,16 +208,16 @@ def _fragment(call: Call, results: Results, opset: int, nesting: int) -> Fragmen
             if each.version != opset and (new := _convert(each, inner, opset, nesting + 1)):
                 fragments[each] = new
         except Misfit as error:
-            if nesting or each.op_type == node.op_type:
+            if nesting or each.op_type == op_type:
                 raise
             raise Misfit(f"it would be written with {each.op_type}, but {error}") from error
     Splicer(model).replace_all(fragments)
     now, nodes = dict(zip(kept, graph.outputs, strict=True)), list(graph)
     for each in graph.all_nodes():
         each.version = None
-        if each.op_type != node.op_type or each.outputs[0] not in now.values():
+        if each.op_type != op_type or each.outputs[0] not in now.values():
             Role().give(each)
     graph.inputs.clear()
     graph.outputs.clear()
     graph.remove(nodes)
-    return Fragment(call.placeholders, nodes, [now.get(y, y) if y else None for y in outputs])
+    return Fragment(fragment.inputs, nodes, [now.get(y, y) if y else None for y in outputs])

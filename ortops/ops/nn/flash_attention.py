@@ -6,7 +6,15 @@ from typing import Any, Literal, NamedTuple
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, agree, equal, require
 from ortops.definition.notes import Notes, error, opsets, warning
-from ortops.ops.checks import divided, ignored_by_parser, one_float_type, one_or, positive, within
+from ortops.ops.checks import (
+    divided,
+    ignored_by_parser,
+    one_float_type,
+    one_or,
+    positive,
+    supported,
+    within,
+)
 from ortops.ops.nn.attention import Attention, Band, Sizes, attend
 
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
@@ -167,7 +175,7 @@ class NPUPromptFlashAttention(_Flash):
         quant_offset2: TensorType | None = None,
     ) -> TensorType:
         quantised = any((deq_scale1, quant_scale1, deq_scale2, quant_scale2, quant_offset2))
-        require(not quantised, "found quantisation scales, but int8 attention is not supported")
+        supported(not quantised, "found quantisation scales, but int8 attention is not supported")
         within(0, 4, sparse_mode=self.sparse_mode)
         extras = self._extras(pse_shift, atten_mask, actual_seq_lengths, actual_seq_lengths_kv)
         require(self.sparse_mode != 1 or extras.mask is not None, "sparse_mode 1 needs a mask")

@@ -84,7 +84,7 @@ class NPURmsNorm(_RmsNorm):
     def on_cann(self, *inputs: TensorType | None) -> Notes:
         if sum(each is not None for each in inputs) == 3:
             cause = "with three inputs, the parser needs the name NPUAddRmsNorm"
-            yield error(cause, "rename the node's type")
+            yield error(cause, "rename the node's type", "dialect-other-name")
         yield from super().on_cann(*inputs)
 
 

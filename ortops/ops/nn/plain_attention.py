@@ -4,7 +4,7 @@ import numpy as np
 
 from ortops.definition import Builder, Formula, TensorType, Value, agree, equal, operator, require
 from ortops.definition.dtypes import INDICES
-from ortops.definition.notes import NPU_OPSETS, Notes, warning
+from ortops.definition.notes import NPU_OPSETS, Notes, remark
 from ortops.ops.checks import at_least, one_float_type
 from ortops.ops.nn.attention import Attention, Sizes, attend
 
@@ -55,7 +55,7 @@ class NPUFusedAttentionScore(Formula):
             rounded = float(np.float16(self.scale))
         if rounded != self.scale:
             cause = f"the parser rounds scale from {self.scale:.8g} to {rounded:.8g}"
-            yield warning(cause, "expect that much error")
+            yield remark(cause, "expect that much error")
 
     def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: Value) -> Value:
         y = attend(g, Attention(q, k, v, self._sizes(q, k), self.scale, mask))

@@ -3,11 +3,11 @@
 from typing import Literal
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
-from ortops.definition.dims import Dim, is_equal, minimum, require
-from ortops.definition.notes import Notes, opsets, warning
+from ortops.definition.dims import Dim, is_equal, minimum
+from ortops.definition.notes import Notes, opsets, remark
 from ortops.definition.registry import refuse
 from ortops.ops.channels import along, require_per_channel
-from ortops.ops.checks import one_float_type
+from ortops.ops.checks import one_float_type, supported
 from ortops.ops.quant import packed
 from ortops.ops.quant.rounding import cann_type, saturated
 
@@ -41,7 +41,7 @@ class AscendQuant(Formula):
     def _type(self) -> DataType:
         name = self.dst_type.rstrip()
         message = "INT4 is not supported, expected INT8 or INT16"
-        require(name != "INT4" and self.quant_bit != 4, message)
+        supported(name != "INT4" and self.quant_bit != 4, message)
         return DataType.INT16 if name == "INT16" else DataType.INT8
 
     def infer(self, x: TensorType) -> TensorType:
@@ -51,7 +51,7 @@ class AscendQuant(Formula):
     def on_cann(self, x: TensorType) -> Notes:
         if self.quant_bit != self._type().bitwidth and "quant_bit" in self.site.attributes:
             cause = f"the parser ignores quant_bit = {self.quant_bit}, as ortops does"
-            yield warning(cause, "set dst_type")
+            yield remark(cause, "set dst_type")
 
     def decompose(self, g: Builder, x: Value) -> Value:
         y = (x * self.scale * self.scale if self.sqrt_mode else x * self.scale) + (self.offset or 0)
@@ -148,7 +148,7 @@ class AscendWeightQuant(Formula):
     def infer(self, weight: TensorType, offset: TensorType) -> TensorType:
         weight.require_dtype([DataType.INT8])
         if (stored := packed.stored(offset)) is not None:
-            require(not stored.any(), _WEIGHT_OFFSET)
+            supported(not stored.any(), _WEIGHT_OFFSET)
         return TensorType(weight.dtype, weight.shape)
 
     def decompose(self, g: Builder, weight: Value, offset: Value) -> Value:

@@ -5,7 +5,7 @@ from typing import ClassVar
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.checks import at_least, one_float_type, supported
 from ortops.ops.quant.rounding import saturated
 
 _BAD_GROUPS = "group_index must not fall, start below 0, or end anywhere but at the number of rows"
@@ -33,8 +33,8 @@ class NPUDynamicQuant(Formula):
         group_index: TensorType | None = None,
     ) -> list[TensorType]:
         one_float_type(x, smooth_scales)
-        message = "dst_type is {}, expected 2 (int8): INT4 is not supported"
-        require(self.dst_type == 2, message, self.dst_type)
+        message = f"dst_type is {self.dst_type}, expected 2 (int8): INT4 is not supported"
+        supported(self.dst_type == 2, message)
         at_least(2, x.rank, "x has rank {}")
         at_least(1, x.extent(-1), "a row of x has {} elements")
         require(bool(smooth_scales or not group_index), "group_index needs smooth_scales")

@@ -5,6 +5,7 @@ import math
 
 from ortops.definition import DataType, Formula, TensorType, require
 from ortops.definition.notes import opsets
+from ortops.ops.checks import supported
 
 _OTHER_QUANTISER = (
     "whether the compiler removes the offset of the quantiser before it is unknown; "
@@ -31,8 +32,8 @@ class Layer(Formula):
         require(
             self.offset in range(-128, 128), f"the offset is {self.offset}, expected a whole int8"
         )
-        require(x.dtype != DataType.INT16, "INT16 activations are not supported, expected INT8")
-        require(bias is None or not bias.dtype.is_floating_point(), _FLOAT_BIAS)
+        supported(x.dtype != DataType.INT16, "INT16 activations are not supported, expected INT8")
+        supported(bias is None or not bias.dtype.is_floating_point(), _FLOAT_BIAS)
         for tensor, dtype in ((x, DataType.INT8), (weight, DataType.INT8), (bias, DataType.INT32)):
             if tensor:
                 tensor.require_dtype([dtype])

@@ -6,6 +6,7 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, TensorType, Value, require
 from ortops.definition.evaluation import ArrayBuilder
+from ortops.ops.checks import supported
 
 PACKED = (DataType.UINT64, DataType.INT64)
 
@@ -21,7 +22,7 @@ def _scales(packed: Array) -> Array:
 
 
 def require_no_weight_offset(packed: Array) -> None:
-    require(bool(np.isin((packed >> 40) & 255, (0, _HARDWARE_MARK)).all()), _WEIGHT_OFFSET)
+    supported(bool(np.isin((packed >> 40) & 255, (0, _HARDWARE_MARK)).all()), _WEIGHT_OFFSET)
 
 
 def stored(x: TensorType) -> Array | None:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, TensorType, Value
-from ortops.definition.dims import Dim, agree, broadcast, known, require
+from ortops.definition.dims import Dim, agree, broadcast, known
 from ortops.definition.evaluation import ArrayBuilder
-from ortops.ops.checks import at_least
+from ortops.ops.checks import at_least, supported
 
 SHIFT = 128
 
@@ -65,7 +65,7 @@ def matmul_shape(
 
 def require_depth(found: Dim, wanted: Dim, name: str) -> None:
     message = f"the weights have half the depth of {name}: INT4 weights are not supported"
-    require(found != 2 * wanted or found == 0, message)
+    supported(found != 2 * wanted or found == 0, message)
     agree(found, wanted, f"the depth of {name}")
 
 

@@ -7,7 +7,7 @@ from ortops.definition.dims import Dim, equal, is_equal, require
 from ortops.definition.dtypes import INTEGERS, SINGLE_OR_HALF
 from ortops.definition.notes import NPU_OPSETS, Notes
 from ortops.ops.channels import require_per_channel
-from ortops.ops.checks import ignored_by_parser, one_float_type
+from ortops.ops.checks import ignored_by_parser, one_float_type, supported
 from ortops.ops.quant.rounding import cann_type, saturated
 
 
@@ -88,7 +88,7 @@ class NPUAscendQuantV2(NPUQuantize):
     div_mode: bool = dataclasses.field(default=False, init=False)
 
     def _type(self) -> DataType:
-        require(self.dtype != 29, "dtype is 29 (INT4), which is not supported")
+        supported(self.dtype != 29, "dtype is 29 (INT4), which is not supported")
         return DataType.INT8
 
     def _axis(self) -> int:

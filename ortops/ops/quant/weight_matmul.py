@@ -7,7 +7,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import agree, ceil_div, require
 from ortops.definition.notes import opsets
 from ortops.ops.channels import require_per_channel
-from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.checks import at_least, one_float_type, supported
 from ortops.ops.quant import packed
 from ortops.ops.quant.rounding import saturated
 
@@ -39,7 +39,7 @@ class NPUWeightQuantBatchMatmulV2(Formula):
         bias: TensorType | None = None,
     ) -> TensorType:
         message = "int32 weights are packed INT4, which is not supported"
-        require(weight.dtype != DataType.INT32, message)
+        supported(weight.dtype != DataType.INT32, message)
         weight.require_dtype([DataType.INT8])
         dtype = one_float_type(x, antiquant_scale, antiquant_offset)
         (rows, inner), (depth, columns) = x.dims(2), weight.dims(2)

@@ -10,7 +10,7 @@ from ortops.definition import Array, Builder, DataType, Operator, TensorType, Va
 from ortops.definition.base import LeaveAsIs
 from ortops.definition.dims import require
 from ortops.definition.dtypes import FLOATS, HALVES, type_name, widened
-from ortops.definition.notes import Notes, error, opsets, stock_refuses, warning
+from ortops.definition.notes import Notes, error, opsets, remark, stock_refuses, warning
 from ortops.limits import MAX_RANK
 from ortops.ops.checks import result
 from ortops.ops.random import generators, philox
@@ -47,16 +47,18 @@ class _Uniform(Operator):
         taken = (DataType.FLOAT, DataType.FLOAT16, *[DataType.DOUBLE] * len(like))
         name, wanted = type_name(dtype), ", ".join(map(type_name, taken))
         if dtype not in taken and self.dtype is not None:
-            yield error(f"dtype is {name}; the parser takes {wanted}", "cast the result")
+            yield error(
+                f"dtype is {name}; the parser takes {wanted}", "cast the result", "random-type"
+            )
         if self.dtype is None and dtype != DataType.FLOAT:
             cause = f"without dtype, the parser may give float32 where the model has {name}"
-            yield warning(cause, "set dtype")
+            yield warning(cause, "set dtype", "random-type")
         if not float(self.seed).is_integer():
             cause = f"the seed {self.seed:g} is truncated to {int(self.seed)}"
-            yield warning(cause, "use a whole number")
+            yield remark(cause, "use a whole number")
         if int(self.seed) == 0:
             cause = "a seed of 0, or none, means fresh entropy: no run can be reproduced"
-            yield warning(cause, "set a seed of 1 or more to compare with the chip")
+            yield remark(cause, "set a seed of 1 or more to compare with the chip")
 
     def on_stock_runtime(self, *like: TensorType) -> Notes:
         dtype = self._type(*like)

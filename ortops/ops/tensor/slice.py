@@ -87,4 +87,4 @@ class NPUSlice(Slice):
     def on_cann(self, x: TensorType) -> Notes:
         if max((*self.offsets, *self.size), default=0) >= 2**31:
             cause = "the parser narrows offsetss and sizes to int32"
-            yield warning(cause, "write -1 for 'to the end'")
+            yield warning(cause, "write -1 for 'to the end'", "dialect-ignored-attribute")

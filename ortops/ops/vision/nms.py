@@ -7,7 +7,7 @@ import numpy as np
 from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
 from ortops.definition.dims import INT64_MAX, Dim, require
 from ortops.definition.dtypes import INDICES
-from ortops.definition.notes import NPU_OPSETS, Notes, opsets, warning
+from ortops.definition.notes import NPU_OPSETS, Notes, opsets, remark
 from ortops.ops.checks import one_float_type, one_or, positive, result, within
 
 _LEAST_UNION = 1e-12
@@ -71,7 +71,7 @@ class BatchMultiClassNMS(Operator):
     def on_cann(self, *inputs: TensorType | None) -> Notes:
         for name in ("max_size_per_class", "max_total_size"):
             if (size := getattr(self, name)) > 1000:
-                yield warning(f"{name} is {size}; the Ascend 950 takes 1000 at most", "lower it")
+                yield remark(f"{name} is {size}; the Ascend 950 takes 1000 at most", "lower it")
 
     def compute(
         self,

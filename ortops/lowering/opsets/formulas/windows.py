@@ -15,12 +15,12 @@ from ortops.lowering.opsets.formulas.table import Results, formula
 @formula("AveragePool LpPool MaxPool")
 def _pool(g: Builder, call: Call) -> Results:
     if call.version < 22 or not call["ceil_mode"] or not (counts := overhanging_axes(call)):
-        return None if call.op_type == "MaxPool" else _summing_pool(g, call)
+        return None if call.op_type == "MaxPool" else summing_pool(g, call)
     call.version, ends = 21, ([0] * len(counts), list(counts.values()), list(counts))
     return [g.Slice(y, *ends) if call.gives(place) else None for place, y in enumerate(call.emit())]
 
 
-def _summing_pool(g: Builder, call: Call) -> Results:
+def summing_pool(g: Builder, call: Call) -> Results:
     """A Conv with ones sums each window, and multiplies nothing by zero."""
     if call["auto_pad"].startswith("SAME"):
         raise Misfit("it is dilated, and ONNX Runtime pads that otherwise than the standard says")

@@ -1,0 +1,172 @@
+"""Whether a rewritten model gives the results of its original."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+
+from ortops.analysis.metrics import Thresholds, measure
+from ortops.analysis.outputs import tensors
+from ortops.cann.options import Options, Sizes
+from ortops.cann.subject import set_attributes
+from ortops.definition.dtypes import Array
+from ortops.definition.nesting import with_nested
+from ortops.errors import InternalError, OrtOpsError, suggestion
+from ortops.model.nodes import is_random, label, reads_of
+from ortops.model.save import to_proto
+from ortops.model.support import is_runtime_error
+from ortops.model.tensors import external_tensors
+from ortops.runtime.feeds import Draw, Input, completed, declared_inputs
+from ortops.runtime.options import share_external_data
+from ortops.runtime.session import InferenceSession
+
+Feeds = Mapping[str, Array]
+T = TypeVar("T")
+
+# These are tried until the model runs. An integer may be an index, but also a divisor.
+_DRAWS = [
+    Draw(extents, integers)
+    for integers in ((0, 1), (-7, -2, 3, 5), (1,))
+    for extents in ((2, 8), (1, 64), (1, 224), (1, 1))
+]
+_RTOL, _RTOL_OF_HALVES = 1e-3, 2e-2
+
+
+@dataclass(frozen=True)
+class Agreement:
+    runs: int = 0
+    outputs: int = 0
+    """How many were compared by their values."""
+    random: int = 0
+    """How many more depend on draws that have changed, and were compared by their types alone."""
+    max_error: float = 0.0
+    not_compared: str = ""
+    """Why nothing was, if so."""
+
+
+def require_agreement(
+    original: ir.Model, mended: ir.Model, options: Options, given: Feeds, seed: int
+) -> Agreement:
+    """Raises if they differ. Inputs that are not given are drawn. `original` is spent after this."""
+    redrawn, inputs = _behind_other_draws(original, mended), declared_inputs(original)
+    for name in given.keys() - inputs.keys():
+        raise OrtOpsError(f"the model has no input '{name}'{suggestion(name, inputs)}")
+    session = _attempt(_session, original)
+    if isinstance(session, OrtOpsError):
+        return Agreement(not_compared=f"the original does not open here: {session}")
+    gears = options.gears[:: max(len(options.gears) - 1, 1)] or options.ends[-1:]
+    runs = []
+    for sizes in gears if gears and not given else [{}]:
+        run = _attempt(_first_run, session, inputs, sizes, given, seed)
+        if isinstance(run, OrtOpsError):
+            if given:
+                raise OrtOpsError(f"the original does not run on the given inputs: {run}")
+            cause = f"the original does not run on drawn inputs, so give some: {run}"
+            return Agreement(not_compared=cause)
+        runs.append(run)
+    del session  # Two sessions would hold the weights twice.
+    results = _attempt(_runs, mended.clone(), [feeds for feeds, _ in runs])
+    if isinstance(results, OrtOpsError):
+        raise _different(f"it does not run: {results}")
+    names, errors = [value.name or "" for value in mended.graph.outputs], [0.0]
+    for (_, before), after in zip(runs, results, strict=True):
+        for name, old, new in zip(names, before, after, strict=True):
+            errors += _errors(name, old, new, by_value=name not in redrawn)
+    return Agreement(len(runs), len(names) - len(redrawn), len(redrawn), max(errors))
+
+
+def _attempt(work: Callable[..., T], *arguments: object) -> T | OrtOpsError:
+    try:
+        return work(*arguments)
+    except InternalError:
+        raise
+    except Exception as error:
+        if isinstance(error, OrtOpsError | ValueError) or is_runtime_error(error):
+            return OrtOpsError(str(error).strip()[:500])
+        raise
+
+
+def _different(how: str) -> OrtOpsError:
+    return OrtOpsError(f"the mended model differs from the original, so nothing is written: {how}")
+
+
+def _session(model: ir.Model) -> InferenceSession:
+    """Without graph optimisations, which change numbers, and with a seed on each random node."""
+    for node in filter(is_random, model.graph.all_nodes()):
+        if not node.attributes.get("seed", ir.AttrInt64("seed", 0)).value:
+            seed = 1 + zlib.crc32(label(node).encode()) % 2**20
+            set_attributes(node, {"seed": seed if node.op_type == "Dropout" else float(seed)})
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena, options.log_severity_level = False, 4
+    share_external_data(external_tensors(model), options)
+    return InferenceSession(to_proto(model, self_contained=False, for_session=True), options)
+
+
+def _runs(model: ir.Model, feeds: Sequence[Feeds]) -> list[list[Any]]:
+    session = _session(model)
+    return [session.run(None, each) for each in feeds]
+
+
+def _first_run(
+    session: InferenceSession, inputs: dict[str, Input], sizes: Sizes, given: Feeds, seed: int
+) -> tuple[Feeds, list[Any]]:
+    """The feeds and the results of the first draw that the model takes."""
+    sized = {
+        name: each._replace(shape=list(sizes[name])) if name in sizes else each
+        for name, each in inputs.items()
+    }
+    tried: dict[object, OrtOpsError] = {}
+    for draw in _DRAWS:
+        feeds = _attempt(completed, sized, given, seed, draw)
+        if isinstance(feeds, OrtOpsError):
+            tried[draw] = feeds
+            continue
+        integers = any(each.dtype.kind in "iu" for n, each in feeds.items() if n not in given)
+        if (kind := (*map(np.shape, feeds.values()), integers and draw.integers)) not in tried:
+            if not isinstance(results := _attempt(session.run, None, feeds), OrtOpsError):
+                return feeds, results
+            tried[kind] = results
+    raise next(iter(tried.values()))
+
+
+def _behind_other_draws(original: ir.Model, mended: ir.Model) -> set[str]:
+    """The outputs that depend on a random node that was rewritten."""
+
+    def form(node: ir.Node) -> object:
+        settings = {name: repr(each.value) for name, each in node.attributes.items()}
+        return label(node), node.op_type, frozenset(settings.items())
+
+    before = {form(node) for node in original.graph.all_nodes() if is_random(node)}
+    behind = set[ir.Value]()
+    for node in mended.graph:
+        new = any(is_random(each) and form(each) not in before for each in with_nested([node]))
+        if new or (behind and not behind.isdisjoint(reads_of(node))):
+            behind.update(node.outputs)
+    return {value.name or "" for value in mended.graph.outputs if value in behind}
+
+
+def _errors(name: str, old: Any, new: Any, *, by_value: bool) -> Iterator[float]:
+    before, after = dict(tensors({name: old})), dict(tensors({name: new}))
+    if by_value and before.keys() != after.keys():
+        raise _different(f"output '{name}' has {len(after)} tensors, not {len(before)}")
+    for part in before.keys() & after.keys():
+        a, b = before[part], after[part]
+        if a.dtype != b.dtype or (by_value and a.shape != b.shape):
+            forms = f"{b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}"
+            raise _different(f"output '{part}' is {forms}")
+        if not by_value:
+            continue
+        if a.dtype.kind in "biuOSU":
+            wrong = int((a != b).sum())
+        else:
+            limits = Thresholds(rtol=_RTOL if a.itemsize > 2 else _RTOL_OF_HALVES)
+            metrics = measure(a, b, limits)
+            wrong = metrics.outliers + metrics.not_finite
+            yield metrics.max_error
+        if wrong:
+            raise _different(f"output '{part}' is off in {wrong} of {a.size} elements")

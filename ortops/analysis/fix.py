@@ -1,0 +1,118 @@
+"""`fix`: a model that ATC reads as its author meant it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from ortops.analysis.agreement import Agreement, Feeds, require_agreement
+from ortops.analysis.check import Finding, cann_findings, quietly
+from ortops.cann.chips import DEFAULT_SOC
+from ortops.cann.mending import mend
+from ortops.cann.options import Options
+from ortops.cann.survey import opened
+from ortops.definition.dtypes import Array
+from ortops.errors import OrtOpsError, warn
+from ortops.model.collector import collector_paused
+from ortops.model.ledger import ledger, will_write
+from ortops.model.nodes import BOUND_DOMAIN
+from ortops.model.save import save, to_proto
+from ortops.model.source import ModelSource
+from ortops.runtime.feeds import Input, declared_inputs
+from ortops.shapes.annotate import repair_declarations
+from ortops.shapes.input_ranges import InputRanges
+
+
+@dataclass(frozen=True)
+class Mended:
+    model: ir.Model
+    changes: Mapping[str, int]
+    """How often each rule was applied."""
+    opsets: tuple[int, int]
+    """Before and after."""
+    findings: list[Finding]
+    """What `check` still finds."""
+    agreement: Agreement
+
+    @property
+    def left(self) -> list[Finding]:
+        """What stands between the model and ATC. Its command line sees to open inputs."""
+        in_command = ("warning", "open-input")
+        return [x for x in self.findings if x.effect and (x.severity, x.rule) != in_command]
+
+
+def fix(
+    model: ModelSource,
+    *,
+    soc: str = DEFAULT_SOC,
+    input_shape: str | InputRanges | None = None,
+    output: str | os.PathLike[str] | None = None,
+    input_format: str | None = None,
+    dynamic_batch_size: str | None = None,
+    dynamic_image_size: str | None = None,
+    dynamic_dims: str | None = None,
+    inputs: Mapping[str, Array] | None = None,
+    compare: bool = True,
+) -> onnx.ModelProto:
+    """Rewrite what Huawei's compiler would refuse or misread. What cannot be mended is warned of.
+
+    Args:
+        model: A path, bytes or a ModelProto. It is not changed.
+        input_shape: This, `soc` and the gears are ATC's options, as for `check`. Fixed sizes become
+            those of the result's inputs.
+        output: Where to write the result as well, as for `lower`.
+        inputs: What to run both models on. Inputs that are not given are drawn.
+        compare: Whether to run them. If they differ, this raises and nothing is written.
+    """
+    options = Options(
+        soc=soc,
+        input_shape=input_shape,
+        input_format=input_format,
+        dynamic_batch_size=dynamic_batch_size,
+        dynamic_image_size=dynamic_image_size,
+        dynamic_dims=dynamic_dims,
+    )
+    with ledger():
+        if output is not None:
+            will_write(Path(output), model=True)
+        result = mended(model, options, (lambda _: inputs or {}) if compare else None)
+        first = {each.rule: each for each in reversed(result.left)}
+        for rule, count in Counter(each.rule for each in result.left).items():
+            warn(f"{first[rule]}{f' (and {count - 1} more of rule {rule})' * (count > 1)}")
+        if compare and result.agreement.not_compared:
+            warn(f"the models were not compared, as {result.agreement.not_compared}")
+        return to_proto(result.model) if output is None else save(result.model, Path(output))
+
+
+@collector_paused()
+def mended(
+    source: ModelSource,
+    options: Options,
+    given: Callable[[dict[str, Input]], Feeds] | None,
+    seed: int = 0,
+) -> Mended:
+    """`given` supplies inputs for the comparison. Without it, there is none."""
+    with quietly():
+        file = opened(source, options)
+    model, opset = file.model, file.model.opset_imports[""]
+    if any(domain.startswith(BOUND_DOMAIN) for domain in model.opset_imports):
+        raise OrtOpsError("the model is the result of `bind`; fix the original instead")
+    if faults := [each.hit.what for each in file.found if each.rule.name == "shape-options"]:
+        raise OrtOpsError("; ".join(faults))
+    feeds = given and given(declared_inputs(model))
+    with quietly():
+        changes, survey = mend(model, options)
+        findings = cann_findings(survey, [*file.found, *survey.found])
+        changes.update(each.rule for each in findings if each.mendable)
+        repair_declarations(survey.scene.inference, ())
+        del survey
+        agreement = Agreement(not_compared="that was not asked for")
+        if feeds is not None:
+            original = opened(source, options, inlined=False).model
+            agreement = require_agreement(original, model, options, feeds, seed)
+    left = [each for each in findings if not each.mendable]
+    return Mended(model, changes, (opset, model.opset_imports[""]), left, agreement)

@@ -1,0 +1,49 @@
+"""Doing away with nodes whose results are known, or wanted by nobody."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from ortops.cann.rule import Change, Mend
+from ortops.cann.scene import Scene
+from ortops.definition.builder import Fragment
+from ortops.definition.nesting import cut_loose
+from ortops.lowering.opsets.call import Misfit
+from ortops.model.nodes import is_read
+
+
+def folding(scene: Scene, node: ir.Node) -> Mend:
+    """A Constant for each result that is read."""
+
+    def prepare() -> Change:
+        constants: list[ir.Node | None] = []
+        for value in node.outputs:
+            array = scene.constants.of(value) if is_read(value) else None
+            if array is None and is_read(value):
+                raise Misfit("its results do not follow from constants")
+            stored = {} if array is None else {"value": ir.tensor(array)}
+            constants.append(ir.node("Constant", [], stored) if stored else None)
+        outputs = [None if each is None else each.outputs[0] for each in constants]
+        fragment = Fragment([], [each for each in constants if each is not None], outputs)
+        return lambda splicer: splicer.replace(node, fragment)
+
+    return prepare
+
+
+def unread(model: ir.Model) -> set[ir.Node | ir.Value]:
+    """The nodes and initializers that nothing reads."""
+    nodes = (node for node in model.graph.all_nodes() if not any(map(is_read, node.outputs)))
+    stored = (value for graph in model.graphs() for value in graph.initializers.values())
+    return {*nodes, *(value for value in stored if not is_read(value))}
+
+
+def prune(model: ir.Model, spared: Collection[ir.Node | ir.Value]) -> None:
+    """Remove what rewriting has left without a reader."""
+    for node in reversed(list(model.graph.all_nodes())):
+        if node.graph is not None and node not in spared and not any(map(is_read, node.outputs)):
+            cut_loose(node)
+            node.graph.remove(node)
+    for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if not (value in spared or is_read(value) or value.is_graph_input()):
+                del graph.initializers[name]

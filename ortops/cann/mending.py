@@ -1,0 +1,57 @@
+"""Applies the rules' rewrites, round after round, until none is left that would work."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from ortops.cann.folding import prune, unread
+from ortops.cann.options import Options
+from ortops.cann.rule import Change
+from ortops.cann.survey import Found, Survey
+from ortops.definition.nesting import with_nested
+from ortops.errors import InternalError, OrtOpsError
+from ortops.limits import MAX_DEPTH
+from ortops.model.splice import Splicer
+
+# A round is needed for each level of subgraphs, and for each rewrite whose nodes need another.
+_MAX_ROUNDS = 3 * MAX_DEPTH
+
+
+def mend(model: ir.Model, options: Options) -> tuple[Counter[str], Survey]:
+    """Returns how often each rule was applied, and the survey of the result."""
+    applied, spared, visited = Counter[str](), unread(model), {model.opset_imports[""]}
+    for _ in range(_MAX_ROUNDS):
+        survey = Survey(model, options, every_gear=False)
+        move = survey.move if survey.move and survey.move.opset not in visited else None
+        if move and not move.failures:
+            done = [each for each in survey.found if move.mends(each.hit)]
+            move.make(model)
+            visited.add(move.opset)
+            applied.update([each.rule.name for each in done] or ["opset"])
+        elif done := _apply(model, survey.unblocking if move else []) or _apply(
+            model, _plans(survey)
+        ):
+            applied.update(each.rule.name for each in done)
+        else:
+            return applied, Survey(model, options) if options.gears or options.ends else survey
+        prune(model, spared)
+    raise InternalError(f"the rewrites do not settle; the last was {done[-1].rule.name}")
+
+
+def _plans(survey: Survey) -> list[tuple[Found, Change]]:
+    plans = ((each, survey.plan(each)) for each in survey.found)
+    return [(found, plan) for found, plan in plans if not isinstance(plan, OrtOpsError)]
+
+
+def _apply(model: ir.Model, changes: Iterable[tuple[Found, Change]]) -> list[Found]:
+    """A change was planned for a node as it was, so each node gets one at most."""
+    splicer, touched, done = Splicer(model), set[ir.Node](), []
+    for found, change in changes:
+        if node := found.hit.node:
+            if node in touched or node.graph is None:
+                continue
+            touched.update(with_nested([node]))
+        change(splicer)
+        done.append(found)
+    return done

@@ -1,0 +1,61 @@
+"""Taking a model to the opset at which ATC reads the most of it."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ortops.cann.plugins import LAST_OPSET, plugin_for
+from ortops.cann.rule import Hit
+from ortops.cann.scene import Scene
+from ortops.definition.builder import Fragment
+from ortops.definition.standard import standard_schema
+from ortops.lowering.opsets.convert import ConversionError, conversion
+from ortops.model.nodes import definition_of
+from ortops.model.splice import Splicer
+from ortops.model.tidy import LEAST_OPSET
+
+
+class Move(NamedTuple):
+    opset: int
+    fragments: dict[ir.Node, Fragment]
+    failures: dict[ir.Node, ConversionError]
+
+    def mends(self, hit: Hit) -> bool:
+        """A node whose operator is newer than the opset is written in others on the way."""
+        node = hit.node if hit.node in self.fragments else None
+        return self.opset in hit.opsets or bool(
+            node and not standard_schema(node.op_type, self.opset)
+        )
+
+    def make(self, model: ir.Model) -> None:
+        Splicer(model).replace_all(self.fragments)
+        model.opset_imports[""] = self.opset
+
+
+def best_move(scene: Scene, wanted: Sequence[Collection[int]]) -> Move | None:
+    """To the nearest opset that lies in the most of `wanted`, and strands no more dialect nodes."""
+    if not wanted:
+        return None
+    dialect = (node for node in scene.nodes if not node.domain and definition_of(node))
+    homes = (plugin_for("", node.op_type) for node in dialect)
+    wishes = {
+        *map(frozenset, wanted),
+        *(frozenset(each[""]) for each in homes if len(each) == 1 and "" in each),
+    }
+
+    def merit(opset: int) -> tuple[bool, int, int]:
+        met = sum(opset in each for each in wishes)
+        return opset <= LAST_OPSET, met, -abs(opset - scene.opset)
+
+    opset = max(scene.opset, *range(LEAST_OPSET, LAST_OPSET + 1), key=merit)
+    if opset == scene.opset:
+        return None
+    move = Move(opset, {}, {})
+    for node in (each for each in scene.nodes if not definition_of(each)):
+        try:
+            if fragment := conversion(node, scene.inference, opset):
+                move.fragments[node] = fragment
+        except ConversionError as failure:
+            move.failures[node] = failure
+    return move

@@ -1,0 +1,96 @@
+"""Which input elements a Resize reads along one axis, and with which weights."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ortops.definition.dtypes import Array
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_MODE = "coordinate_transformation_mode"
+
+
+class Axis(NamedTuple):
+    before: int
+    after: int
+    scale: float
+    """Not always `after / before`: given scales count as they are."""
+    crop: tuple[float, float] = (0.0, 1.0)
+
+
+class Taps(NamedTuple):
+    """Each has a row for each element of the result."""
+
+    places: Array
+    weights: Array
+    outside: Array
+    """Whether it is the `extrapolation_value` instead."""
+
+    def matches(self, other: "Taps", before: int) -> bool:
+        """Whether both make the same of random numbers."""
+        x = np.random.default_rng(0).standard_normal(before)
+        a, b = (np.where(t.outside, 0, (x[t.places] * t.weights).sum(1)) for t in (self, other))
+        return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=1e-5)
+
+
+def taps(axis: Axis, settings: Mapping[str, Any], dtype: type[np.floating[Any]]) -> Taps:
+    """ONNX Runtime computes its coordinates in float32. In float64, they are exact."""
+    at = _coordinates(axis, settings[_MODE], dtype)
+    at = np.round(at, 9) if dtype is np.float64 else at.astype(np.float64)
+    last = axis.before - 1
+    outside = ((at < 0) | (at > last)) & (settings[_MODE] == "tf_crop_and_resize")
+    if settings["mode"] == "nearest":
+        places = _ROUNDINGS[settings["nearest_mode"]](at)[:, None]
+        return Taps(places.clip(0, last).astype(np.int64), np.ones_like(places), outside)
+    cubic, stretch = settings["mode"] == "cubic", min(axis.scale, 1) if settings["antialias"] else 1
+    reach = math.ceil((2 if cubic else 1) / stretch)
+    places = np.floor(at)[:, None] + np.arange(1 - reach, reach + 1)
+    d, a = np.abs(places - at[:, None]) * stretch, settings["cubic_coeff_a"]
+    if cubic:
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+        weights = np.select([d <= 1, d < 2], [near, far])
+    else:
+        weights = np.maximum(1 - d, 0)
+    if settings["exclude_outside"]:
+        weights *= ((places >= 0) & (places <= last)) | outside[:, None]
+    weights /= weights.sum(1, keepdims=True)
+    return Taps(places.clip(0, last).astype(np.int64), weights, outside)
+
+
+def nearest_on_chip(axis: Axis, mode: str) -> Taps:
+    i, before, after = np.arange(axis.after), axis.before, axis.after
+    if mode in ("half_pixel", "pytorch_half_pixel"):
+        places = (2 * i + 1) * before // (2 * after)
+    elif mode == "align_corners":
+        places = (2 * i * (before - 1) + after - 1) // max(2 * (after - 1), 1)
+    else:
+        places = i * before // after
+    return Taps(places.clip(0, before - 1)[:, None], np.ones((after, 1)), np.zeros(after, bool))
+
+
+def _coordinates(axis: Axis, mode: str, dtype: type[np.floating[Any]]) -> Any:
+    i, half, one = np.arange(axis.after, dtype=dtype), dtype(0.5), dtype(1)
+    before, after, scale, start, end = map(dtype, (*axis[:3], *axis.crop))
+    if mode == "tf_crop_and_resize":
+        if after == 1:
+            return i + half * (start + end) * (before - one)
+        return start * (before - one) + i * (end - start) * (before - one) / (after - one)
+    if scale == 1:
+        return i
+    if after == 1 and mode in ("align_corners", "pytorch_half_pixel"):
+        return i
+    if mode == "align_corners":
+        return i * (before - one) / (after - one)
+    if mode == "asymmetric":
+        return i / scale
+    if mode == "tf_half_pixel_for_nn":
+        return (i + half) / scale
+    shift = before / 2 * (one - after / (scale * before)) if mode == "half_pixel_symmetric" else 0
+    return shift + (i + half) / scale - half

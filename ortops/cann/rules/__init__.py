@@ -1,0 +1,27 @@
+"""The rules of Huawei's compiler. Each stands together with its rewrite.
+
+`fix` mends one hit of a node at a time, in the order in which the rules are defined.
+"""
+
+import importlib
+
+FAMILIES = {
+    "files": "The file",
+    "inputs": "Inputs and their shapes",
+    "operators": "Which operators ATC has",
+    "dialect": "Dialect nodes",
+    "ports": "Inputs and outputs of nodes",
+    "tensors": "Constants and types",
+    "branches": "Control flow",
+    "arithmetic": "Arithmetic",
+    "indexing": "Shapes and indices",
+    "einsum": "Einsum",
+    "pools": "Pools",
+    "convolutions": "Convolutions",
+    "resize": "Resizing and sampling",
+    "recurrent": "Recurrent layers",
+    "draws": "Random numbers",
+}
+
+for _name in FAMILIES:
+    importlib.import_module(f"{__name__}.{_name}")

@@ -1,0 +1,116 @@
+"""Rules on If, Loop and Scan."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.cann.rule import LIKELY, Hit, Mend, in_place, model_rule
+from ortops.cann.rules.ports import strip
+from ortops.cann.scene import Scene
+from ortops.cann.subject import Subject, set_attributes, static
+from ortops.cann.unroll import dead_branch, live_branch, unrolled_loop, unrolled_scan
+from ortops.definition.builder import Builder
+from ortops.definition.dtypes import Array
+from ortops.definition.nesting import subgraphs
+from ortops.definition.standard import standard_schema
+from ortops.lowering.opsets.call import Misfit
+from ortops.lowering.opsets.formulas.table import Results
+from ortops.model.nodes import definition_of, label
+from ortops.model.splice import Splicer
+
+_ADAPTER = "`ge`, `if_subgraph_adapter.cc`"
+_BRANCHES = ("then_branch", "else_branch")
+
+
+@model_rule("loop", "refused", "unrolls it, if its number of trips is constant", _ADAPTER)
+def _loops(scene: Scene) -> Iterator[Hit]:
+    """A Loop, a Scan or a SequenceMap. ATC reads no subgraphs but those of If."""
+    ways = {"Loop": unrolled_loop, "Scan": unrolled_scan}
+    for node in scene.standard(*ways, "SequenceMap"):
+        way = ways.get(node.op_type)
+        mend = way(scene, node) if way else "export the model without it"
+        yield Hit(f"there is no plugin for {node.op_type} (E13010)", mend, node)
+
+
+@model_rule("constant-condition", "tidy", "keeps only the branch that runs", _ADAPTER)
+def _constant_conditions(scene: Scene) -> Iterator[Hit]:
+    """The condition of an If follows from constants and fixed shapes. ATC would parse both branches."""
+    for node in scene.standard("If"):
+        if (dead := dead_branch(scene, node)) is not None:
+            yield Hit("its condition is constant", live_branch(scene, node, dead), node)
+
+
+@model_rule("if-attributes", "refused", "drops the others", _ADAPTER)
+def _if_attributes(scene: Scene) -> Iterator[Hit]:
+    """An If has an attribute besides its two branches."""
+    for node in scene.standard("If"):
+        if others := [name for name in node.attributes if name not in _BRANCHES]:
+            mend = in_place(set_attributes, node, dict.fromkeys(others))
+            yield Hit(f"the parser takes the two branches only, but it has {others}", mend, node)
+
+
+def _branches(scene: Scene) -> Iterator[ir.Graph]:
+    return (body for node in scene.standard("If") for body in subgraphs(node))
+
+
+@model_rule("nested-if", "refused", "adds an Identity to the outer branch", _ADAPTER, LIKELY)
+def _nested_ifs(scene: Scene) -> Iterator[Hit]:
+    """An If inside a branch reads a value from outside that branch, which the branch itself does
+    not read. The parser loses it.
+    """
+    for middle in _branches(scene):
+        passed = {x for node in middle for x in node.inputs}
+        for node in (each for each in middle if each.op_type == "If"):
+            bodies = list(subgraphs(node))
+            reads = (x for body in bodies for inner in body for x in inner.inputs if x)
+            lost = [x for x in reads if x not in passed and x.graph not in (middle, *bodies)]
+            if lost:
+                what = f"'{lost[0].name}' comes from two graphs further out, and is lost"
+                yield Hit(what, _relaying(node, lost), node)
+
+
+def _relaying(node: ir.Node, values: list[ir.Value]) -> Mend:
+    def relay(splicer: Splicer) -> None:
+        copies = {value: ir.node("Identity", [value]) for value in dict.fromkeys(values)}
+        splicer.name(label(node), copies.values())
+        node.prepend(copies.values())
+        for inner in (each for body in subgraphs(node) for each in body):
+            for index, value in enumerate(inner.inputs):
+                if value in copies:
+                    inner.replace_input_with(index, copies[value].outputs[0])
+
+    return lambda: relay
+
+
+@model_rule("omitted-input-in-branch", "refused", "gives it a neutral input", _ADAPTER, LIKELY)
+def _omitted_inputs(scene: Scene) -> Iterator[Hit]:
+    """A node in a branch omits an input by an empty name. The parser looks for that name outside."""
+    for node in (each for body in _branches(scene) for each in body if None in each.inputs):
+        mend: Mend | str = "export the model without the If"
+        if node.inputs[-1] is None and not definition_of(node):
+            mend = in_place(strip, node)
+        elif not node.domain and standard_schema(node.op_type, scene.opset):
+            mend = Subject(node, scene).rewrite(_with_neutral_inputs)
+        yield Hit("the parser takes its omitted input for an outer value", mend, node)
+
+
+def _with_neutral_inputs(g: Builder, n: Subject) -> Results:
+    for formal in n.schema.inputs[: len(n.inputs)]:
+        if not n.input(formal.name):
+            n.set_input(formal.name, g.constant(_neutral(n, formal.name)))
+    return n.emit()
+
+
+def _neutral(n: Subject, name: str) -> Array:
+    dtype = n.x.dtype
+    match n.op_type, name:
+        case "Resize", _:
+            return np.zeros(0, np.float32)
+        case "Clip", "min":
+            return np.array(dtype.min, dtype.numpy())
+        case "Pad", "constant_value":
+            return np.zeros((), dtype.numpy())
+        case "Slice", "axes":
+            return np.arange(*static(n.operand(1).size), dtype=n.operand(1).dtype.numpy())
+    raise Misfit(f"ortops knows no neutral '{name}'; export the model without the If")

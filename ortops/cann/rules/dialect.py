@@ -1,0 +1,231 @@
+"""Rules on dialect nodes. What holds for one operator alone is in that operator's `on_cann`."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.cann import plugins
+from ortops.cann.plugins import LAST_OPSET, is_parsed, plugin_for, spelt
+from ortops.cann.rule import LIKELY, PARSER, Change, Hit, Mend, in_place, model_rule
+from ortops.cann.scene import Scene
+from ortops.cann.subject import OldOpset, set_inputs
+from ortops.definition.attributes import attributes_of
+from ortops.definition.base import Operator
+from ortops.definition.builder import Builder, Fragment, Target
+from ortops.definition.nesting import with_nested
+from ortops.definition.notes import Note
+from ortops.definition.registry import lookup, spellings
+from ortops.definition.standard import NeedsOpset
+from ortops.lowering.fragments import build, decomposed
+from ortops.lowering.opsets.call import Misfit
+from ortops.lowering.opsets.convert import converted
+from ortops.model.nodes import definition_of, is_standard
+from ortops.model.tidy import LEAST_OPSET
+from ortops.shapes.dialect_rule import Read
+from ortops.shapes.doubts import doubts, notes_of
+
+_PLUGIN = "the operator's plugin; see its entry in operators.md"
+_SLOTS = {"NPUIncreFlashAttention": (6,), "NPUPromptFlashAttention": (3, 5, 7, 9, 12)}
+_MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
+
+
+def lowering(scene: Scene, node: ir.Node) -> Mend:
+    """The node's decomposition, without guards."""
+
+    def prepare() -> Change:
+        if (checked := scene.inference.checked.get(node)) is None:
+            raise Misfit("ortops cannot follow the types of its inputs")
+        if not checked.op.implements("decompose"):
+            raise Misfit("it has no decomposition; write a plugin for it")
+        opset, fragment = max(scene.opset, LEAST_OPSET), None
+        while fragment is None:
+            try:
+                g = Builder(opset, Target(fixed_opset=True, guards=False))
+                fragment = build(g, checked, decomposed)
+            except NeedsOpset as need:
+                opset = need.opset
+        if any(each.op_type == node.op_type and definition_of(each) for each in fragment.nodes):
+            raise Misfit("standard ONNX has no other operator for it")
+        ready = fragment if opset == scene.opset else _taken_down(scene, node, fragment, opset)
+        return lambda splicer: splicer.replace(node, ready)
+
+    return prepare
+
+
+def _taken_down(scene: Scene, node: ir.Node, fragment: Fragment, opset: int) -> Fragment:
+    for each in with_nested(fragment.nodes):
+        each.version = opset
+    types = [scene.tensor(value) for value in node.inputs]
+    try:
+        return converted(fragment, types, node.op_type, scene.opset)
+    except Misfit as error:
+        raise OldOpset(error) from error
+
+
+@model_rule("dialect-no-plugin", "refused", "lowers it", _PLUGIN)
+def _no_plugin(scene: Scene) -> Iterator[Hit]:
+    """The parser has no plugin for a dialect operator. That is a warning for an operator of your
+    own or of Huawei's closed inference engine, either of which may bring one.
+    """
+    for node in scene.nodes:
+        definition, engine = definition_of(node), node.op_type in plugins.INFERENCE_ENGINE
+        if (definition or engine) and not plugin_for(node.domain, node.op_type):
+            what = f"there is no plugin for {node.op_type} (E13010)"
+            own = definition is not None and not definition.is_built_in()
+            if engine or own:
+                what += f", unless {'the inference engine' if engine else 'your own code'} adds one"
+            mend = lowering(scene, node) if definition else "export the model without it"
+            yield Hit(what, mend, node, likely=engine or own)
+
+
+@model_rule("dialect-opset", "refused", "changes its domain or the opset, or lowers it", _PLUGIN)
+def _elsewhere(scene: Scene) -> Iterator[Hit]:
+    """The parser has a dialect operator, but not in the node's domain or at its version."""
+    imports = scene.model.opset_imports
+    for node in scene.nodes:
+        plugin = plugin_for(node.domain, node.op_type)
+        if (
+            not plugin
+            or is_parsed(node.domain, node.op_type, imports)
+            or node.domain not in imports
+        ):
+            continue
+        if is_standard(node) and node.op_type in plugins.STANDARD:
+            continue
+        places = " or ".join(f"'{d or 'ai.onnx'}' at opset {spelt(v)}" for d, v in plugin.items())
+        what = (
+            f"the parser has no plugin for it in domain '{node.domain or 'ai.onnx'}' at opset "
+            f"{imports[node.domain]}, only in {places} (E16002)"
+        )
+        homes = [domain for domain in plugin if domain or scene.opset in plugin[""]]
+        # The model must come down to opset 18 anyway, and the node may then be at home.
+        if homes and not (scene.opset > LAST_OPSET and LAST_OPSET in plugin.get(node.domain, ())):
+            yield Hit(what, in_place(_move, scene.model, node, homes[0], plugin), node)
+        elif node.domain:
+            yield Hit(what, in_place(_move, scene.model, node, "", plugin), node)
+        else:
+            lowers = definition_of(node) and scene.opset <= LAST_OPSET
+            mend = lowering(scene, node) if lowers else "export the model at such an opset"
+            yield Hit(what, mend, node, opsets=plugin[""])
+
+
+def _move(model: ir.Model, node: ir.Node, domain: str, plugin: plugins.Plugin) -> None:
+    node.domain = domain
+    if domain:
+        model.opset_imports[domain] = max(plugin[domain])
+
+
+@model_rule("dialect-input-count", "refused", "adds empty inputs", _PLUGIN)
+def _slots(scene: Scene) -> Iterator[Hit]:
+    """The plugins of flash attention count their inputs, empty names included, and take the mask
+    only as the fifth.
+    """
+    for node in scene.nodes:
+        if not (counts := _SLOTS.get(node.op_type)) or not definition_of(node):
+            continue
+        inputs, what = list(node.inputs), ""
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if len(node.inputs) not in counts:
+            what = f"it has {len(node.inputs)} inputs, but the parser takes only {spelt(counts)}"
+        fourth = scene.tensor(inputs[3]) if len(inputs) > 3 else None
+        if "Prompt" in node.op_type and fourth and fourth.dtype in _MASK_TYPES:
+            what = "its mask is the fourth input, which the parser reads as pse_shift"
+            inputs.insert(3, None)
+        if what and (count := next((n for n in counts if n >= len(inputs)), None)):
+            yield Hit(what, in_place(set_inputs, node, [*inputs, *[None] * count][:count]), node)
+
+
+@model_rule("dialect-attribute-type", "misread", "writes it in the right type", PARSER, LIKELY)
+def _attribute_types(scene: Scene) -> Iterator[Hit]:
+    """An attribute has a neighbouring type, such as INT for FLOAT. Most plugins then keep their default."""
+    for node in scene.nodes:
+        if node not in scene.inference.read or not (
+            definition := lookup(node.domain, node.op_type)
+        ):
+            continue
+        op = scene.inference.read[node].op
+        for name, attribute in attributes_of(definition).items():
+            if (found := node.attributes.get(name)) and found.type != attribute.kind:
+                what = (
+                    f"attribute '{name}' is {found.type.name}, but the parser reads only "
+                    f"{attribute.kind.name} and silently drops its value"
+                )
+                yield Hit(what, in_place(_spell_out, node, op, [name]), node)
+
+
+def _spell_out(node: ir.Node, op: Operator, names: Iterable[str]) -> None:
+    for name in names:
+        attribute = attributes_of(type(op))[name]
+        value = getattr(op, attribute.field)
+        plain = int(value) if isinstance(value, bool) else value
+        node.attributes.add(ir.Attr(name, attribute.kind, plain))
+
+
+def notes(scene: Scene, chosen: Callable[[Note], bool]) -> Iterator[tuple[ir.Node, Note]]:
+    for node in scene.inference.read:
+        for note in filter(chosen, notes_of(scene.inference, node, "on_cann")):
+            yield node, note
+
+
+def _respelling(node: ir.Node, read: Read, note: Note) -> Mend | None:
+    """A default written out, or another name of the operator, if that answers the note."""
+    op, site = read.op, read.op.site
+    absent = [
+        name
+        for name, each in attributes_of(type(op)).items()
+        if name not in site.attributes and getattr(op, each.field) not in (None, ())
+    ]
+    sites = [(dataclasses.replace(site, attributes=site.attributes | {n}), [n]) for n in absent]
+    sites += [(dataclasses.replace(site, op_type=name), []) for name in spellings(type(op))]
+    for other, names in sites:
+        if note not in dataclasses.replace(op, site=other).notes("on_cann", read.arguments):
+            return in_place(_respell, node, other.op_type, op, names)
+    return None
+
+
+def _respell(node: ir.Node, op_type: str, op: Operator, names: Iterable[str]) -> None:
+    node.op_type = op_type
+    _spell_out(node, op, names)
+
+
+@model_rule("dialect-refused", "refused", "respells the node, or lowers it", _PLUGIN)
+def _refused(scene: Scene) -> Iterator[Hit]:
+    """The plugin or the kernel of a dialect operator refuses these attributes, types or shapes."""
+    for node, note in notes(scene, lambda each: each.severity == "error" and not each.rule):
+        respelt = _respelling(node, scene.inference.read[node], note)
+        yield Hit(note.cause, respelt or lowering(scene, node), node)
+
+
+@model_rule("dialect-other-name", "refused", "renames the node's type", _PLUGIN)
+def _other_name(scene: Scene) -> Iterator[Hit]:
+    """NPURmsNorm has three inputs, as torch_npu writes it. The parser knows that as NPUAddRmsNorm."""
+    for node, note in notes(scene, lambda each: each.rule == "dialect-other-name"):
+        yield Hit(note.cause, in_place(setattr, node, "op_type", "NPUAddRmsNorm"), node)
+
+
+@model_rule("dialect-ignored-attribute", "misread", "lowers it", _PLUGIN, LIKELY)
+def _ignored(scene: Scene) -> Iterator[Hit]:
+    """The plugin does not pass on an attribute, whose value matters here."""
+    for node, note in notes(scene, lambda each: each.rule == "dialect-ignored-attribute"):
+        yield Hit(note.cause, lowering(scene, node), node)
+
+
+@model_rule("dialect-misread", "misread", "writes out a default", _PLUGIN, LIKELY)
+def _misread(scene: Scene) -> Iterator[Hit]:
+    """The plugin or the kernel reads a dialect node otherwise than its exporter meant it."""
+    for node, note in notes(scene, lambda each: each.severity == "warning" and not each.rule):
+        respelt = _respelling(node, scene.inference.read[node], note)
+        yield Hit(note.cause, respelt or note.advice, node)
+
+
+@model_rule("dialect-remark", "note", "", _PLUGIN)
+def _remarks(scene: Scene) -> Iterator[Hit]:
+    """Something about a dialect node that is worth knowing before you compare it with the chip."""
+    for node in scene.nodes:
+        for note in doubts(scene.inference, node):
+            yield Hit(note.cause, note.advice, node)
+    for node, note in notes(scene, lambda each: each.rule == "dialect-remark"):
+        yield Hit(note.cause, note.advice, node)

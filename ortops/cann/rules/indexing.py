@@ -1,0 +1,186 @@
+"""Rules on operators that move elements, or that take or give indices."""
+
+import math
+
+import numpy as np
+from onnx_ir import DataType
+
+from ortops.cann.rule import MATH, NN, Hit, node_rule
+from ortops.cann.subject import Subject, static
+from ortops.definition.builder import Builder
+from ortops.definition.dims import ceil_div, known
+from ortops.lowering.opsets.call import Misfit
+from ortops.lowering.opsets.formulas.table import FORMULAS, Results
+
+_TAKE_INT32 = {("Cast", 0), ("Gather", 1), ("GatherElements", 1)}
+_COMBINERS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+
+
+@node_rule("shape-range", "misread", "Shape", "slices the whole shape", MATH)
+def _shape(n: Subject) -> Hit | None:
+    """`start` and `end` are dropped. Later releases than the one that was read may slice."""
+    start, end = n["start"] or 0, n["end"]
+    axes = range(len(n.x.shape) if n.x.shape is not None else 2**63 - 1)
+    if axes[start:end] == axes:
+        return None
+    return Hit("start and end are dropped: it gives the whole shape", n.rewrite(FORMULAS["Shape"]))
+
+
+@node_rule("transpose-perm", "refused", "Transpose", "writes out `perm`", MATH)
+def _transpose(n: Subject) -> Hit | None:
+    """It has no `perm`."""
+    if n.has("perm"):
+        return None
+
+    def reversed_axes(g: Builder, n: Subject) -> Results:
+        return n.emit(perm=list(range(n.rank))[::-1]) if n.rank else g.Identity(n.x)
+
+    return Hit("the parser needs perm", n.rewrite(reversed_axes))
+
+
+@node_rule(
+    "split-count", "refused", "Split", "gives it the sizes", MATH,
+    "certain where the count does not divide the axis; else likely",
+)  # fmt: skip
+def _split(n: Subject) -> Hit | None:
+    """It has `num_outputs`, which does not divide the axis. The parser reads that axis before it
+    infers shapes, so a negative axis, an open size and any input but the model's own are unsafe too.
+    """
+    if not (count := n["num_outputs"]):
+        return None
+    extent, source = n.x.extent(n["axis"]), n.node.inputs[0]
+    uneven = known(extent) and extent % count != 0
+    if uneven:
+        what = f"num_outputs = {count} does not divide the extent {extent}"
+    elif n["axis"] < 0 or not known(extent) or not (source and source.is_graph_input()):
+        what = "with num_outputs, the parser needs the extent of the axis before it is inferred"
+    else:
+        return None
+
+    def with_sizes(g: Builder, n: Subject) -> Results:
+        whole = n.x.extent(n["axis"])
+        sizes = [part := ceil_div(whole, count)] * (count - 1) + [whole - part * (count - 1)]
+        return n.emit(n.x, g.tensor(sizes), num_outputs=None)
+
+    return Hit(what, n.rewrite(with_sizes), likely=not uneven)
+
+
+@node_rule("depthtospace-block", "refused", "DepthToSpace", "writes an Identity", MATH)
+def _depth_to_space(n: Subject) -> Hit | None:
+    """`blocksize` is 1."""
+    if n["blocksize"] != 1:
+        return None
+    return Hit("the parser takes no blocksize of 1", n.rewrite(lambda g, n: g.Identity(n.x)))
+
+
+@node_rule("arg-last-index", "refused", "ArgMax ArgMin", "finds the last tie apart", MATH)
+def _last_index(n: Subject) -> Hit | None:
+    """`select_last_index` is 1."""
+    if not n["select_last_index"]:
+        return None
+    return Hit("the parser takes no select_last_index", n.rewrite(FORMULAS[n.op_type]))
+
+
+@node_rule(
+    "int32-indices", "misread", "ArgMin TopK", "casts them to int64",
+    "the operators' plugins, and TopK's prototype in CANN 8.1",
+    "likely to matter; certain that they are int32",
+)  # fmt: skip
+def _index_type(n: Subject) -> Hit | None:
+    """The indices are int32, and something other than a Cast or a Gather reads them. The Ascend 950
+    gives int64 for ArgMin.
+    """
+    indices = n.node.outputs[int(n.op_type == "TopK")]
+    readers = {(use.node.op_type, use.idx) for use in indices.uses()}
+    if readers <= _TAKE_INT32 and not indices.is_graph_output():
+        return None
+    if (n.op_type, n.scene.options.chip.family) == ("ArgMin", "950"):
+        return None
+
+    def cast(g: Builder, n: Subject) -> Results:
+        *values, found = n.emit()
+        return [*values, g.Cast(found, to=DataType.INT64)]
+
+    return Hit("its indices are int32, and a reader that needs int64 may fail", n.rewrite(cast))
+
+
+@node_rule("gathernd-batch", "refused", "GatherND", "adds the batch's coordinates", NN)
+def _gather_nd(n: Subject) -> Hit | None:
+    """`batch_dims` is not 0."""
+    if not (batch := n["batch_dims"]):
+        return None
+
+    def unbatched(g: Builder, n: Subject) -> Results:
+        indices = n.operand(1)
+        *outer, _ = indices.dims(*static(indices.rank))
+        coordinates = [
+            g.Reshape(g.Range(0, outer[axis], 1), [-1] + [1] * (len(outer) - axis))
+            for axis in range(batch)
+        ]
+        columns = [g.Expand(each, [*outer, 1]) for each in coordinates]
+        return n.emit(n.x, g.Concat(*columns, indices, axis=-1), batch_dims=None)
+
+    return Hit("the parser takes no batch_dims", n.rewrite(unbatched))
+
+
+@node_rule(
+    "scatternd-reduction", "misread", "ScatterND", "gathers and combines first",
+    "`ops-math` and `ops-nn`, which have a plugin each",
+    "certain for `ops-math`'s plugin; which of the two wins is unknown",
+)  # fmt: skip
+def _scatter_nd(n: Subject) -> Hit | None:
+    """`reduction` is dropped, so updates overwrite. Only constant indices that do not repeat can be mended."""
+    if (reduction := n["reduction"]) in (None, "none"):
+        return None
+    indices = n.array("indices")
+
+    def combined(g: Builder, n: Subject) -> Results:
+        if indices is None:
+            raise Misfit("its indices are computed in the run, and may repeat")
+        rows = indices.reshape(math.prod(indices.shape[:-1]), -1)
+        rows = rows % static(*n.shape[: rows.shape[1]]) if (rows < 0).any() else rows
+        if len(np.unique(rows, axis=0)) < len(rows):
+            raise Misfit("its indices repeat")
+        updates = getattr(g, _COMBINERS[reduction])(g.GatherND(n.x, n.operand(1)), n.operand(2))
+        return n.emit(n.x, n.operand(1), updates, reduction=None)
+
+    return Hit(f"reduction = {reduction} is dropped: updates overwrite", n.rewrite(combined))
+
+
+@node_rule("onehot-range", "misread", "OneHot", "compares with a range instead", MATH)
+def _one_hot(n: Subject) -> Hit | None:
+    """An index outside [-depth, depth) wraps around, where it should give a row that is all off.
+    This is a warning if only the run can tell.
+    """
+    indices, depth = n.array("indices"), n.array("depth")
+    sure = indices is not None and depth is not None
+    if depth is not None:
+        count = int(depth.item())
+        if indices is not None and ((np.trunc(indices) >= -count) & (indices < count)).all():
+            return None
+        maker = n.node.inputs[0].producer() if n.node.inputs[0] else None
+        if maker and maker.op_type in ("ArgMax", "ArgMin"):
+            searched = Subject(maker, n.scene)
+            if known(extent := searched.x.extent(searched["axis"])) and extent <= count:
+                return None
+
+    def compared(g: Builder, n: Subject) -> Results:
+        size = g.Reshape(g.cast(n.operand(1), DataType.INT64), [])
+        wanted, axis = g.cast(n.x, DataType.INT64), n["axis"]
+        wanted = g.Unsqueeze(g.Where(wanted < 0, wanted + size, wanted), axes=[axis])
+        later = -1 - axis if axis < 0 else n.rank - axis
+        places = g.Reshape(g.Range(0, size, 1), [-1] + [1] * later)
+        return g.Gather(n.operand(2), g.cast(wanted == places, DataType.INT64))
+
+    what = "an index outside [-depth, depth) wraps around, and does not give a row that is all off"
+    return Hit(what, n.rewrite(compared), likely=not sure)
+
+
+@node_rule("unique-axis", "misread", "Unique", "", NN)
+def _unique(n: Subject) -> Hit | None:
+    """`axis` is dropped, and the output `indices` is all zeros."""
+    if n.gives(1):
+        return Hit("its indices are all zeros", "export the model without them")
+    if n.has("axis") and n.x.rank != 1:
+        return Hit("axis is dropped: it works on single elements", "export the model without it")
+    return None

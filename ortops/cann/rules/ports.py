@@ -1,0 +1,163 @@
+"""Rules on which inputs and outputs a node lists."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.cann.rule import (
+    CV,
+    LIKELY,
+    MATH,
+    NN,
+    PARSER,
+    Hit,
+    Mend,
+    in_place,
+    model_rule,
+    node_rule,
+)
+from ortops.cann.scene import Scene
+from ortops.cann.subject import Subject, set_inputs
+from ortops.definition.builder import Builder
+from ortops.lowering.opsets.call import Misfit
+from ortops.lowering.opsets.formulas.table import FORMULAS, Results
+from ortops.model.nodes import label
+from ortops.model.splice import Splicer
+
+_COUNTING = """
+    Conv ConvTranspose Gemm LayerNormalization MaxPool Split Trilu ReduceL1 ReduceL2 ReduceLogSum
+    ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"""
+_PROTO = "the operator's plugin, and its prototype in CANN 8.1"
+
+
+@node_rule(
+    "nms-inputs", "refused", "NonMaxSuppression", "gives it the defaults as inputs",
+    f"{CV}; ultralytics/ultralytics#25436",
+)  # fmt: skip
+def _nms_inputs(n: Subject) -> Hit | None:
+    """One of the three optional inputs is absent. The plugin leaves its port unconnected, and ATC
+    has been seen to fail or crash on that.
+    """
+    defaults = {
+        "max_output_boxes_per_class": np.array([0]),
+        "iou_threshold": np.array([0], np.float32),
+        "score_threshold": np.array([-np.inf], np.float32),
+    }
+    if not (absent := [name for name in defaults if not n.input(name)]):
+        return None
+
+    def completed(g: Builder, n: Subject) -> Results:
+        for name in absent:
+            n.set_input(name, g.constant(defaults[name]))
+        return n.emit()
+
+    return Hit(
+        f"it has no {' and no '.join(absent)}, and ATC fails or crashes", n.rewrite(completed)
+    )
+
+
+@node_rule(
+    "trailing-empty-name", "refused", _COUNTING, "strips it", "the operators' plugins",
+    "likely; certain that the port is counted",
+)  # fmt: skip
+def _trailing(n: Subject) -> Hit | None:
+    """The last input or output has an empty name. The plugin counts it as present."""
+    node = n.node
+    if None not in node.inputs[-1:] and all(y.name for y in node.outputs[-1:]):
+        return None
+    return Hit("its last input or output is empty, but counts as present", in_place(strip, node))
+
+
+def strip(node: ir.Node) -> None:
+    inputs, outputs = list(node.inputs), list(node.outputs)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    while outputs and not outputs[-1].name:
+        outputs.pop()
+    set_inputs(node, inputs)
+    node.resize_outputs(len(outputs))
+
+
+@model_rule("empty-output-name", "misread", "names the skipped output", PARSER)
+def _empty_names(scene: Scene) -> Iterator[Hit]:
+    """A node skips an output by an empty name, and some node of its graph omits an input in the
+    same way. ATC connects the two.
+    """
+    for graph in scene.model.graphs():
+        reader = next((node for node in graph if None in node.inputs), None)
+        for node in graph if reader else ():
+            if reader and not all(y.name for y in node.outputs):
+                what = (
+                    f"its skipped output feeds each omitted input, such as one of '{label(reader)}'"
+                )
+                yield Hit(what, _naming(node), node)
+
+
+def _naming(node: ir.Node) -> Mend:
+    def name(splicer: Splicer) -> None:
+        while node.outputs and not node.outputs[-1].name:
+            node.resize_outputs(len(node.outputs) - 1)
+        for y in node.outputs:
+            y.name = y.name or splicer.value_names.fresh(f"{label(node)}/unused")
+
+    return lambda: name
+
+
+@node_rule("maxpool-indices", "refused", "MaxPool", "drops the output if it is unused", NN)
+def _maxpool_indices(n: Subject) -> Hit | None:
+    """It has a second output, even an unused one, or `storage_order` is 1."""
+    listed = any(y.name for y in n.node.outputs[1:])
+    if not listed and not n["storage_order"]:
+        return None
+    what = f"the parser takes no {'second output' if listed else 'storage_order = 1'}"
+    if n.gives(1):
+        return Hit(what, "the model reads the indices; export it without return_indices")
+
+    def drop(node: ir.Node) -> None:
+        node.attributes.pop("storage_order", None)
+        node.resize_outputs(1)
+
+    return Hit(what, in_place(drop, n.node))
+
+
+@node_rule("dropout-ports", "refused", "Dropout", "writes an Identity", _PROTO, LIKELY)
+def _dropout(n: Subject) -> Hit | None:
+    """It has a `ratio` or `training_mode` input, or its mask is used. GE's operator has no such ports."""
+    if not any(n.inputs[1:]) and not n.gives(1):
+        return None
+    mode = n.array("training_mode") if n.input("training_mode") else np.array(False)
+
+    def copied(g: Builder, n: Subject) -> Results:
+        if mode is None or mode.any():
+            raise Misfit("it may be training; export the model in evaluation mode")
+        n.inputs = n.inputs[:1]
+        return FORMULAS["Dropout"](g, n)
+
+    return Hit("GE's Dropout has no ratio, training_mode or mask", n.rewrite(copied))
+
+
+@node_rule("pad-axes", "refused", "Pad", "pads all axes", _PROTO, LIKELY)
+def _pad_axes(n: Subject) -> Hit | None:
+    """It has an `axes` input, which GE's operator lacks."""
+    if not n.input("axes"):
+        return None
+    axes = n.array("axes")
+
+    def all_axes(g: Builder, n: Subject) -> Results:
+        if axes is None:
+            raise Misfit("its axes are computed in the run")
+        places = [int(axis) % n.rank + side * n.rank for side in (0, 1) for axis in axes]
+        n.set_input("pads", n.spread(n.operand(1), places, [0] * 2 * n.rank))
+        n.set_input("axes", None)
+        return n.emit()
+
+    return Hit("GE's Pad has no input for axes", n.rewrite(all_axes))
+
+
+@node_rule("clip-without-bounds", "refused", "Clip", "writes an Identity", MATH)
+def _clip_bounds(n: Subject) -> Hit | None:
+    """From opset 11 on, it has neither bound."""
+    if n.version < 11 or any(n.inputs[1:]):
+        return None
+    return Hit("the parser needs at least one bound", n.rewrite(lambda g, n: g.Identity(n.x)))

@@ -1,0 +1,187 @@
+"""Rules on constants, element types and empty tensors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.cann.folding import folding
+from ortops.cann.options import fed_inputs
+from ortops.cann.rule import LIKELY, MATH, NN, Hit, Mend, in_place, model_rule, node_rule
+from ortops.cann.scene import Scene
+from ortops.cann.subject import Subject, set_attributes, set_inputs
+from ortops.definition.builder import Builder
+from ortops.definition.dims import known
+from ortops.definition.dtypes import type_name, widened
+from ortops.definition.tensor_type import TensorType
+from ortops.lowering.opsets.formulas.table import Results
+from ortops.model.nodes import constant_tensor, is_read, label
+from ortops.model.splice import Splicer
+
+_CONSTANTS = "`ge`, `onnx_constant_parser.cc`"
+_FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E5M2)
+_KNOWN = (*map(DataType, range(1, 17)), *_FLOAT8, DataType.INT4)
+_READ_UNPACKED = (DataType.FLOAT, DataType.DOUBLE, DataType.INT32, DataType.INT64)
+
+
+@model_rule("constant-attribute", "misread", "writes it as `value`", _CONSTANTS)
+def _constant_attributes(scene: Scene) -> Iterator[Hit]:
+    """A Constant has `value_int`, `value_floats` or the like. ATC reads only `value`, and makes an
+    empty tensor without a word.
+    """
+    for node in scene.standard("Constant"):
+        for name, attribute in node.attributes.items():
+            tensor = constant_tensor(attribute)
+            if name in ("value_string", "value_strings"):
+                texts = np.char.encode(np.array(attribute.value, str), "utf-8", "surrogateescape")
+                tensor = ir.StringTensor(texts)
+            if name.startswith("value_") and tensor is not None:
+                mend = in_place(set_attributes, node, {name: None, "value": tensor})
+                yield Hit(f"{name} becomes an empty tensor", mend, node)
+
+
+@node_rule("constantofshape-value", "refused", "ConstantOfShape", "stores it raw", NN, LIKELY)
+def _fill_value(n: Subject) -> Hit | None:
+    """`value` is not in `raw_data`, and is not float32, float64, int32 or int64. Its data is lost."""
+    value = n["value"]
+    if not isinstance(value, ir.serde.TensorProtoTensor) or value.dtype in _READ_UNPACKED:
+        return None
+    if value.raw.HasField("raw_data"):
+        return None
+    what = f"its {type_name(value.dtype)} value is not in raw_data, and is lost"
+    return Hit(what, n.edit(value=ir.Tensor(value.numpy(), value.dtype)))
+
+
+@model_rule("tensor-type", "refused", "stores a constant in a wider type", "`ge`, `onnx_util.cc`")
+def _types(scene: Scene) -> Iterator[Hit]:
+    """An input or a constant has a type that ATC lacks: any newer than bfloat16, except int4,
+    float8e4m3fn and float8e5m2. A float8 constant works only as external data.
+    """
+    stored = [value for graph in scene.model.graphs() for value in graph.initializers.values()]
+    stored += [y for node in scene.standard("Constant") for y in node.outputs]
+    for value in (*fed_inputs(scene.graph), *stored):
+        if (x := scene.tensor(value)) is None:
+            continue
+        inside = x.constant is not None and not isinstance(x.constant, ir.ExternalTensor)
+        if x.dtype not in _KNOWN or (x.dtype in _FLOAT8 and inside):
+            where = " inside the file" * (x.dtype in _KNOWN)
+            what = f"'{value.name}' is {type_name(x.dtype)}, which ATC does not read{where}"
+            yield Hit(what, _widening(scene, value, x), value.producer())
+
+
+def _widening(scene: Scene, value: ir.Value, x: TensorType) -> Mend | str:
+    def casts(node: ir.Node) -> bool:
+        weights = node.op_type == "DequantizeLinear" and node.inputs[0] in scene.constants
+        return node.op_type == "Cast" or (weights and x.dtype.is_integer())
+
+    only_cast = all(map(casts, value.consumers()))
+    wide, ends = widened(x.dtype), value.is_graph_input() or value.is_graph_output()
+    if (narrow := x.constant) is None or wide == x.dtype or ends or not only_cast:
+        return "export the model with a wider type"
+
+    def widen() -> None:
+        tensor = ir.Tensor(narrow.numpy().astype(wide.numpy()), name=value.name)
+        value.dtype = wide
+        if (node := value.producer()) is not None:
+            set_attributes(node, {"value": tensor})
+        else:
+            value.const_value = tensor
+
+    return in_place(widen)
+
+
+@node_rule("cast-type", "refused", "Cast", "", MATH, LIKELY)
+def _cast_type(n: Subject) -> Hit | None:
+    """It casts to a type newer than bfloat16, which becomes an undefined one."""
+    if n["to"] <= DataType.BFLOAT16:
+        return None
+    what = f"the type {type_name(DataType(n['to']))} becomes an undefined one"
+    return Hit(what, "export the model with a wider type")
+
+
+@node_rule("eyelike-type", "misread", "EyeLike", "sets `dtype`", MATH)
+def _eye_type(n: Subject) -> Hit | None:
+    """It has no `dtype`, and its input is not float32. ATC gives float32."""
+    if n.has("dtype") or n.x.dtype in (DataType.FLOAT, DataType.UNDEFINED):
+        return None
+    return Hit(f"it gives float32, not {type_name(n.x.dtype)}", n.edit(dtype=int(n.x.dtype)))
+
+
+@node_rule("sequence-type", "misread", "SequenceEmpty", "builds and empties a sequence", MATH)
+def _sequence_type(n: Subject) -> Hit | None:
+    """`dtype` is dropped, and is not float32."""
+    if (dtype := DataType(n["dtype"] or DataType.FLOAT)) == DataType.FLOAT:
+        return None
+
+    def emptied(g: Builder, _: Subject) -> Results:
+        one = g.node("", "SequenceConstruct", [g.constant(0, dtype)], {}, [DataType.UNDEFINED])
+        return g.node("", "SequenceErase", one, {}, [DataType.UNDEFINED])
+
+    return Hit(f"dtype = {type_name(dtype)} is dropped", n.rewrite(emptied))
+
+
+@node_rule("old-clip-type", "misread", "Clip", "converts the model to opset 11", MATH)
+def _old_clip(n: Subject) -> Hit | None:
+    """Up to opset 10, its result is float32 whatever its input is."""
+    if n.version > 10 or n.x.dtype in (DataType.FLOAT, DataType.UNDEFINED):
+        return None
+    what = f"it gives float32, not {type_name(n.x.dtype)}"
+    return Hit(what, "export the model at opset 11 or later", opsets=range(11, 19))
+
+
+@model_rule(
+    "empty-tensor", "refused", "takes it out of a Concat, or makes it a constant",
+    "`ge`, the general restrictions in the guide to ATC; msit's EmptySliceFix",
+)  # fmt: skip
+def _empty_tensors(scene: Scene) -> Iterator[Hit]:
+    """A tensor that is no constant has no elements."""
+    for value in (*fed_inputs(scene.graph), *(y for node in scene.nodes for y in node.outputs)):
+        x, node = scene.tensor(value), value.producer()
+        if x is None or x.size != 0 or x.constant is not None or not is_read(value):
+            continue
+        yield Hit(
+            f"'{value.name}' is {x!r}, and ATC takes no empty tensor", _without(value, x), node
+        )
+
+
+def _without(value: ir.Value, x: TensorType) -> Mend | str:
+    node, shape = value.producer(), x.shape or ()
+
+    def is_idle_in(reader: ir.Node) -> bool:
+        if reader.op_type != "Concat" or set(reader.inputs) == {value}:
+            return False
+        return bool(shape[reader.attributes.get_int("axis", 0) or 0] == 0)
+
+    def remove(splicer: Splicer) -> None:
+        for reader in filter(is_idle_in, value.consumers()):
+            set_inputs(reader, [each for each in reader.inputs if each is not value])
+        if node and node.graph is not None and is_read(value) and known(*shape):
+            empty = ir.node("Constant", [], {"value": ir.Tensor(np.zeros(shape, x.dtype.numpy()))})
+            splicer.name(label(node), [empty])
+            node.prepend(empty)
+            (new,) = empty.outputs
+            value.replace_all_uses_with(new, replace_graph_outputs=True)
+            new.name, value.name, new.type, new.shape = (
+                value.name,
+                new.name,
+                value.type,
+                value.shape,
+            )
+
+    idle = not value.is_graph_output() and all(map(is_idle_in, value.consumers()))
+    if node is None or not (idle or known(*shape)):
+        return "export the model without it"
+    return lambda: remove
+
+
+@model_rule("constant-sizes", "tidy", "folds them", "Huawei's list of supported operators of 2022")
+def _constant_sizes(scene: Scene) -> Iterator[Hit]:
+    """The sizes of a Resize, an Upsample or an Expand are computed from constants and fixed shapes.
+    Older releases of ATC need them as constants.
+    """
+    readers = scene.standard("Resize", "Upsample", "Expand")
+    for value in dict.fromkeys(x for node in readers for x in node.inputs[1:] if x):
+        node = value.producer()
+        if node and node.op_type != "Constant" and value in scene.constants:
+            yield Hit("it follows from constants", folding(scene, node), node)

@@ -1,0 +1,104 @@
+"""One standard node, as a rule sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ortops.cann.plugins import LAST_OPSET
+from ortops.cann.rule import Change, Mend, in_place
+from ortops.cann.scene import Scene
+from ortops.definition.builder import Builder
+from ortops.definition.dims import Dim, known
+from ortops.definition.dtypes import Array
+from ortops.definition.roles import Role
+from ortops.definition.standard import standard_schema
+from ortops.definition.value import Value
+from ortops.lowering.opsets.call import Call, Misfit
+from ortops.lowering.opsets.convert import fragment_of
+from ortops.lowering.opsets.formulas.table import Results
+from ortops.model.nodes import definition_of
+
+FIX_THE_SIZES = "its sizes are open; fix them with --input_shape"
+
+
+class OldOpset(Misfit):
+    """A rewrite needs a later opset than the model has."""
+
+
+class Subject(Call):
+    """`n["axis"]` is an attribute or its default. A rule reads; only its mend emits."""
+
+    def __init__(self, node: ir.Node, scene: Scene) -> None:
+        # ATC takes some operators at opsets that lack them.
+        versions = range(scene.opset, max(scene.opset, LAST_OPSET) + 1)
+        version = next(each for each in versions if standard_schema(node.op_type, each))
+        super().__init__(node, scene.inference, version)
+        self.scene = scene
+
+    def has(self, name: str) -> bool:
+        return name in self.attributes
+
+    def operand(self, index: int) -> Value:
+        if index >= len(self.inputs) or (x := self.inputs[index]) is None:
+            raise Misfit(f"it lacks input {index}")
+        return x
+
+    def source(self, name: str) -> ir.Value | None:
+        """The tensor of the model that an input is."""
+        place = self.place(name)
+        return None if place is None else [*self.node.inputs, *[None] * (place + 1)][place]
+
+    def array(self, name: str) -> Array | None:
+        """An input, if it follows from constants."""
+        return self.scene.constants.of(self.source(name))
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        """Of the first input."""
+        return self.x.dims(self.rank)
+
+    def edit(self, **attributes: Any) -> Mend:
+        """The same node with other attributes. None removes one."""
+        return in_place(set_attributes, self.node, attributes)
+
+    def rewrite(self, formula: Callable[[Builder, "Subject"], Results]) -> Mend:
+        """Other nodes in its place. They are written in the newest spelling, and then converted."""
+        node, scene = self.node, self.scene
+
+        def prepare() -> Change:
+            n = Subject(node, scene)
+            if n.version != scene.opset or definition_of(node):
+                raise Misfit("ortops rewrites it only where it is standard ONNX")
+            if not all(x.dtype for x in n.inputs if x is not None):
+                raise Misfit("the type of an input is unknown; declare it")
+            if (results := formula(n.g, n)) is None:
+                raise Misfit("ortops knows no exact way to write it in other operators")
+            if heirs := [each for each in n.g.nodes if each.op_type == node.op_type]:
+                Role(heir=True).give(heirs[-1])
+            try:
+                fragment = fragment_of(n, results, scene.opset)
+            except Misfit as error:
+                raise OldOpset(error) from error
+            return lambda splicer: splicer.replace(node, fragment)
+
+        return prepare
+
+
+def set_attributes(node: ir.Node, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        node.attributes.pop(name, None)
+        if value is not None:
+            node.attributes.add(ir.convenience.convert_attribute(name, value))
+
+
+def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
+
+
+def static(*dims: Dim) -> list[int]:
+    if not known(*dims):
+        raise Misfit(FIX_THE_SIZES)
+    return list(map(int, dims))

@@ -1,0 +1,48 @@
+"""`ortops fix`."""
+
+import functools
+from pathlib import Path
+
+import click
+
+from ortops.analysis.fix import mended
+from ortops.cann.options import Options
+from ortops.cli import common
+from ortops.cli.atc_options import atc_options
+from ortops.model.save import save
+from ortops.report import mended as report
+from ortops.runtime.feeds import read_feeds
+
+
+@click.command()
+@common.model_argument
+@click.option("--output", "-o", type=common.OUTPUT_MODEL, required=True, help="Where to write.")
+@common.input_option
+@common.seed_option
+@click.option("--no-compare", is_flag=True, help="Do not run the two models before writing.")
+@common.json_option
+@common.ops_option
+@atc_options
+def fix(
+    model: Path,
+    output: Path,
+    inputs: tuple[str, ...],
+    seed: int,
+    no_compare: bool,
+    as_json: bool,
+    options: Options,
+) -> None:
+    """Rewrite MODEL so that Huawei's compiler takes it and reads it rightly.
+
+    The status is 1 if something is left that could not be mended.
+    """
+    if inputs and no_compare:
+        raise click.UsageError("--input serves the comparison, which --no-compare leaves out")
+    given = None if no_compare else functools.partial(read_feeds, given=inputs, seed=seed)
+    with common.progress_bar("Mending") as progress:
+        result = mended(model, options, given, seed)
+        save(result.model, output, progress)
+    command = options.command(output, result.model.graph)
+    click.echo((report.json if as_json else report.text)(result, output, command))
+    if result.left:
+        raise SystemExit(1)

@@ -1,0 +1,61 @@
+"""What `fix` did, and what to do next."""
+
+import dataclasses
+from pathlib import Path
+
+from ortops.analysis.agreement import Agreement
+from ortops.analysis.fix import Mended
+from ortops.cann.rule import RULES
+from ortops.report.findings import BASIS, by_rule, outlook
+from ortops.report.text import as_json, as_table, printable
+
+
+def json(result: Mended, output: Path, command: str) -> str:
+    return as_json(
+        {
+            "output": str(output),
+            "opset": result.opsets[1],
+            "changes": dict(result.changes),
+            "findings": list(map(dataclasses.asdict, result.findings)),
+            "comparison": dataclasses.asdict(result.agreement),
+            "command": command,
+            "verdict": _verdict(result),
+        }
+    )
+
+
+def text(result: Mended, output: Path, command: str) -> str:
+    rows = [
+        (name, count, RULES[name].fix.replace("`", "")) for name, count in result.changes.items()
+    ]
+    before, after = result.opsets
+    opset = f"opset {after}" if before == after else f"opset {after} (was {before})"
+    parts = [
+        as_table(("rule", "times", "what fix does"), rows) if rows else "Nothing needed mending.",
+        f"Still to see to:\n{by_rule(result.findings)}" if result.findings else "",
+        printable(
+            f"wrote {output}: {len(result.model.graph)} nodes, {opset}\n"
+            f"{_compared(result.agreement)}\n"
+            f"{'Once that is seen to, compile' if result.left else 'Compile'} it with:\n  {command}"
+        ),
+        _verdict(result),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _compared(agreement: Agreement) -> str:
+    if agreement.not_compared:
+        return f"It was not compared with the original, as {agreement.not_compared}"
+    runs = "one run" if agreement.runs == 1 else f"{agreement.runs} runs"
+    difference = f"the largest difference is {agreement.max_error:.2g}"
+    return f"It gives the original's results in {runs}; {difference}."
+
+
+def _verdict(result: Mended) -> str:
+    agreement, gaps = result.agreement, ""
+    if agreement.not_compared:
+        gaps = " Its results were not compared."
+    elif agreement.random:
+        gaps = f" Outputs that are drawn anew, and were compared by type only: {agreement.random}."
+    judged = result.left + [each for each in result.findings if not each.effect]
+    return f"not mended: {len(result.left)}. {outlook(judged)}{gaps} {BASIS}"

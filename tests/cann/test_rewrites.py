@@ -1,0 +1,171 @@
+"""Random nodes of the kinds whose rewrites have many corners, against stock ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import ortops
+from tests.support.atc import assert_mended, found, model, stock_results
+from tests.support.atc_cases import branching, floats, ints, recurrent
+
+MODES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+
+
+def atc_nearest(mode, before, after):
+    """The source indices of the kernel ResizeNearestNeighborV2."""
+    i = np.arange(after)
+    if "half_pixel" in mode:
+        at = (i + 0.5) * before / after
+    else:
+        at = (
+            i * (before - 1) / max(after - 1, 1) + 0.5
+            if mode == "align_corners"
+            else i * before / after
+        )
+    return np.minimum(np.floor(at + 1e-9), before - 1)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("mode", MODES)
+def test_a_nearest_resize_is_reported_just_if_it_reads_other_elements(mode, rounding):
+    for before, after in [(4, 8), (8, 4), (3, 9), (5, 7), (7, 5), (6, 1), (1, 4), (6, 9), (5, 5)]:
+        node = f'y = Resize <coordinate_transformation_mode = "{mode}", nearest_mode = "{rounding}"> (x, "", "", s)'
+        source = model(f"float[1, 1, 1, {before}] x", node, ints("s", 1, 1, 1, after))
+        (read,) = stock_results(
+            source, {"x": np.arange(before, dtype=np.float32).reshape(1, 1, 1, -1)}
+        )
+        differs = not np.array_equal(read.ravel(), atc_nearest(mode, before, after))
+        assert found(source) == [("resize-nearest", "error")] * differs, (before, after)
+        if differs:
+            assert_mended(source)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_resizes(seed):
+    rng = np.random.default_rng(seed)
+    mode = rng.choice(["nearest", "linear", "cubic"])
+    settings = {
+        "mode": f'"{mode}"',
+        "coordinate_transformation_mode": f'"{rng.choice([*MODES, "half_pixel_symmetric"])}"',
+        "nearest_mode": f'"{rng.choice(ROUNDINGS)}"',
+        "cubic_coeff_a": rng.choice([-0.5, -0.75]),
+        "exclude_outside": int(mode == "cubic" and rng.random() < 0.5),
+        "antialias": int(mode != "nearest" and rng.random() < 0.5),
+    }
+    by_sizes = rng.random() < 0.5
+    given = (
+        ints("s", 1, 2, *rng.integers(2, 14, 2))
+        if by_sizes
+        else floats("s", 1, 1, *rng.choice([0.6, 0.75, 1.3, 2], 2))
+    )
+    spelt, gap = ", ".join(f"{k} = {v}" for k, v in settings.items()), '"", ' * by_sizes
+    node = f'y = Resize <{spelt}> (x, "", {gap}s)'
+    assert_mended(model(f"float{[1, 2, *rng.integers(4, 11, 2).tolist()]} x", node, given, 19))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pools(seed):
+    rng = np.random.default_rng(seed)
+    rank, op = int(rng.integers(1, 3)), rng.choice(["MaxPool", "MaxPool", "LpPool", "AveragePool"])
+    kernel, strides, dilations = rng.integers([[2], [1], [1]], [[4], [3], [3]], (3, rank)).tolist()
+    settings = f"pads = {rng.integers(0, 2, 2 * rank).tolist()}, dilations = {dilations}, ceil_mode = {rng.integers(2)}"
+    settings = 'auto_pad = "SAME_LOWER"' if seed % 3 == 0 else settings
+    shape = [2, 2, *rng.integers(6, 12, rank).tolist()]
+    node = f"y = {op} <kernel_shape = {kernel}, strides = {strides}, {settings}> (x)"
+    assert_mended(model(f"float{shape} x", node, opset=19))
+
+
+@pytest.mark.parametrize("open_sizes", [False, True])
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("ab, bc, cd", [[2, 3], [3, 4], [4, 5]]),
+        ("...ab,...bc,c->...a", [[6, 1, 2, 3], [1, 5, 3, 4], [4]]),
+        ("a,b,c->cab", [[2], [3], [4]]),
+        ("ab,ab,ab->", [[2, 3], [2, 3], [2, 3]]),
+        ("aab,bc->ca", [[3, 3, 2], [2, 4]]),
+        ("abaa->ba", [[2, 3, 2, 2]]),
+        ("...aa->...", [[2, 3, 3]]),
+        ("bqhd,bkhd,Z->bhqk", [[2, 3, 4, 5], [2, 6, 4, 5], [2]]),
+    ],
+)
+def test_einsums(equation, shapes, open_sizes):
+    names = [f"x{i}" for i in range(len(shapes))]
+    spelt = [[f"n{size}" if open_sizes else str(size) for size in shape] for shape in shapes]
+    inputs = ", ".join(
+        f"float[{', '.join(shape)}] {name}" for name, shape in zip(names, spelt, strict=True)
+    )
+    source = model(inputs, f'y = Einsum <equation = "{equation}"> ({", ".join(names)})')
+    rng = np.random.default_rng(0)
+    feeds = {
+        n: rng.standard_normal(shape, np.float32) for n, shape in zip(names, shapes, strict=True)
+    }
+    mended = ortops.fix(source, inputs=feeds)
+    assert "Einsum" not in [node.op_type for node in mended.graph.node]
+    np.testing.assert_allclose(
+        stock_results(mended, feeds)[0], np.einsum(equation, *feeds.values()), 1e-4, 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"), [("LSTM", ""), ("GRU", ""), ("RNN", ""), ("LSTM", ", clip = 0.5")]
+)
+def test_a_layer_with_the_batch_first(op, attributes):
+    """ONNX Runtime has no such kernels, so the same layer with the time first is the oracle."""
+    usual = recurrent(op, attributes, 2, ', b, "", h')
+    turned = usual | {"nodes": usual["nodes"].replace("<", "<layout = 1, ")}
+    turned["inputs"] = (
+        usual["inputs"].replace("[4, 3, 5]", "[3, 4, 5]").replace("[2, 3, 2] h", "[3, 2, 2] h")
+    )
+
+    def expected(x, h, **others):
+        y, *states = stock_results(
+            model(**usual), others | {"x": x.swapaxes(0, 1), "h": h.swapaxes(0, 1)}
+        )
+        return [y.transpose(2, 0, 1, 3), *(each.swapaxes(0, 1) for each in states)]
+
+    assert (("rnn-layout", "error") in found(model(**turned))) == (op != "RNN")
+    assert_mended(model(**turned), expected=expected)
+
+
+def test_a_branch_that_never_runs_is_dropped_with_all_that_is_wrong_in_it():
+    test = "s = Shape(x) n = Gather(s, zero) c = Equal(n, zero) "
+    source = model(
+        "float[2, 3] x, float[2, 3] w",
+        test + branching("y", "y1 = Unique <axis = 0> (x)"),
+        "int64 zero = {0}",
+    )
+    mended = ortops.fix(source)
+    assert [each.mendable for each in ortops.check(source, "cann")] == [True]
+    assert [node.op_type for node in mended.graph.node] == ["Neg"]
+
+
+def test_nested_loops_and_an_if_on_the_counter():
+    choice = branching("t", "t1 = Add(s, x)", "first").replace("Neg(w)", "Transpose(s)")
+    inner = f"""b (int64 i, bool go, float[2, 2] s) => (bool on, float[2, 2] t) {{
+        first = Equal(i, j) {choice} on = Identity(go) }}"""
+    outer = f"""a (int64 j, bool g2, float[2, 2] u) => (bool o2, float[2, 2] v) {{
+        v = Loop(n, "", u) <body = {inner}> o2 = Identity(g2) }}"""
+    mended = assert_mended(
+        model("float[2, 2] x", f'y = Loop(n, "", x) <body = {outer}>', "int64 n = {3}")
+    )
+    assert {node.op_type for node in mended.graph.node} == {"Add", "Transpose"}
+
+
+def test_a_loop_past_the_limit_is_refused_at_once():
+    body = "b (int64 i, bool go, float s) => (bool on, float t) { t = Neg(s) on = Identity(go) }"
+    source = model("float x", f'y = Loop(n, "", x) <body = {body}>', f"int64 n = {{{2**62}}}")
+    assert "more than 200000 nodes" in ortops.check(source, "cann")[0].advice
+
+
+def test_sizes_that_follow_from_constants_are_folded():
+    nodes = """s = Shape(x) f = Cast <to = 1> (s) r = Sqrt(f) k = Cast <to = 7> (r)
+        y = Resize <mode = "linear"> (x, "", "", k)"""
+    source = model("float[1, 1, 9, 16] x", nodes)
+    assert found(source) == []
+    assert [node.op_type for node in assert_mended(source).graph.node] == ["Constant", "Resize"]
+
+
+def test_a_rewrite_that_needs_a_later_opset_gets_it():
+    source = model("int64[2, 5] x, int64 d", "y = OneHot(x, d, v)", floats("v", 0, 1), 9)
+    assert assert_mended(source, {"d": np.array(4)}).opset_import[0].version == 13

@@ -1,0 +1,43 @@
+"""Each rule on nodes trips, spares its near misses, and is mended with the same results."""
+
+import pytest
+
+import ortops
+from ortops.cann.rule import RULES
+from tests.support.atc import assert_mended, found
+from tests.support.atc_cases import CASES
+from tests.support.routes import ROOT
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_it_trips(case):
+    assert found(case.model(), **case.options) == [(case.rule, case.severity)]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.misses], ids=str)
+def test_a_near_miss_does_not(case):
+    for model, options in case.near_misses():
+        assert found(model, **options) == []
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.mendable], ids=str)
+def test_it_is_mended(case):
+    assert_mended(case.model(), case.feeds, case.expected, **case.options)
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if not c.mendable and c.rule != "unchecked"], ids=str
+)
+def test_what_cannot_be_mended_is_said(case):
+    (finding,) = [each for each in ortops.check(case.model(), "cann") if each.rule == case.rule]
+    assert not finding.mendable
+    with pytest.warns(ortops.OrtOpsWarning) as warned:
+        ortops.fix(case.model())
+    assert finding.advice in str(warned[0].message)
+
+
+def test_each_rule_has_a_test():
+    tests = [*(ROOT / "tests/cann").glob("*.py"), ROOT / "tests/support/atc_cases.py"]
+    text = "".join(path.read_text() for path in tests)
+    reported = [name for name, rule in RULES.items() if rule.effect != "tidy"]
+    assert [name for name in reported if f'"{name}"' not in text] == []

@@ -1,0 +1,120 @@
+"""Small models for the rules of Huawei's compiler, and what must hold when they are mended."""
+
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import ortops
+from tests.support.routes import assert_same, options, parse
+
+TYPES = {
+    1: np.float32,
+    2: np.uint8,
+    3: np.int8,
+    6: np.int32,
+    7: np.int64,
+    10: np.float16,
+    11: np.float64,
+}
+
+
+def model(inputs, nodes, constants="", opset=18, outputs="y", imports=""):
+    stored = f"<{constants}>" if constants else ""
+    return parse(f"g ({inputs}) => ({outputs}) {stored} {{ {nodes} }}", opset, imports, 10)
+
+
+def drawn(model, extent=5, seed=0):
+    """Integers have both signs, and are never 0."""
+    rng, feeds = np.random.default_rng(seed), {}
+    stored = {each.name for each in model.graph.initializer}
+    for end in (each for each in model.graph.input if each.name not in stored):
+        tensor = end.type.tensor_type
+        shape = [dim.dim_value if dim.HasField("dim_value") else extent for dim in tensor.shape.dim]
+        dtype = TYPES.get(tensor.elem_type, np.bool_)
+        whole = rng.integers(1, 10, shape) * rng.choice([-1, 1], shape)
+        floats = np.issubdtype(dtype, np.floating)
+        feeds[end.name] = np.asarray(rng.standard_normal(shape) if floats else whole).astype(dtype)
+    return feeds
+
+
+def stock_results(model, feeds):
+    settings = options()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), settings).run(None, feeds)
+
+
+def found(model, **keywords):
+    """The rule and the severity of each finding, but for the warning on open inputs."""
+    findings = ortops.check(model, "cann", **keywords)
+    return [
+        (f.rule, f.severity) for f in findings if (f.rule, f.severity) != ("open-input", "warning")
+    ]
+
+
+def fixed_quietly(model, **keywords):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ortops.OrtOpsWarning)
+        return ortops.fix(model, **keywords)
+
+
+def assert_mended(model, feeds=None, expected=None, **keywords):
+    """`fix` gives a clean model with the results of stock ONNX Runtime, or else the expected ones."""
+    assert all(
+        f.mendable for f in ortops.check(model, "cann", **keywords) if f.rule != "open-input"
+    )
+    before = model.SerializeToString()
+    mended = (ortops.fix if expected is None else fixed_quietly)(model, **keywords)
+    assert model.SerializeToString() == before
+    assert found(mended, **keywords) == []
+    assert ortops.fix(mended, **keywords) == mended
+    for ends in ("input", "output"):
+        assert [x.name for x in getattr(mended.graph, ends)] == [
+            x.name for x in getattr(model.graph, ends)
+        ]
+    if all(end.type.tensor_type.HasField("shape") for end in mended.graph.output):
+        onnx.checker.check_model(mended, full_check=True)
+    feeds = drawn(model) | (feeds or {})
+    wanted = stock_results(model, feeds) if expected is None else expected(**feeds)
+    assert_same(stock_results(mended, feeds), wanted, 2e-5)
+    return mended
+
+
+@dataclass
+class Case:
+    """A model that trips a rule, and edits of its text after which it no longer does."""
+
+    rule: str
+    inputs: str
+    nodes: str
+    misses: list
+    """Each is an old text and a new one, or a dict of other settings."""
+    constants: str = ""
+    opset: int = 18
+    outputs: str = "y"
+    imports: str = ""
+    severity: str = "error"
+    mendable: bool = True
+    feeds: dict = field(default_factory=dict)
+    expected: object = None
+    """Computes the results from the feeds, where stock ONNX Runtime cannot."""
+    options: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return self.rule
+
+    def model(self, old="", new="", opset=None):
+        texts = [self.inputs, self.nodes, self.constants, self.outputs]
+        assert any(old in text for text in texts)
+        inputs, nodes, constants, outputs = (text.replace(old, new) for text in texts)
+        return model(inputs, nodes, constants, opset or self.opset, outputs, self.imports)
+
+    def near_misses(self):
+        for miss in self.misses:
+            if isinstance(miss, dict):
+                others = {name: value for name, value in miss.items() if name != "opset"}
+                yield self.model(opset=miss.get("opset")), self.options | others
+            else:
+                yield self.model(*miss), self.options

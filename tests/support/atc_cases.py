@@ -1,0 +1,318 @@
+"""For each rule on nodes: models that trip it, with near misses."""
+
+import numpy as np
+
+from tests.support.atc import Case
+
+X, IMAGE = "float[2, 3, 4] x", "float[1, 2, 7, 8] x"
+W, N = {"severity": "warning"}, {"mendable": False}
+
+
+def ints(name, *values, kind="int64"):
+    return f"{kind}[{len(values)}] {name} = {{{', '.join(map(str, values))}}}"
+
+
+def floats(name, *values):
+    return ints(name, *values, kind="float")
+
+
+def lrn(x):
+    padded = np.pad(x * x, [(0, 0), (1, 2), (0, 0), (0, 0)])
+    sums = np.stack([padded[:, c : c + 4].sum(1) for c in range(x.shape[1])], 1)
+    return [x / (1 + 0.5 / 4 * sums) ** np.float32(0.75)]
+
+
+OPERATORS = [
+    Case("opset", X, "y = Relu(x)", [{"opset": 18}], opset=19),
+    Case("opset", X, "y = Relu(x)", [{"opset": 8}], opset=7),
+    Case("opset", "float[1, 1, 2, 2] x", "y = MaxUnpool <kernel_shape = [2, 2], strides = [2, 2]> (x, i)",
+         [{"opset": 9}, {"opset": 11}], "int64[1, 1, 2, 2] i = {5, 7, 13, 15}", 10),
+    Case("no-plugin", X, "y = Gelu(x)", [], opset=20),
+    Case("no-plugin", X, "q = QuantizeLinear(x, s, z) y = Identity(q)", [("QuantizeLinear(x, s, z)", "Relu(x)")],
+         "float s = {0.02}, int8 z = {3}"),
+    Case("no-plugin", "int8[2, 3] x", "y = DequantizeLinear <axis = 1> (x, s)", [], floats("s", 1, 2, 3)),
+    Case("no-plugin", X, "y, s, z = DynamicQuantizeLinear(x)", [], outputs="y, s, z"),
+    Case("no-plugin", "uint8[2, 3] x, int8[3, 4] w", "y = MatMulInteger(x, w, a, b)", [],
+         "uint8 a = {7}, " + ints("b", 1, 2, 3, 4, kind="int8")),
+    Case("no-plugin", "float[2, 4, 3] x, float[2] s", "y = GroupNormalization <num_groups = 2> (x, s, s)", []),
+    Case("no-plugin", "float[8] x", "w = HannWindow(n) y = Mul(x, w)", [], "int64 n = {8}"),
+    Case("no-plugin", "float[2, 5] x", "w = MelWeightMatrix(b, n, r, lo, hi) y = MatMul(x, w)", [],
+         "int64 b = {2}, int64 n = {8}, int64 r = {8000}, float lo = {0}, float hi = {4000}"),
+    Case("no-plugin", "float[1, 8, 1] x", "y = DFT(x)", [], **N),
+    Case("no-plugin", X, "y = com.microsoft.FastGelu(x)", [], imports='"com.microsoft": 1', **N),
+    Case("invalid-node", X, "y = MatMul(x, x)", [("MatMul", "Mul")], **N),
+    Case("invalid-node", X, "y, i = TopK(x, k)", [("int32", "int64")], ints("k", 2, kind="int32"), **N, **W),
+    Case("unchecked", X, "y = Corr(x, x)", [("Corr", "Add")], opset=13, **N, **W),
+    Case("no-input-or-output", "float[2] x", "y = Relu(x)", [("float[2] x = {1, 2}", "")], "float[2] x = {1, 2}", **N),
+    Case("input-not-a-tensor", "seq(float[2]) x", "y = ConcatFromSequence <axis = 0> (x)", [], **N),
+    Case("input-without-shape", "float[] x", "y = Relu(x)", [("[]", ""), {"input_shape": "x:2,3"}], **N),
+]  # fmt: skip
+
+BOXES = "float[1, 6, 4] b, float[1, 2, 6] s"
+SKIPPED = "float[2, 3] x, float[3] g, float top"
+PORTS = [
+    Case("nms-inputs", BOXES, "y = NonMaxSuppression(b, s, n, t)", [("t)", "t, t)")],
+         f"{ints('n', 4)}, {floats('t', 0.5)}"),
+    Case("nms-inputs", BOXES, "y = NonMaxSuppression(b, s, n)", [], ints("n", 4)),
+    Case("trailing-empty-name", "float[2, 2] x", 'y = Gemm(x, x, "")', [(', ""', "")], **W),
+    Case("trailing-empty-name", IMAGE, 'y, "" = MaxPool <kernel_shape = [2, 2]> (x)', [(', ""', "")], **W),
+    Case("empty-output-name", SKIPPED, 'a, "", d = LayerNormalization(x, g) y = Clip(a, "", top)',
+         [('a, "", d', "a, m, d"), ('"", top', "top")], outputs="y, d"),
+    Case("maxpool-indices", IMAGE, "y, i = MaxPool <kernel_shape = [2, 2]> (x)", [("y, i", "y")]),
+    Case("maxpool-indices", IMAGE, "y = MaxPool <kernel_shape = [2, 2], storage_order = 1> (x)", [("= 1>", "= 0>")]),
+    Case("maxpool-indices", IMAGE, "y, i = MaxPool <kernel_shape = [2, 2]> (x)", [], outputs="y, i", **N),
+    Case("dropout-ports", X, "y = Dropout(x, r, t)", [(", r, t", "")], "float r = {0.5}, bool t = {0}", **W),
+    Case("dropout-ports", X, "y, m = Dropout(x)", [], outputs="y, m", **W),
+    Case("dropout-ports", X, "y = Dropout(x, r, t)", [], "float r = {0.5}, bool t = {1}", **W, **N),
+    Case("pad-axes", X, "y = Pad(x, p, v, a)", [], f"{ints('p', 1, 2, 3, 0)}, float v = {{7}}, {ints('a', -1, 0)}",
+         **W),
+    Case("clip-without-bounds", X, "y = Clip(x)", [("(x)", '(x, "", top)'), {"opset": 10}], "float top = {0.5}"),
+]  # fmt: skip
+
+TENSORS = [
+    Case("constant-attribute", X, "s = Constant <value_ints = [4, 6]> () y = Reshape(x, s)",
+         [("value_ints = [4, 6]", "value = int64[2] {4, 6}")]),
+    Case("constant-attribute", X, "s = Constant <value_float = 0.5> () y = Mul(x, s)", []),
+    Case("constant-attribute", X, 'y = Constant <value_strings = ["a", "b"]> ()', []),
+    Case("constantofshape-value", X, "s = Shape(x) y = ConstantOfShape <value = int8[1] {3}> (s)",
+         [("int8", "int32")], **W),
+    Case("tensor-type", "uint4[2] x", "y = Identity(w)", [("uint4", "uint8")], "float w = {1}", **N),
+    Case("eyelike-type", "int32[2, 3] x", "y = EyeLike(x)", [("int32", "float"), ("Like", "Like <dtype = 6>")]),
+    Case("sequence-type", "int64[2] x",
+         "e = SequenceEmpty <dtype = 7> () s = SequenceInsert(e, x) y = ConcatFromSequence <axis = 0> (s)", []),
+    Case("old-clip-type", "float16[2, 3] x", "y = Clip <min = -0.5, max = 0.5> (x)", [("float16", "float")], opset=10),
+    Case("empty-tensor", X, "e = Slice(x, a, b, a) y = Concat <axis = 1> (e, x)", [("b = {1}", "b = {2}")],
+         f"{ints('a', 1)}, {ints('b', 1)}"),
+    Case("empty-tensor", "float[n, 3] x", "e = Slice(x, a, a, a) y = Concat <axis = -1> (x, e, x)", [], ints("a", 1)),
+    Case("empty-tensor", X, "e = Slice(x, a, a, a) y = ReduceSum(e, a)", [], ints("a", 1)),
+]  # fmt: skip
+
+COUNT = "b (int64 i, bool go, float[2, 3, 4] s) => (bool on, float[2, 3, 4] t, float[2, 3, 4] u)"
+STEP = "k = Cast <to = 1> (i) m = Mul(s, half) t = Add(m, k) u = Sub(t, x)"
+LOOP = (
+    f"y, z = Loop(n, yes, x) <body = {COUNT} <float half = {{0.5}}> {{ {STEP} on = Identity(go) }}>"
+)
+TRIPS = {"constants": "int64 n = {3}, bool yes = {1}", "outputs": "y, z"}
+SCAN = """y, z = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+    scan_output_axes = [-1], scan_output_directions = [1],
+    body = b (float[2, 4] s, float[2, 4] r) => (float[2, 4] t, float[2, 4] u) { t = Add(s, r) u = Mul(t, r) }> (v, x)"""
+
+
+def branching(name, then, test="c"):
+    one, other = f"(float[] {name}1) {{ {then} }}", f"(float[] {name}2) {{ {name}2 = Neg(w) }}"
+    return f"{name} = If({test}) <then_branch = t () => {one}, else_branch = e () => {other}>"
+
+
+NESTED = branching("y", "p = Abs(w) " + branching("y1", "y11 = Add(x, p)", "c"))
+FLAGGED = f"{X}, float[2, 3, 4] w, bool c"
+BRANCHES = [
+    Case("loop", X, LOOP, [], **TRIPS),
+    Case("loop", X, LOOP, [], **TRIPS, opset=11),
+    Case("loop", X, "m2 = Add(n, n) " + LOOP.replace("(n, yes", '(m2, ""'), [], **TRIPS),
+    Case("loop", X, LOOP.replace("Identity(go)", "Less(i, n)").replace("(n, yes", '("", yes'), [], **TRIPS),
+    Case("loop", f"{X}, int64 n", LOOP, [], "bool yes = {1}", outputs="y, z", **N),
+    Case("loop", X, LOOP.replace("on = Identity(go)", "r = ReduceSum <keepdims = 0> (t) on = Less(r, half)"), [],
+         **TRIPS, **N),
+    Case("loop", f"{X}, float[2, 4] v", SCAN, [], outputs="y, z"),
+    Case("nested-if", FLAGGED, NESTED, [("Abs(w)", "Add(w, x)")], **W),
+    Case("omitted-input-in-branch", FLAGGED, branching("y", 'y1 = Clip(x, "", top)'), [('"", ', "")],
+         "float top = {0.5}", **W),
+    Case("if-attributes", FLAGGED, branching("y", "y1 = Abs(w)").replace("<", "<stray = 1, "), [("stray = 1, ", "")],
+         expected=lambda x, w, c: [np.abs(w) if c else -w]),
+]  # fmt: skip
+
+SQUARE, PAIR = "float[3, 3] x", "int64[6] x, int64[6] d"
+ARITHMETIC = [
+    Case("gemm-alpha", SQUARE, "y = Gemm <alpha = 0.5> (x, x)", [("0.5", "1.0"), ("x, x", "x, x, x")]),
+    Case("mod-sign", PAIR, "y = Mod(x, d)", [("Mod", "Mod <fmod = 1>"), ("int64", "uint8")]),
+    Case("mod-sign", X, "s = Shape(x) m = Sub(s, k) y = Mod(m, k)", [("Sub", "Add")], ints("k", 5)),
+    Case("mod-sign", PAIR, "y = Mod(x, d)", [], feeds={"x": np.full(6, -(2**62) - 1)}),
+    Case("div-int32", "int32[6] x, int32[6] d", "y = Div(x, d)",
+         [("int32", "int64"), ("y = Div(x, d)", "a = Abs(x) b = Abs(d) y = Div(a, b)")],
+         feeds={"x": np.array([-7, 7, 2**31 - 1, -(2**31) + 1, 2**24 + 1, 0], np.int32)}, **W),
+    Case("selu-constants", X, "y = Selu <alpha = 2.0, gamma = 1.0507> (x)", [("2.0", "1.67326")]),
+    Case("isinf-sign", "float[4] x", "y = IsInf <detect_negative = 0> (x)", [("= 0", "= 1")],
+         feeds={"x": np.array([np.inf, -np.inf, np.nan, 1], np.float32)}),
+    Case("isinf-sign", "float[2] x", "y = IsInf <detect_positive = 0> (x)", [],
+         feeds={"x": np.array([np.inf, -np.inf], np.float32)}),
+    Case("reduce-norm-opset", X, "y = ReduceL1(x)", [{"opset": 17}], **W),
+    Case("reduce-norm-opset", X, "y = ReduceL2 <keepdims = 0> (x, a)", [], ints("a", -1, 0), **W),
+    Case("reduce-square-axes", X, "y = ReduceSumSquare(x, a)", [(", a)", ")")], ints("a", 1), **W),
+    Case("old-softmax-axis", X, "y = LogSoftmax(x)",
+         [{"opset": 13}, ("LogSoftmax", "Softmax"), ("max", "max <axis = 2>"), ("2, 3, 4", "2, 1, 4"),
+         ("2, 3, 4", "2, 3")], opset=11),
+    Case("old-softmax-axis", X, "y = Hardmax <axis = 1> (x)", [("2, 3, 4", "2, 3, 1"), ("= 1", "= -1")], opset=12, **W),
+    Case("lrn-even", "float[1, 6, 2, 2] x", "y = LRN <size = 4, alpha = 0.5> (x)", [("= 4", "= 3")], expected=lrn),
+]  # fmt: skip
+
+TIES = {"x": np.array([[1, 3, 3], [2, 2, 2], [5, 0, 0]], np.float32)}
+SCATTER = {"inputs": f"{SQUARE}, float[2, 3] u", "constants": "int64[2, 1] i = {0, -1}"}
+ONE_HOT = f"int64 d = {{4}}, {floats('v', -1, 2)}"
+INDEXING = [
+    Case("shape-range", X, "y = Shape <start = 1> (x)",
+         [("start = 1", "start = 0, end = 3"), ("start = 1", "start = -5")]),
+    Case("shape-range", "float[n, 3, m] x", "y = Shape <end = -1> (x)", []),
+    Case("transpose-perm", X, "y = Transpose(x)", [("(x)", "<perm = [2, 1, 0]> (x)")]),
+    Case("split-count", "float[7, 2] x", "y, z = Split <num_outputs = 2> (x)", [("7", "8")], outputs="y, z"),
+    Case("split-count", "float[n, 2] x", "y, z = Split <num_outputs = 2> (x)", [], outputs="y, z", **W),
+    Case("split-count", X, "y, z = Split <num_outputs = 2, axis = -1> (x)", [("-1", "2")], outputs="y, z", **W),
+    Case("split-count", X, "r = Relu(x) y, z = Split <num_outputs = 2> (r)", [], outputs="y, z", **W),
+    Case("depthtospace-block", "float[1, 4, 2, 2] x", "y = DepthToSpace <blocksize = 1> (x)", [("= 1", "= 2")]),
+    Case("arg-last-index", SQUARE, "y = ArgMax <axis = 1, select_last_index = 1> (x)", [("index = 1", "index = 0")],
+         feeds=TIES),
+    Case("arg-last-index", SQUARE,
+         "i = ArgMin <axis = -1, select_last_index = 1, keepdims = 0> (x) y = Cast <to = 6> (i)", [], feeds=TIES),
+    Case("int32-indices", X, "y = ArgMin(x)", [("ArgMin", "ArgMax"), {"soc": "Ascend950"}], **W),
+    Case("int32-indices", X, "v, i = TopK(x, k) y = Add(i, k)",
+         [("Add(i, k)", "GatherElements <axis = -1> (x, i)"), ("Add(i, k)", "Neg(v)")], ints("k", 2), **W),
+    Case("gathernd-batch", X, "y = GatherND <batch_dims = 1> (x, i)", [("= 1", "= 0")],
+         "int64[2, 2, 1] i = {1, 0, -1, 1}"),
+    Case("gathernd-batch", X, "y = GatherND <batch_dims = 2> (x, i)", [], "int64[2, 3, 1] i = {1, 0, 3, 2, 2, 1}"),
+    *(Case("scatternd-reduction", nodes=f'y = ScatterND <reduction = "{how}"> (x, i, u)', misses=[(how, "none")],
+         **SCATTER)
+      for how in ("add", "mul", "max", "min")),
+    Case("scatternd-reduction", SCATTER["inputs"], 'y = ScatterND <reduction = "add"> (x, i, u)', [],
+         "int64[2, 1] i = {2, -1}", **N),
+    Case("onehot-range", "int64[2, 5] x", "y = OneHot <axis = 1> (x, d, v)",
+         [("y = OneHot <axis = 1> (x", "i = ArgMax(x) y = OneHot(i")], ONE_HOT, **W),
+    Case("onehot-range", "float[4] x", "h = OneHot(i, d, v) y = Mul(h, x)", [("{4, -4}", "{3, -4}")],
+         f"{ONE_HOT}, {ints('i', 4, -4)}"),
+    Case("unique-axis", SQUARE, "y = Unique <axis = 0> (x)", [("<axis = 0>", ""), ("3, 3", "3")], **N),
+    Case("unique-axis", SQUARE, "u, y = Unique(x)", [("u, y", "y, u")], **N),
+    Case("einsum", SQUARE, 'y = Einsum <equation = "ab,bc,cd->ad"> (x, x, x)', []),
+    Case("einsum", SQUARE, 'y = Einsum <equation = "aa->a"> (x)', [("aa->a", "ab->a")]),
+    Case("einsum", "float[n, 3] x", 'y = Einsum <equation = "ab->b"> (x)',
+         [{"input_shape": "x:2,3"}, {"dynamic_batch_size": "1,2"}], options={"input_shape": "x:-1,3"}),
+    Case("einsum", "float[n, 3, 4] x, float[4, 4] w", 'y = Einsum <equation = "ijk,kl->lij"> (x, w)',
+         [("lij", "ijl")], **W),
+]  # fmt: skip
+
+VOLUME, WIDE = "float[1, 2, 4, 5, 6] x", "float[1, 1, 35, 37] x"
+LOWER, UPPER = 'auto_pad = "SAME_LOWER"', 'auto_pad = "SAME_UPPER"'
+BIG = "kernel_shape = [16, 16], strides = [8, 8]"
+POOLS = [
+    Case("pool-rank", "float[1, 1, 2, 2, 2, 2] x", "y = MaxPool <kernel_shape = [2, 2, 2, 2]> (x)", [], **N),
+    Case("maxpool-dilation", IMAGE, "y = MaxPool <kernel_shape = [2, 3], dilations = [2, 1]> (x)",
+         [("[2, 1]", "[1, 1]"), ("[2, 3]", "[1, 3]")]),
+    Case("maxpool-dilation", "float[n, 2, h, w] x",
+         "y = MaxPool <kernel_shape = [2, 3], dilations = [3, 2], strides = [2, 3],"
+         " pads = [1, 0, 0, 2], ceil_mode = 1> (x)", []),
+    Case("maxpool-dilation", "int8[1, 2, 9] x",
+         "y = MaxPool <kernel_shape = [3], dilations = [2], pads = [2, 2]> (x)", [], opset=12),
+    *(Case("pool-same-lower", IMAGE, f"y = {op} <kernel_shape = [2, 3], {LOWER}> (x)",
+         [("LOWER", "UPPER"), ("[2, 3]", "[3, 3]")])
+      for op in ("MaxPool", "AveragePool", "LpPool")),
+    Case("pool-same-lower", IMAGE,
+         f"y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], count_include_pad = 1, {LOWER}> (x)",
+         [("7, 8", "7, 9")]),
+    Case("pool-same-lower", "float[1, 2, n] x", f"y = MaxPool <kernel_shape = [3], strides = [2], {LOWER}> (x)",
+         [{"input_shape": "x:1,2,-1", "dynamic_dims": "5;7"}], **W, **N),
+    Case("large-pool", WIDE, f"y = MaxPool <{BIG}, ceil_mode = 1> (x)",
+         [("16, 16", "15, 17"), ("35, 37", "32, 40"), {"soc": "Ascend950"}]),
+    Case("large-pool", WIDE, f"y = LpPool <{BIG}, {UPPER}> (x)", [("LpPool", "AveragePool")]),
+    Case("large-pool", "float[1, 1, 130] x", f"y = MaxPool <kernel_shape = [4], strides = [64], {UPPER}> (x)",
+         [("64", "63")]),
+    Case("pool3d-same", VOLUME, f"y = AveragePool <kernel_shape = [2, 3, 3], {UPPER}> (x)",
+         [("AveragePool", "MaxPool"), ("2, 3, 3", "1, 1, 1")]),
+    Case("lppool-window", IMAGE, "y = LpPool <kernel_shape = [2, 2], dilations = [2, 1]> (x)", [("[2, 1]", "[1, 1]")]),
+    Case("lppool-window", IMAGE, "y = LpPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, p = 3> (x)",
+         [("7, 8", "6, 8")]),
+    Case("globalmaxpool-rank", VOLUME, "y = GlobalMaxPool(x)", [("5, 6", "6"), ("5, 6", "1, 6")]),
+]  # fmt: skip
+
+FILTERED, SOUND = f"{IMAGE}, float[2, 2, 3, 3] w", "float[1, 2, 7] x, float[2, 2, 3] w"
+UP = "ConvTranspose <kernel_shape = [3, 3], strides = [2, 2]"
+CONVOLUTIONS = [
+    Case("conv-rank", "float[1, 1, 2, 2, 2, 2] x", "y = Conv <strides = [1, 1, 1, 1]> (x, x)", [], **W, **N),
+    Case("conv-attributes", FILTERED, "y = Conv(x, w)", [("Conv", "Conv <strides = [1, 1]>")]),
+    Case("conv3d-same", f"{VOLUME}, float[1, 2, 2, 3, 2] w",
+         f"y = Conv <strides = [1, 2, 2], dilations = [1, 1, 1], {LOWER}> (x, w)", [("SAME_LOWER", "VALID")]),
+    Case("convtranspose-kernel", FILTERED, "y = ConvTranspose(x, w)", [("(x", "<kernel_shape = [3, 3]> (x")]),
+    *(Case("convtranspose-output-shape", SOUND,
+         f"y = ConvTranspose <kernel_shape = [3], strides = [2], output_shape = [{size}]> (x, w)",
+           [(f", output_shape = [{size}]", "")]) for size in (14, 15, 16)),
+    *(Case("convtranspose1d-same", SOUND, f"y = ConvTranspose <kernel_shape = [3], strides = [2], {pad}> (x, w)",
+         [("[2],", "[3],")])
+      for pad in (LOWER, UPPER)),
+    Case("convtranspose-inherited-pad", FILTERED, f"a = {UP}, output_shape = [14, 16]> (x, w) y = {UP}> (a, w)",
+         [("output_shape = [14, 16]", "pads = [1, 1, 0, 0]"), ("2]> (a", '2], auto_pad = "NOTSET"> (a'),
+         ("2]> (a", "2], pads = [1, 1, 0, 0]> (a")], **W),
+]  # fmt: skip
+
+MODE, LINEAR = "coordinate_transformation_mode", 'mode = "linear"'
+PYTORCH = f'{MODE} = "asymmetric", nearest_mode = "floor"'
+SIZES, TWICE = ints("s", 1, 2, 5, 12), floats("s", 1, 1, 2, 2)
+GRID = f"{IMAGE}, float[1, 3, 3, 2] g"
+RESIZE = [
+    Case("resize-axes", IMAGE, f'y = Resize <{LINEAR}, axes = [3, 2]> (x, "", s)', [], floats("s", 2, 3)),
+    Case("resize-axes", "float[n, 2, h, 4] x", f'y = Resize <{LINEAR}, axes = [-2]> (x, "", "", s)', [], ints("s", 9)),
+    Case("resize-axes", IMAGE,
+         f'y = Resize <{LINEAR}, axes = [2, 3], keep_aspect_ratio_policy = "not_larger"> (x, "", "", s)',
+         [], ints("s", 12, 12)),
+    Case("resize-nearest-axes", IMAGE, f'y = Resize <{PYTORCH}> (x, "", s)', [("1, 3, 2", "1, 1, 2")],
+         floats("s", 1, 3, 2, 2)),
+    Case("resize-nearest-axes", "float[1, 2, n] x", f'y = Resize <{PYTORCH}> (x, "", s)', [], floats("s", 1, 1, 2),
+         **W),
+    Case("resize-nearest-axes", VOLUME, f'y = Resize <{PYTORCH}> (x, "", s)', [], floats("s", 1, 1, 2, 2, 2), **W),
+    Case("resize-nearest", IMAGE, 'y = Resize(x, "", "", s)',
+         [("5, 12", "14, 16"), ("Resize", f"Resize <{PYTORCH}>"),
+         ("Resize", 'Resize <nearest_mode = "round_prefer_ceil">')], SIZES),
+    Case("resize-nearest", "float[1, 2, h, w] x", 'y = Resize <nearest_mode = "floor"> (x, "", s)',
+         [('<nearest_mode = "floor">', "")], TWICE, **W, **N),
+    Case("resize-filter", IMAGE, 'y = Resize <mode = "cubic", cubic_coeff_a = -0.5> (x, "", "", s)',
+         [("-0.5", "-0.75"), ("cubic\"", "linear\"")], SIZES),
+    Case("resize-filter", IMAGE, 'y = Resize <mode = "cubic", exclude_outside = 1> (x, "", s)', [], TWICE),
+    Case("resize-filter", IMAGE, f'y = Resize <{LINEAR}, antialias = 1> (x, "", "", s)', [("5, 12", "9, 12")], SIZES),
+    Case("resize-filter", IMAGE,
+         f'y = Resize <{LINEAR}, {MODE} = "tf_crop_and_resize", extrapolation_value = 9.0> (x, r, "", s)',
+         [("1.3", "0.9")], f"{SIZES}, {floats('r', 0, 0, 0.2, 0.1, 1, 1, 1.3, 0.8)}"),
+    Case("resize-scales", IMAGE, f'y = Resize <{LINEAR}> (x, "", s)', [("7, 8", "6, 8")], floats("s", 1, 1, 1.5, 1.5),
+         **W),
+    Case("resize-scales", IMAGE, f'y = Resize <{PYTORCH}> (x, "", s)', [("7, 8", "10, 10")],
+         floats("s", 1, 1, 1.7, 1.7), **W),
+    Case("old-resize", IMAGE, f"y = Resize <{LINEAR}> (x, s)", [("linear", "nearest")], TWICE, 10, **W),
+    Case("old-resize", IMAGE, f"y = Upsample <{LINEAR}> (x, s)", [("linear", "nearest")], TWICE, 9, **W),
+    Case("old-resize", IMAGE, "y = Upsample(x, s)", [], floats("s", 1, 1, 1, 1.5), 9, **W),
+    Case("upsample", IMAGE, "y = Upsample <scales = [1.0, 1.0, 2.0, 2.0]> (x)", [], opset=8, **W),
+    Case("upsample", IMAGE, 'y = Upsample <mode = "bilinear"> (x, s)', [("bilinear", "nearest")], TWICE, 9, **N),
+    Case("resize-inputs", IMAGE, 'y = Resize <mode = "area"> (x, "", s)', [("area", "linear")], TWICE, **N),
+    Case("gridsample-attributes", GRID, 'y = GridSample <mode = "nearest"> (x, g)',
+         [("> (", ', padding_mode = "zeros"> (')], **W),
+    Case("roialign-max", f"{IMAGE}, float[1, 4] r", 'y = RoiAlign <mode = "max"> (x, r, b)', [("max", "avg")],
+         ints("b", 0), **N),
+]  # fmt: skip
+
+
+def recurrent(op, attributes, sides=1, more=""):
+    gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * 2
+    inputs = f"float[4, 3, 5] x, float[{sides}, {gates}, 5] w, float[{sides}, {gates}, 2] r"
+    inputs += f", float[{sides}, {2 * gates}] b, float[{sides}, 3, 2] h, float[{sides}, 6] p"
+    outputs = "y, last, cell" if op == "LSTM" else "y, last"
+    direction = 'direction = "bidirectional", ' * (sides - 1)
+    nodes = f"{outputs} = {op} <{direction}hidden_size = 2{attributes}> (x, w, r{more})"
+    return {
+        "inputs": inputs,
+        "nodes": nodes,
+        "outputs": outputs,
+        "constants": ints("n", 4, 2, 0, kind="int32"),
+    }
+
+
+RESET = ", linear_before_reset = 1"
+ODD = ', activations = ["HardSigmoid", "LeakyRelu", "Softsign"], activation_alpha = [0.3, 0.2], activation_beta = [0.4]'
+RECURRENT = [
+    Case("gru-reset", misses=[("= 2>", f"= 2{RESET}>")], **recurrent("GRU", ""), **W),
+    Case("gru-reset", misses=[], **recurrent("GRU", "", 2, ", b, n, h"), **W),
+    Case("rnn-attributes", misses=[], **recurrent("GRU", f'{RESET}, clip = 0.7, direction = "reverse"', 1, ", b")),
+    Case("rnn-attributes", misses=[("Relu", "Tanh")],
+         **recurrent("LSTM", ', activations = ["Sigmoid", "Relu", "Tanh"]')),
+    Case("rnn-attributes", misses=[], **recurrent("LSTM", ODD, 1, ", b")),
+    Case("rnn-attributes", misses=[], **recurrent("LSTM", ", clip = 0.7", 2, ", b, n, h, h, p")),
+    Case("rnn-attributes", misses=[("forget = 1", "forget = 0")], **recurrent("LSTM", ", input_forget = 1", 1, ", b")),
+    Case("no-plugin", misses=[], **recurrent("RNN", "", 2, ", b, n, h")),
+]  # fmt: skip
+
+CASES = [
+    *OPERATORS, *PORTS, *TENSORS, *BRANCHES, *ARITHMETIC, *INDEXING, *POOLS, *CONVOLUTIONS, *RESIZE,
+    *RECURRENT,
+]  # fmt: skip
