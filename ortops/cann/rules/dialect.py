@@ -10,9 +10,9 @@ from ortops.cann import plugins
 from ortops.cann.plugins import LAST_OPSET, is_parsed, plugin_for, spelt
 from ortops.cann.rule import LIKELY, PARSER, Change, Hit, Mend, in_place, model_rule
 from ortops.cann.scene import Scene
-from ortops.cann.subject import OldOpset, set_inputs
+from ortops.cann.subject import FIX_THE_SIZES, OldOpset, set_inputs
 from ortops.definition.attributes import attributes_of
-from ortops.definition.base import Operator
+from ortops.definition.base import LeaveAsIs, Operator
 from ortops.definition.builder import Builder, Fragment, Target
 from ortops.definition.nesting import with_nested
 from ortops.definition.notes import Note
@@ -46,6 +46,8 @@ def lowering(scene: Scene, node: ir.Node) -> Mend:
                 fragment = build(g, checked, decomposed)
             except NeedsOpset as need:
                 opset = need.opset
+            except LeaveAsIs:
+                raise Misfit(FIX_THE_SIZES) from None
         if any(each.op_type == node.op_type and definition_of(each) for each in fragment.nodes):
             raise Misfit("standard ONNX has no other operator for it")
         ready = fragment if opset == scene.opset else _taken_down(scene, node, fragment, opset)
