@@ -28,6 +28,7 @@ from ortops.runtime.failures import Failures
 from ortops.runtime.kernel import Kernel
 from ortops.runtime.options import copied, holds_library, knows, share_external_data
 from ortops.runtime.python_op import computed
+from ortops.runtime.scalars import guard_scalars
 from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.runtime.supplied import Loaded, keep_supplied
 from ortops.shapes.inference import Inference
@@ -59,6 +60,7 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
             raise
         # Python ops work at the opset that the model has.
         rewritten = rewrite(Inference(model), computed, SESSION)
+    guard_scalars(model, rewritten.origins)
     keep_supplied(loaded)
     specs, kernels = register_python_ops(model), []
     for node, spec in specs.items():
