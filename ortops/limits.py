@@ -9,6 +9,9 @@ MAX_EXPANDED_NODES = 2_000_000
 MAX_TILES = 4096
 """Inputs or outputs of one dialect node."""
 
+MAX_POOL_PADS = 2**16
+"""Padding along one axis of an integer pool. Each padded cell costs time, but no memory."""
+
 MAX_RANK = 32
 """Axes of a tensor at a dialect node. NumPy's C interface takes no more in every release."""
 

@@ -93,3 +93,11 @@ def test_a_failed_write_over_the_input_loses_nothing(tmp_path, monkeypatch, fail
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
     ortops.lower(path, output=path)
     assert ortops.InferenceSession(path).run(None, {})[0].tolist() == [*WEIGHTS, *WEIGHTS]
+
+
+def test_numbers_in_the_field_of_another_type():
+    model = parse("g (int64[2] x) => (y) { y = Add(x, w) }")
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.INT64, uint64_data=[1])
+    for way_in in (ortops.check, ortops.infer_shapes, ortops.lower, ortops.InferenceSession):
+        with pytest.raises(ortops.OrtOpsError, match="the data of tensor 'w' is damaged"):
+            way_in(model)

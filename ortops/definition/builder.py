@@ -15,7 +15,7 @@ from onnx_ir import DataType
 
 from ortops.definition.base import Operator
 from ortops.definition.dims import Condition, Dim, Requirement, known
-from ortops.definition.dtypes import SUB_BYTE, movable
+from ortops.definition.dtypes import CARRIED, movable, type_name
 from ortops.definition.shape_code import ShapeCode
 from ortops.definition.standard import NeedsOpset, signature
 from ortops.definition.tensor_type import TensorType
@@ -161,7 +161,7 @@ class Builder:
         saturate = 0 if dtype.name.startswith("FLOAT8") else None
         handle = self.Cast(x, to=dtype, saturate=saturate).handle
         cast = dataclasses.replace(x, dtype=dtype, handle=handle)
-        if x.dtype in SUB_BYTE:
+        if movable(x.dtype) != x.dtype:
             # ONNX Runtime moves a Shape ahead of a Cast, even to a type that Shape cannot take.
             return dataclasses.replace(cast, handle=self.Max(cast, cast).handle)
         return cast
@@ -186,6 +186,11 @@ class Builder:
 
     def shape(self, x: Value) -> Value:
         """Shape, for a tensor of any type."""
+        if self.target.python_op and x.dtype not in CARRIED and not known(x.size):
+            found = type_name(x.dtype)
+            raise OrtOpsError(
+                f"{x.name} has type {found}, whose open shape ONNX Runtime cannot read"
+            )
         return self.Shape(self.cast(x, movable(x.dtype)))
 
     def either(

@@ -1,12 +1,14 @@
 """An operator's `infer`, applied to one node."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
+import sympy
 
 from ortops.definition.base import Operator, Site
-from ortops.definition.dims import Requirement
+from ortops.definition.dims import Reading, Requirement, require
 from ortops.definition.dtypes import NUMBERS, type_name
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
@@ -65,6 +67,7 @@ def apply_dialect_rule(
 ) -> Checked:
     """`needed` stands in for the declared type of an output that has none."""
     outputs, requirements = op.check(arguments)
+    _refuse_contradictions(requirements)
     if op.adopts_declared_types:
         wanted = [value.dtype or needed for value in node.outputs]
         outputs = [
@@ -80,6 +83,29 @@ def apply_dialect_rule(
                 f"but the node gives {type_name(inferred.dtype)}"
             )
     return Checked(op, arguments, outputs, requirements)
+
+
+def _refuse_contradictions(requirements: Sequence[Requirement]) -> None:
+    """One requirement may fix an open extent at a number that another rules out.
+
+    No run could pass both, and ONNX Runtime would refuse to open the decomposition.
+    """
+    fixed = {
+        extent: number
+        for each in reversed(requirements)
+        if isinstance(each.condition, sympy.Eq)
+        for extent, number in (each.condition.args, each.condition.args[::-1])
+        if number.is_Integer and (extent.is_Symbol or isinstance(extent, Reading))
+    }
+
+    def filled(fact: Any) -> Any:
+        return fact.xreplace(fixed) if isinstance(fact, sympy.Basic) else fact
+
+    for each in requirements if fixed else ():
+        # An expression may be undefined at that number, which another requirement then rules out.
+        with contextlib.suppress(ZeroDivisionError, TypeError):
+            if filled(each.condition) is sympy.false:
+                require(False, each.message, *map(filled, each.facts))
 
 
 def _is_standard(node: ir.Node, inputs: Sequence[Type | None], opset: int) -> bool:

@@ -160,8 +160,9 @@ class Inference:
             return [TensorType(y.dtype, y.shape) if y.dtype else None for y in checked.outputs]
         if any(untyped):
             return []
-        if (node.domain, node.op_type, len(attributes)) == ("", "Constant", 1) and (
-            tensor := constant_tensor(*attributes.values())
+        if (node.domain, node.op_type, len(node.outputs)) == ("", "Constant", 1) and (
+            # ONNX Runtime reads the first attribute, and ignores all others.
+            tensor := attributes and constant_tensor(next(iter(attributes.values())))
         ):
             return [_stored_type(tensor)]
         if results or not node.outputs:
@@ -222,5 +223,5 @@ def _stored_type(tensor: ir.TensorProtocol) -> TensorType:
         if tensor.size <= MAX_READ:
             tensor.numpy()
         return TensorType.of(tensor)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AssertionError) as error:  # onnx-ir asserts the field's type.
         raise OrtOpsError(f"the data of tensor '{tensor.name}' is damaged: {error}") from error

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, TensorType, Value, operator
 from ortops.definition.dims import Dim, ceil_div, known, maximum, minimum, require
+from ortops.limits import MAX_POOL_PADS
 from ortops.ops.checks import at_least, result
 from ortops.ops.col2im.geometry import Axis
 from ortops.ops.quant.layer import Layer
@@ -95,6 +96,8 @@ class IntegerAveragePool(Windowed):
         axes = self._axes(x.dims(len(self.kernel_shape) + 2)[2:], self.kernel_shape)
         require(set(self.dilations) <= {1}, "dilations is {}, expected none", self.dilations)
         for a in axes:
+            most = a.block - 1 if self.auto_pad.startswith("SAME") else a.before + a.after
+            require(most <= MAX_POOL_PADS, f"it pads by up to {most}; the limit is {MAX_POOL_PADS}")
             if self.auto_pad == "NOTSET":
                 message = "pads is {}, expected less than the kernel"
                 require(max(a.before, a.after) < a.block, message, self.pads)

@@ -171,6 +171,14 @@ def invalid(name, op, inputs, says, **attributes):
 
 INVALID = [
     invalid("no channels", "IntegerAveragePool", [X[:, :0]], "has 0 channels", kernel_shape=[2, 2]),
+    invalid(
+        "endless pads",
+        "IntegerAveragePool",
+        [X],
+        "the limit is 65536",
+        kernel_shape=[2, 2**40],
+        auto_pad="SAME_UPPER",
+    ),
     invalid("packed weights", "IntegerConv", [X, Constant(W)], "INT4 weights"),
     invalid("channels", "IntegerConv", [X, Constant(W)], "depth of x is 4, expected 6", group=3),
     invalid(

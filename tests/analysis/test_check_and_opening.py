@@ -1,0 +1,69 @@
+"""A model that `check` passes opens, and one in which it finds an error does not."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ortops
+from tests.support.routes import BACKENDS, ROUTES, open_session, parse, run_session
+
+pytestmark = pytest.mark.filterwarnings("ignore:raised the opset")
+
+PADS = "value = int64[4] {0, 0, 1, 1}"
+PRODUCT = "int8[2, 3] a, int8[3, n] b, float[{}] scale, int32[4] bias"
+SCALED = 'y = QuantBatchMatMul <dtype = 0> (a, b, scale, "", bias)'
+
+REFUSED = {
+    "a Constant with two outputs": ("", "y, z = Constant <value_int = 1> ()", "Constant"),
+    "wrong pads in a Constant with a stray attribute": (
+        "float[2] x",
+        f"p = Constant <{PADS}, stray = 1> () y = Pad(x, p)",
+        "Pads has incorrect",
+    ),
+    "the open shape of a type without kernels": (
+        "float4e2m1[n] x",
+        "y = RandomUniformLike(x)",
+        "open shape",
+    ),
+    "two numbers for one open extent": (
+        PRODUCT.format(6),
+        SCALED,
+        "axis 0 of bias is 4, expected 6",
+    ),
+}
+TAKEN = {
+    "a Constant with a stray attribute": (
+        "float[2, 2] x",
+        f"p = Constant <{PADS}, stray = 1> () y = Pad(x, p)",
+    ),
+    "the fixed shape of a type without kernels": ("float4e2m1[2] x", "y = RandomUniformLike(x)"),
+    "one number for an open extent": (PRODUCT.format(4), SCALED),
+}
+
+
+def errors(model):
+    return [str(each) for each in ortops.check(model) if each.severity == "error"]
+
+
+@pytest.mark.parametrize(("inputs", "body", "says"), REFUSED.values(), ids=REFUSED)
+def test_what_does_not_open_is_an_error(inputs, body, says):
+    model = parse(f"g ({inputs}) => (y) {{ {body} }}", 23)
+    assert says in "".join(errors(model))
+    with pytest.raises(ortops.OrtOpsError):
+        open_session("auto", model)
+
+
+@pytest.mark.parametrize(("inputs", "body"), TAKEN.values(), ids=TAKEN)
+def test_what_opens_is_none(inputs, body):
+    model = parse(f"g ({inputs}) => (y) {{ {body} }}", 23)
+    assert errors(model) == []
+    for backend in BACKENDS:
+        open_session(backend, model)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_open_shape_of_float8_at_an_opset_whose_shape_kernel_lacks_it(route):
+    model = parse("g (float8e5m2[n] x) => (y) { y = ortops.Slice <offsets = [1], size = [3]> (x) }")
+    x = np.array([1, np.nan, -np.inf, -0.0], ml_dtypes.float8_e5m2)
+    (y,) = run_session(open_session(route, model), {"x": x})
+    assert str(y.tolist()) == "[nan, -inf, -0.0]"
