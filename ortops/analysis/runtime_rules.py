@@ -25,7 +25,7 @@ from ortops.runtime.trial import refusals
 from ortops.shapes.annotate import contradicts
 from ortops.shapes.doubts import doubts
 from ortops.shapes.inference import Inference
-from ortops.shapes.one_node import malformation, one_node_model
+from ortops.shapes.one_node import hollow_model, malformation, one_node_model
 
 
 class RuntimeRules:
@@ -43,6 +43,8 @@ class RuntimeRules:
         if not 3 <= self.model.ir_version <= onnx.IR_VERSION:
             cause = f"the IR version is {self.model.ir_version}, expected 3 to {onnx.IR_VERSION}"
             yield error(cause, "set `ir_version`", "ir-version")
+        if not self.model.graph.outputs:
+            yield error("the graph has no outputs", "name its results", "no-outputs")
         for value in self.model.graph.inputs:
             if not value.is_initializer() and _refusal(_passing_through(value)):
                 cause = (
@@ -63,7 +65,8 @@ class RuntimeRules:
                 f"; `ortops ops {node.op_type}` says what it takes" if definition_of(node) else ""
             )
             # A branch may never run at the shapes that its standard nodes cannot take.
-            report = error if node.graph is self.model.graph or hint else warning
+            certain = node.graph is self.model.graph or hint or self._at_any_shape(node)
+            report = error if certain else warning
             yield report(fault.cause, f"correct the node or its inputs{hint}", "invalid-node")
         yield from doubts(self.inference, node)
         yield from () if fault else self._declarations(node)
@@ -110,12 +113,12 @@ class RuntimeRules:
             yield error(
                 cause, "correct its name, or load the library that defines it", "unknown-operator"
             )
-        elif (
-            next(subgraphs(node), None) is not None or self.model.opset_imports[""] > newest_opset()
-        ):
+        elif self.model.opset_imports[""] > newest_opset():
             return
-        elif not all(self.inference.types.get(value) for value in node.inputs if value):
-            if fault := malformation(node, opset):  # No shape rule has looked at this node.
+        elif next(subgraphs(node), None) is not None or not all(
+            self.inference.types.get(value) for value in node.inputs if value
+        ):
+            if fault := self._at_any_shape(node):  # onnx's rule has not looked at this node.
                 yield error(fault, "correct the node", "invalid-node")
         elif node.op_type != "Constant":
             inputs = [self.inference.types[value] if value else None for value in node.inputs]
@@ -123,6 +126,18 @@ class RuntimeRules:
             if refusal := _refusal(alone):
                 advice = "correct the node, cast its inputs, or use another opset"
                 yield error(f"ONNX Runtime refuses it: {refusal}", advice, "no-kernel")
+
+    def _at_any_shape(self, node: ir.Node) -> str:
+        """Why a node that is not of the dialect keeps a session from opening, even if it never runs."""
+        opsets = self.model.opset_imports
+        opset = opsets.get(node.domain, 1)
+        if not standard_schema(node.op_type, opset, node.domain) or opsets[""] > newest_opset():
+            return ""
+        if fault := malformation(node, opset):
+            return fault
+        hollow = hollow_model(node, self.inference.types, opsets)
+        refusal = hollow and _refusal(hollow)
+        return f"ONNX Runtime refuses it: {refusal}" if refusal else ""
 
 
 def _passing_through(value: ir.Value) -> bytes:

@@ -52,7 +52,7 @@ def inputs_of(session: onnxruntime.InferenceSession) -> dict[str, Input]:
     ):
         for end in ends:
             if end.type in TENSOR_TYPES:
-                # ONNX Runtime shows a scalar and an unknown rank alike, and checks the rank itself.
+                # ONNX Runtime shows a scalar and an unknown rank alike, and checks neither.
                 inputs[end.name] = Input(
                     end.name, TENSOR_TYPES[end.type], end.shape or None, required
                 )

@@ -31,7 +31,8 @@ def repair_declarations(inference: Inference, replaced: Collection[ir.Node]) -> 
             inner[value] = TensorType(found.dtype, [unknown_dim() for _ in found.shape])
     for value, found in inner.items():
         unranked = value.shape is None and value.graph is main
-        if value.is_graph_output() and (not value.dtype or unranked):
+        untyped_input = value.is_graph_input() and value.type is None  # Of a body.
+        if untyped_input or (value.is_graph_output() and (not value.dtype or unranked)):
             declare(value, found)
         elif value.is_graph_output() and value.graph is main:
             # Other nodes may read an output too, and its shape would mislead them.

@@ -13,7 +13,28 @@ PADS = "value = int64[4] {0, 0, 1, 1}"
 PRODUCT = "int8[2, 3] a, int8[3, n] b, float[{}] scale, int32[4] bias"
 SCALED = 'y = QuantBatchMatMul <dtype = 0> (a, b, scale, "", bias)'
 
+
+def branching(then="z = Neg(x)", attributes="", results="y"):
+    branches = f"then_branch = a () => (z) {{ {then} }}, else_branch = b () => (z) {{ z = Abs(x) }}"
+    return f"{results} = If <{branches}{attributes}> (c)"
+
+
+def looping(inputs="i, go, s", step="t = Neg(s)", trips="n"):
+    body = f"b ({inputs}) => (on, t) {{ on = Identity(go) {step} }}"
+    return f'y = Loop <body = {body}> ({trips}, "", x)'
+
+
+IF, LOOP = "bool c, float[2] x", "int64 n, float[2] x"
 REFUSED = {
+    "an If with a stray attribute": (IF, branching(attributes=", stray = 1"), "stray"),
+    "an If on a float": ("float c, float[2] x", branching(), "tensor(float)"),
+    "an If with more results than its branches": (IF, branching(results="y, w"), "If"),
+    "a stray attribute in a branch": (IF, branching("z = Neg <stray = 1> (x)"), "stray"),
+    "a wrong type in a branch": (IF, branching("z = Add(x, c)"), "Add"),
+    "a Loop that counts in floats": (LOOP, looping(trips="x"), "tensor(float)"),
+    "a body with an input too many": (LOOP, looping("i, go, s, float more"), "Loop"),
+    "a body that declares a false type": (LOOP, looping("float i, go, s"), "Loop"),
+    "a body that changes a type": (LOOP, looping(step="t = Cast <to = 7> (s)"), "Loop"),
     "a Constant with two outputs": ("", "y, z = Constant <value_int = 1> ()", "Constant"),
     "wrong pads in a Constant with a stray attribute": (
         "float[2] x",
@@ -32,6 +53,8 @@ REFUSED = {
     ),
 }
 TAKEN = {
+    "an If": (IF, branching()),
+    "a Loop whose body declares no types": (LOOP, looping()),
     "a Constant with a stray attribute": (
         "float[2, 2] x",
         f"p = Constant <{PADS}, stray = 1> () y = Pad(x, p)",
@@ -59,6 +82,10 @@ def test_what_opens_is_none(inputs, body):
     assert errors(model) == []
     for backend in BACKENDS:
         open_session(backend, model)
+
+
+def test_a_graph_without_outputs():
+    assert "no outputs" in errors(parse("g (float[2] x) => () { y = npu.NPUMish(x) }"))[0]
 
 
 @pytest.mark.parametrize("route", ROUTES)
