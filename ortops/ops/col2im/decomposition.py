@@ -98,7 +98,7 @@ def _sources(g: Builder, axis: Axis, per_tap: Dim, per_position: Dim) -> Sources
     # NumPy makes the table if it can. Otherwise the same arithmetic becomes nodes.
     stored = known(*axis, per_tap, per_position) and terms * axis.image <= _MAX_STORED_TABLE
     where: Any = np.where if stored else g.Where
-    pixel: Any = np.arange(axis.image) if stored else g.Range(0, axis.image, 1)
+    pixel: Any = np.arange(axis.image) if stored else _after_guards(g, axis.image)
     term: Any = np.arange(terms)[:, None] if stored else g.Unsqueeze(g.Range(0, terms, 1), axes=[1])
     # Solve position·stride + tap·dilation = pixel for the least tap, then step through the others.
     pixel = pixel + axis.before
@@ -112,3 +112,8 @@ def _sources(g: Builder, axis: Axis, per_tap: Dim, per_position: Dim) -> Sources
         lands = lands & (pixel % common < 1)
     index = where(lands, tap * per_tap + position * per_position, _NOWHERE)
     return Sources(g.tensor(index), terms, not (stored and lands.all()))
+
+
+def _after_guards(g: Builder, count: Dim) -> Value:
+    """A Range. Without the wait, opening a session would build a huge table for an unchecked size."""
+    return g.Range(0, g.Squeeze(g.shapes.vector([count]), axes=[0]), 1)
