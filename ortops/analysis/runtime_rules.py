@@ -21,6 +21,7 @@ from ortops.model.support import (
     require_runnable_opset,
     unknown_operators,
 )
+from ortops.model.tensors import reading, stored_tensors
 from ortops.runtime.trial import refusals
 from ortops.shapes.annotate import contradicts
 from ortops.shapes.doubts import doubts
@@ -51,6 +52,13 @@ class RuntimeRules:
                     f"input '{value.name}' has {f'type {value.type}' if value.type else 'no type'}"
                 )
                 yield error(cause, "declare a type that ONNX Runtime takes", "input-type")
+        for tensor, _ in stored_tensors(self.model):
+            try:
+                with reading(tensor):
+                    if not isinstance(tensor, ir.ExternalTensor):  # `load` has measured those.
+                        tensor.numpy()
+            except OrtOpsError as damage:
+                yield error(str(damage), "export the model again", "damaged-tensor")
         used = {node.domain for node in self.model.graph.all_nodes()}
         for domain in sorted(
             used & self.model.opset_imports.keys() - file_imports(self.model).keys()

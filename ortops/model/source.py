@@ -52,7 +52,9 @@ def read_proto(source: ModelSource) -> onnx.ModelProto:
         except (OSError, ValueError) as error:
             raise OrtOpsError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
     else:
-        raise OrtOpsError(f"is a {type(source).__name__}, expected a path, bytes or a ModelProto")
+        raise OrtOpsError(
+            f"has type {type(source).__name__}, expected a path, bytes or a ModelProto"
+        )
     if not proto.HasField("graph"):
         raise OrtOpsError("holds no graph, so it is not an ONNX model or is cut short")
     return proto

@@ -1,9 +1,11 @@
 """The stored tensors of a model, inside the file or in external data."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import onnx_ir as ir
 
+from ortops.errors import OrtOpsError
 from ortops.model.nodes import all_graphs
 
 PROTOBUF_LIMIT = 2**31 - 2**26  # Room is left for the graph itself.
@@ -38,3 +40,12 @@ def _attribute_setter(node: ir.Node, name: str) -> Replace:
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
     return [tensor for tensor, _ in stored_tensors(model) if isinstance(tensor, ir.ExternalTensor)]
+
+
+@contextmanager
+def reading(tensor: ir.TensorProtocol) -> Iterator[None]:
+    """Names the tensor if its data is cut short, or lies in the field of another type."""
+    try:
+        yield
+    except (ValueError, TypeError, AssertionError) as error:
+        raise OrtOpsError(f"the data of tensor '{tensor.name}' is damaged: {error}") from error

@@ -18,6 +18,7 @@ from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, NodeError, OrtOpsError, Unsupported
 from ortops.model.marks import marks
 from ortops.model.nodes import constant_tensor, definition_of, label
+from ortops.model.tensors import reading
 from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
 from ortops.shapes.protos import (
@@ -219,9 +220,7 @@ def _attributes(node: ir.Node, scope: Scope) -> Mapping[str, ir.Attr]:
 
 
 def _stored_type(tensor: ir.TensorProtocol) -> TensorType:
-    try:
+    with reading(tensor):
         if tensor.size <= MAX_READ:
             tensor.numpy()
         return TensorType.of(tensor)
-    except (ValueError, TypeError, AssertionError) as error:  # onnx-ir asserts the field's type.
-        raise OrtOpsError(f"the data of tensor '{tensor.name}' is damaged: {error}") from error

@@ -84,6 +84,17 @@ def test_what_opens_is_none(inputs, body):
         open_session(backend, model)
 
 
+@pytest.mark.parametrize(
+    "data", [{"raw_data": bytes(4)}, {"float_data": [1] * 5}, {"int64_data": [1] * 2000}]
+)
+def test_weights_that_are_too_large_for_inference_to_read(data):
+    model = parse("g (float[2000] x) => (y) { y = Add(x, w) }")
+    model.graph.initializer.add(name="w", data_type=1, dims=[2000], **data)
+    assert "the data of tensor 'w' is damaged" in errors(model)[0]
+    with pytest.raises(ortops.OrtOpsError):
+        open_session("auto", model)
+
+
 def test_a_graph_without_outputs():
     assert "no outputs" in errors(parse("g (float[2] x) => () { y = npu.NPUMish(x) }"))[0]
 
