@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ortops.definition import Builder, Value
+from ortops.ops.non_finite import surely_finite
 
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
 
@@ -15,7 +16,12 @@ def gated(g: Builder, plain: Value, gate: Value, activated: Value) -> Value:
     Far below 0 an activation rounds to 0, which would make a NaN of it, and each runtime has its
     own point at which it does.
     """
-    return plain * g.Where(g.Abs(plain) < np.inf, activated, gate)
+    # Choosing for each element doubles the time, so an If does it only where that is needed.
+    return g.either(
+        g.target.guards and surely_finite(g, plain),
+        lambda: plain * activated,
+        lambda: plain * g.Where(g.Abs(plain) < np.inf, activated, gate),
+    )
 
 
 def quick_gelu(g: Builder, x: Value) -> Value:
