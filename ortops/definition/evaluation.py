@@ -97,7 +97,8 @@ def _evaluator(op: Operator, _spelling: str) -> Program:
 def _form(x: Array | None) -> Form:
     if x is None:
         return None
-    followed = x.dtype.kind in "iu" and x.size <= MAX_FOLLOWED
+    # A matrix is data, however small. Following it would build the nodes anew in every run.
+    followed = x.dtype.kind in "iu" and x.ndim <= 1 and x.size <= MAX_FOLLOWED
     return x.dtype, x.shape, tuple(x.ravel().tolist()) if followed else None
 
 

@@ -91,6 +91,14 @@ def test_each_shape_and_each_small_integer_gets_its_own_nodes():
         assert_same(op.compute(x, np.int64([rows])), [x.reshape(rows, -1)])
 
 
+def test_a_small_integer_matrix_is_data_and_builds_no_new_nodes():
+    built = []
+    op = formula(lambda g, x, y: built.append(x.shape) or x + x)
+    for x in np.int8([[[1, 2]], [[3, 4]]]):
+        assert_same(op.compute(x), [2 * x])
+    assert built == [(1, 2)]
+
+
 def test_operators_that_differ_in_an_attribute_share_no_nodes():
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Over(Formula):
