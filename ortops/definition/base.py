@@ -89,6 +89,7 @@ class Operator:
     """For each domain in which Huawei's parser has the operator, the versions at which it does."""
     source: ClassVar[str] = ""
     confidence: ClassVar[str] = ""
+    """What is only likely. An operator of ortops that says nothing here is certain from `source`."""
 
     site: Site = Site()
 

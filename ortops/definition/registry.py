@@ -29,6 +29,8 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
         others = DIALECT_DOMAINS if domain in DIALECT_DOMAINS else ()
         definition.name = definition.__name__
         definition.domains = tuple(dict.fromkeys((domain, *others)))
+        if definition.is_built_in() and not definition.confidence:
+            definition.confidence = "certain"
         for name in (definition.name, *also):
             _definitions.update({(each, name): definition for each in definition.domains})
         return definition

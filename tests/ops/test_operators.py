@@ -37,7 +37,7 @@ def test_each_operator_declares_samples_and_invalid_inputs(definition):
     assert set(spellings(definition)) <= {sample.op for sample in SAMPLES}
     assert definition.name in {case.op for case in INVALID}
     assert definition.source
-    assert definition.confidence
+    assert definition.confidence.startswith(("certain", "likely"))
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)

@@ -29,7 +29,6 @@ class _Fold(Operator):
     """What the two spellings share, once each has read its inputs into a Layout."""
 
     source = "CANN `ops-cv`, `col2imv2_onnx_plugin.cpp` and `image/col2im`"
-    confidence = "certain"
 
     def _layout(self, *inputs: Any, **_: Any) -> Layout:
         raise NotImplementedError

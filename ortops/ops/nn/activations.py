@@ -10,7 +10,6 @@ from ortops.ops.tensor.split import piece_length, pieces
 
 
 class _Elementwise(Formula):
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
     signature = "float[...] -> float[...]"
 
@@ -58,7 +57,6 @@ class NPUGeGlu(Formula):
     """
 
     source = "CANN `ops-nn`, `activation/ge_glu_v2`"
-    confidence = "certain"
     outputs = ("y", "gelu")
     cann_opsets = NPU_OPSETS
 
@@ -96,7 +94,6 @@ class SliceTransGeluMul(Formula):
     """
 
     source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
-    confidence = "certain"
     signature = "float[..., 2 * half] -> float[..., half]"
 
     def decompose(self, g: Builder, x: Value) -> Value:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Dim, Value, require
+from ortops.definition import Array, Builder, DataType, Dim, Value
 from ortops.definition.evaluation import ArrayBuilder
 from ortops.definition.numpy_nodes import softmax
 from ortops.ops.checks import at_least
@@ -81,7 +81,8 @@ def _hidden(a: Attention, rows: Any, columns: Any, queries: Any, keys: Any, excl
 def _compute(a: Attention) -> Array:
     """In blocks of queries, so that memory does not grow with the square of the length."""
     batch, heads, kv_heads, queries, keys, _ = map(int, a.sizes)
-    lengths = [_lengths(a.query_lengths, queries, batch), _lengths(a.key_lengths, keys, batch)]
+    given = (a.query_lengths, queries), (a.key_lengths, keys)
+    lengths = [np.resize(most if own is None else own, batch) for own, most in given]
     biases = None if a.bias is None else np.broadcast_to(a.bias, (batch, heads, queries, keys))
     y, step = np.zeros(a.q.shape, np.float32), max(1, _BLOCK // (heads * keys))
     for image, (rows, count) in enumerate(zip(*lengths, strict=True)):
@@ -113,12 +114,6 @@ def _compute(a: Attention) -> Array:
     return y
 
 
-def _lengths(given: Array | None, most: int, batch: int) -> Array:
-    lengths = np.broadcast_to(most if given is None else given, batch)
-    require(bool(((lengths >= 0) & (lengths <= most)).all()), _BAD_LENGTH)
-    return lengths
-
-
 def _mixed(weights: Array, v: Array, unseen: Array) -> Array:
     """`weights @ v`. A value that is not finite reaches all rows that see it, and no others."""
     below, above = v < np.inf, v > -np.inf
@@ -129,6 +124,8 @@ def _mixed(weights: Array, v: Array, unseen: Array) -> Array:
 
 
 def attend(g: Builder, a: Attention) -> Value:
+    batch, heads, kv_heads, queries, keys, depth = a.sizes
+    counts = _lengths(g, a.query_lengths, queries), _lengths(g, a.key_lengths, keys)
     if isinstance(g, ArrayBuilder):
         tensors = {name: x for name, x in vars(a).items() if isinstance(x, Value)}
 
@@ -136,9 +133,7 @@ def attend(g: Builder, a: Attention) -> Value:
             return _compute(replace(a, **dict(zip(tensors, arrays, strict=True))))
 
         return g.call(kernel, DataType.FLOAT, *tensors.values())
-    batch, heads, kv_heads, queries, keys, depth = a.sizes
     rows, columns = g.Unsqueeze(g.Range(0, queries, 1), axes=[1]), g.Range(0, keys, 1)
-    counts = _length_nodes(g, a.query_lengths, queries), _length_nodes(g, a.key_lengths, keys)
     hidden = _hidden(a, rows, columns, *counts, a.excluded)
     limits = (a.excluded, a.query_lengths, a.key_lengths)
     causal_only = a.band == Band(None, 0) and all(x is None for x in limits)
@@ -190,7 +185,8 @@ def attend(g: Builder, a: Attention) -> Value:
     return redone_unless_finite(g, finished(y), carefully)
 
 
-def _length_nodes(g: Builder, given: Value | None, most: Dim) -> Value | Dim:
+def _lengths(g: Builder, given: Value | None, most: Dim) -> Value | Dim:
+    """The check stays even where only the kernel reads the lengths."""
     if given is None:
         return most
     return g.Reshape(g.checked(given, (given > -1) & ~(given > most), _BAD_LENGTH), [-1, 1, 1, 1])

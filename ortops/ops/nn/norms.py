@@ -37,7 +37,6 @@ def _last_axes(rank: Any) -> tuple[int, ...]:
 class _RmsNorm(Formula):
     """Of one input or of the sum of two. The last input is gamma."""
 
-    confidence = "certain"
     outputs = ("y", "rstd", "sum")
     cann_opsets = NPU_OPSETS
 
@@ -103,7 +102,6 @@ class NPUDeepNorm(Formula):
     """Layer normalisation of `alpha * x + gx`. `beta` comes before `gamma`, and `y` comes last."""
 
     source = "CANN `ops-nn`, `norm/deep_norm`"
-    confidence = "certain"
     outputs = ("mean", "rstd", "y")
 
     alpha: float = 0.3
@@ -129,7 +127,6 @@ class NPUGroupNormSilu(Formula):
     """Group normalisation, then SiLU. `mean` and `rstd` are [N, group], in the type of `x`."""
 
     source = "CANN `ops-nn`, `norm/group_norm_silu`"
-    confidence = "certain"
     outputs = ("y", "mean", "rstd")
     cann_opsets = NPU_OPSETS
 

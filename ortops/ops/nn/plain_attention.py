@@ -20,7 +20,6 @@ class NPUFusedAttentionScore(Formula):
     """
 
     source = "CANN `ops-transformer`, `npu_fused_attention_score_onnx_plugin.cpp`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
 
     scale: float
@@ -66,7 +65,6 @@ class _HeadsAsBatch(Formula):
     """All axes before the last two count as the batch."""
 
     source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
-    confidence = "certain"
 
     def _sizes(self, q: TensorType, k: TensorType) -> Sizes:
         queries, depth = q.extent(-2), q.extent(-1)

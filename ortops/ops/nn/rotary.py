@@ -17,7 +17,6 @@ class NPURotaryMul(Formula):
     """
 
     source = "CANN `ops-math`, `npu_rotary_mul_onnx_plugin.cpp`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
 
     rotary_mode: Literal["half", "interleave"] = "half"

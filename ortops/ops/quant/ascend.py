@@ -28,7 +28,6 @@ class AscendQuant(Formula):
     """
 
     source = "CANN `ops-nn`, `quant/ascend_quant`"
-    confidence = "certain"
     cann_opsets = _OPSETS
 
     scale: float
@@ -119,7 +118,6 @@ class AscendAntiQuant(Formula):
     """`(x - offset) * scale`, from int8 to the float type that the readers need."""
 
     source = "CANN `ops-nn`, `quant/ascend_anti_quant`"
-    confidence = "certain"
     cann_opsets = _OPSETS
     adopts_declared_types = True
 

@@ -20,7 +20,6 @@ class NPUDynamicQuant(Formula):
     """
 
     source = "CANN `ops-nn`, `quant/dynamic_quant`"
-    confidence = "certain"
     outputs: ClassVar[tuple[str, ...]] = ("y", "scale")
     cann_opsets = NPU_OPSETS
 

@@ -19,7 +19,6 @@ _FLOAT_BIAS = (
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Layer(Formula):
     source = "AMCT, `quantize_tool.py`; msModelSlim, `quant_deploy.py`; `ge`, `fusion_quant_util_impl.cc`"
-    confidence = "certain"
     cann_opsets = {"": opsets(8, 22)}
 
     offset: float = 0.0

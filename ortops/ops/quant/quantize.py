@@ -21,7 +21,6 @@ class NPUQuantize(Formula):
     """
 
     source = "CANN `ops-nn`, `quant/quantize`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
 
     dtype: int
@@ -100,7 +99,6 @@ class NPUAntiQuant(Formula):
     """`(x + offset) * scale` along the last axis, from int8 to float16 (1) or bfloat16 (27)."""
 
     source = "CANN `ops-nn`, `quant/ascend_anti_quant_v2`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
 
     dst_dtype: int = 1

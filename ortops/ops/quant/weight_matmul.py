@@ -1,8 +1,5 @@
 """A float MatMul with int8 weights."""
 
-from collections.abc import Collection, Mapping
-from typing import ClassVar
-
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import agree, ceil_div, require
 from ortops.definition.notes import opsets
@@ -23,7 +20,7 @@ class NPUWeightQuantBatchMatmulV2(Formula):
 
     source = "CANN `ops-nn`, `matmul/weight_quant_batch_matmul_v2`"
     confidence = "certain for a float result; likely for the rounding of an int8 one"
-    cann_opsets: ClassVar[Mapping[str, Collection[int]]] = {"": opsets(11, 19)}
+    cann_opsets = {"": opsets(11, 19)}
 
     antiquant_group_size: int = 0
     dtype: int = -1

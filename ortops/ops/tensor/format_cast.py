@@ -9,7 +9,6 @@ class NPUFormatCast(Formula):
     """The identity. Only the device's layout changes, and even Huawei's parser ignores the attributes."""
 
     source = "CANN `ops-math`, `conversion/npu_format_cast`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
     moves_data = True
 

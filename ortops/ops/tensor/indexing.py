@@ -3,9 +3,7 @@
 from types import EllipsisType
 from typing import Any
 
-import numpy as np
-
-from ortops.definition import Array, Builder, Operator, TensorType, Value, operator
+from ortops.definition import Builder, Formula, TensorType, Value, operator
 from ortops.definition.dims import INT64_MAX, Dim, ceil_div, maximum, minimum, require
 from ortops.definition.notes import NPU_OPSETS
 
@@ -13,7 +11,7 @@ Item = int | slice | EllipsisType | None
 
 
 @operator(domain="npu")
-class NPUIndexing(Operator):
+class NPUIndexing(Formula):
     """A NumPy index with one item for each entry of `begins`.
 
     By the first mask in which its bit is set, an item is an ellipsis, a new axis, or the integer
@@ -21,7 +19,6 @@ class NPUIndexing(Operator):
     """
 
     source = "CANN `ops-math`, `conversion/strided_slice`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
     moves_data = True
 
@@ -76,9 +73,6 @@ class NPUIndexing(Operator):
             elif not isinstance(item, int):
                 shape.append(1 if item is None else next(kept))
         return TensorType(x.dtype, shape)
-
-    def compute(self, x: Array) -> Array:
-        return np.asarray(x[tuple(self._items())])
 
     def decompose(self, g: Builder, x: Value) -> Value:
         items, y = self._items(), x

@@ -16,7 +16,6 @@ class NPUOneHot(Formula):
     """
 
     source = "CANN `ops-math`, `math/one_hot`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
     adopts_declared_types = True
 

@@ -20,7 +20,6 @@ class Slice(Operator):
     """
 
     source = "ATB, `src/ops/ops_infer/slice`"
-    confidence = "certain"
     moves_data = True
 
     offsets: tuple[int, ...]

@@ -18,7 +18,6 @@ class Split(Operator):
     """
 
     source = "CANN `ops-math`, `conversion/split`"
-    confidence = "certain"
     outputs = ("*pieces",)
     moves_data = True
 

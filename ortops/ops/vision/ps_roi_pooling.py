@@ -2,24 +2,17 @@
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, agree, operator
+from ortops.definition import Array, Builder, DataType, Formula, TensorType, Value, agree, operator
+from ortops.definition.evaluation import ArrayBuilder
 from ortops.definition.notes import NPU_OPSETS, opsets
-from ortops.ops.checks import (
-    at_least,
-    finite,
-    one_float_type,
-    positive,
-    require_finite,
-    result,
-    within,
-)
+from ortops.ops.checks import at_least, finite, one_float_type, positive, result, within
 from ortops.ops.vision.pooling import Pooling
 
 _END = np.array([0, 0, 1, 1], np.float32)
 
 
 @operator()
-class PSROIPooling(Operator):
+class PSROIPooling(Formula):
     """Average each cell of a grid over a RoI from a channel of its own, as in R-FCN.
 
     `x` is [N, D·g·g, H, W] and `rois` is [B, 5, R], with (image, x1, y1, x2, y2) on axis 1. The result
@@ -47,30 +40,23 @@ class PSROIPooling(Operator):
         rois.require_shape([batch, 5, count])
         return result(dtype, [batch * count, self.output_dim, grid, grid])
 
-    def compute(self, x: Array, rois: Array) -> Array:
-        grid, rois = self.group_size, rois.transpose(0, 2, 1).reshape(-1, 5)
-        boxes = (np.floor(rois[:, 1:] + 0.5) + _END) * np.float32(self.spatial_scale)
-        require_finite(boxes, "rois")
-        start = boxes[:, :2, None]
-        step = np.maximum(boxes[:, 2:, None] - start, np.float32(0.1)) / np.float32(grid)
-        edges = start + np.arange(grid + 1, dtype=np.float32) * step
-        size = np.array(x.shape[:1:-1])[:, None]
-        firsts = np.clip(np.floor(edges[..., :-1]), 0, size).astype(np.intp)
-        stops = np.clip(np.ceil(edges[..., 1:]), 0, size).astype(np.intp)
+    def _means(self, x: Array, images: Array, first: Array, stop: Array) -> Array:
+        """A row of cells at a time. `first` and `stop` are [RoIs, cells, 2] as (x, y)."""
+        grid, bounds = self.group_size, np.stack([first, stop], axis=1).astype(np.intp)
         x = x.reshape(len(x), self.output_dim, grid, grid, *x.shape[2:])
-        y = np.zeros((len(rois), *x.shape[1:4]), np.float32)
-        for roi in np.flatnonzero((rois[:, 0] > -1) & (rois[:, 0] < len(x))):
-            (left, top), (right, bottom) = firsts[roi], stops[roi]
+        y = np.zeros((len(images), *x.shape[1:4]), np.float32)
+        for roi in np.flatnonzero((images > -1) & (images < len(x))):
+            (left, right), (top, bottom) = bounds[roi, :, :grid, 0], bounds[roi, :, ::grid, 1]
             columns = np.arange(left[0], right[-1])
+            planes = x[int(images[roi, 0]), ..., left[0] : right[-1]]
             inside = (columns >= left[:, None]) & (columns < right[:, None])
             for row in range(grid):
-                strip = x[int(rois[roi, 0]), :, row, :, top[row] : bottom[row], left[0] : right[-1]]
+                strip = planes[:, row, :, top[row] : bottom[row]]
                 cells = np.maximum((bottom[row] - top[row]) * (right - left), 1)
                 y[roi, :, row] = strip.sum(2).sum(2, where=inside) / cells
         return y
 
     def decompose(self, g: Builder, x: Value, rois: Value) -> Value:
-        """Each cell is a RoiAlign to 1 by 1 whose samples fall exactly on its pixels."""
         grid, (batch, _, height, width) = self.group_size, x.dims(4)
         rois = g.Flatten(g.Transpose(rois, perm=[0, 2, 1]), axis=2)
         images, boxes = g.split(rois, 1, [1, 4])
@@ -81,7 +67,10 @@ class PSROIPooling(Operator):
         size = g.tensor([width, height], DataType.FLOAT)
         first = g.Min(g.Max(g.Floor(start + step * cell), 0.0), size)
         stop = g.Min(g.Max(g.Ceil(start + step * (cell + 1)), 0.0), size)
-        # The channels of one cell become an image.
+        if isinstance(g, ArrayBuilder):
+            return g.call(self._means, DataType.FLOAT, x, images, first, stop)
+        # Each cell is a RoiAlign to 1 by 1 whose samples fall exactly on its pixels, and its
+        # channels become an image.
         planes = g.Reshape(x, [batch, self.output_dim, grid**2, height, width])
         planes = g.Transpose(planes, perm=[0, 2, 1, 3, 4])
         planes = g.Reshape(planes, [-1, self.output_dim, height, width])

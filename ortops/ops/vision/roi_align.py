@@ -34,7 +34,6 @@ class NPURoiAlign(Formula):
     """
 
     source = "CANN `ops-cv`, `objdetect/roi_align`"
-    confidence = "certain"
     cann_opsets = NPU_OPSETS
     adopts_declared_types = True
 

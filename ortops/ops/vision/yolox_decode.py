@@ -13,7 +13,6 @@ class YoloxBoundingBoxDecode(Formula):
     """
 
     source = "CANN `ops-cv`, `objdetect/yolox_bounding_box_decode`"
-    confidence = "certain"
     cann_opsets = {"": opsets(8, 16)}
     adopts_declared_types = True
     signature = "float[n, 4], float[b, n, 4] -> float[b, n, 4]"
