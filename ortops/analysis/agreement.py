@@ -33,6 +33,7 @@ _DRAWS = [
     for integers in ((0, 1), (-7, -2, 3, 5), (1,))
     for extents in ((2, 8), (1, 64), (1, 224), (1, 1))
 ]
+_WAYS_OUT = "if rounding can explain that, give other inputs with --input, or use --no-compare"
 _RTOL, _RTOL_OF_HALVES = 1e-3, 2e-2
 
 
@@ -43,6 +44,8 @@ class Agreement:
     """How many were compared by their values."""
     random: int = 0
     """How many more depend on draws that have changed, and were compared by their types alone."""
+    blank: int = 0
+    """How many of the compared ones were empty or all NaN in every run, and so prove nothing."""
     max_error: float = 0.0
     not_compared: str = ""
     """Why nothing was, if so."""
@@ -52,7 +55,7 @@ def require_agreement(
     original: ir.Model, mended: ir.Model, options: Options, given: Feeds, seed: int
 ) -> Agreement:
     """Raises if they differ. Inputs that are not given are drawn. `original` is spent after this."""
-    redrawn, inputs = _behind_other_draws(original, mended), declared_inputs(original)
+    redrawn, inputs = _behind_other_draws(original, mended), declared_inputs(mended)
     for name in given.keys() - inputs.keys():
         raise OrtOpsError(f"the model has no input '{name}'{suggestion(name, inputs)}")
     session = _attempt(_session, original)
@@ -76,7 +79,14 @@ def require_agreement(
     for (_, before), after in zip(runs, results, strict=True):
         for name, old, new in zip(names, before, after, strict=True):
             errors += _errors(name, old, new, by_value=name not in redrawn)
-    return Agreement(len(runs), len(names) - len(redrawn), len(redrawn), max(errors))
+    outputs = zip(names, *(before for _, before in runs), strict=True)
+    blank = sum(all(map(_is_blank, each)) for name, *each in outputs if name not in redrawn)
+    return Agreement(len(runs), len(names) - len(redrawn), len(redrawn), blank, max(errors))
+
+
+def _is_blank(output: Any) -> bool:
+    arrays = (array for _, array in tensors({"": output}))
+    return all((array != array).all() for array in arrays)
 
 
 def _attempt(work: Callable[..., T], *arguments: object) -> T | OrtOpsError:
@@ -169,4 +179,4 @@ def _errors(name: str, old: Any, new: Any, *, by_value: bool) -> Iterator[float]
             wrong = metrics.outliers + metrics.not_finite
             yield metrics.max_error
         if wrong:
-            raise _different(f"output '{part}' is off in {wrong} of {a.size} elements")
+            raise _different(f"output '{part}' is off in {wrong} of {a.size} elements; {_WAYS_OUT}")

@@ -1,15 +1,17 @@
 """`check`: everything that is wrong with a model, in one go."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 from ortops.analysis.runtime_rules import RuntimeRules
 from ortops.cann.chips import DEFAULT_SOC
+from ortops.cann.hits import Found
+from ortops.cann.opening import opened
 from ortops.cann.options import Options
-from ortops.cann.survey import Found, Survey, opened
+from ortops.cann.survey import Survey
 from ortops.definition.notes import Severity
 from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.model.collector import collector_paused
@@ -79,7 +81,7 @@ def check(
         if target == "cann":
             file = opened(model, options)
             survey = Survey(file.model, file.options)
-            return cann_findings(survey, [*file.found, *survey.found])
+            return cann_findings([*file.found, *survey.found], survey.obstacle)
         if options != Options():
             raise OrtOpsError(
                 "the chip and the shapes are ATC's options; they need the target cann"
@@ -95,19 +97,20 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def cann_findings(survey: Survey, found: Iterable[Found]) -> list[Finding]:
-    return [_cann_finding(survey, each) for each in found if each.rule.effect != "tidy"]
+def cann_findings(found: Iterable[Found], obstacle: Callable[[Found], str]) -> list[Finding]:
+    """`obstacle` tells why `fix` cannot mend one."""
+    return [_cann_finding(each, obstacle(each)) for each in found if each.rule.effect != "tidy"]
 
 
-def _cann_finding(survey: Survey, found: Found) -> Finding:
-    (rule, hit), obstacle = found, survey.obstacle(found)
+def _cann_finding(found: Found, obstacle: str) -> Finding:
+    rule, hit = found
     severity: Severity = "error" if found.is_error else "warning"
     node, operator = (label(hit.node), hit.node.op_type) if hit.node else ("", "")
     if rule.effect != "refused" and rule.effect != "misread":
         return Finding(severity, node, operator, hit.what, obstacle, rule.name)
     effect = (_EFFECTS if found.is_error else _LIKELY_EFFECTS)[rule.effect]
     advice = f"`ortops fix` cannot mend it: {obstacle}" if obstacle else "`ortops fix` mends it"
-    message = f"{effect}: {'depending on the sizes, ' * hit.open}{hit.what}"
+    message = f"{effect}{', depending on the sizes' * hit.open}: {hit.what}"
     return Finding(severity, node, operator, message, advice, rule.name, rule.effect, not obstacle)
 
 

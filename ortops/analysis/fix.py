@@ -13,8 +13,8 @@ from ortops.analysis.agreement import Agreement, Feeds, require_agreement
 from ortops.analysis.check import Finding, cann_findings, quietly
 from ortops.cann.chips import DEFAULT_SOC
 from ortops.cann.mending import mend
+from ortops.cann.opening import opened, original
 from ortops.cann.options import Options
-from ortops.cann.survey import opened
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, warn
 from ortops.model.collector import collector_paused
@@ -41,8 +41,11 @@ class Mended:
     @property
     def left(self) -> list[Finding]:
         """What stands between the model and ATC. Its command line sees to open inputs."""
-        in_command = ("warning", "open-input")
-        return [x for x in self.findings if x.effect and (x.severity, x.rule) != in_command]
+        return [each for each in self.findings if each.effect and not is_open_input(each)]
+
+
+def is_open_input(finding: Finding) -> bool:
+    return (finding.severity, finding.rule) == ("warning", "open-input")
 
 
 def fix(
@@ -106,13 +109,13 @@ def mended(
     feeds = given and given(declared_inputs(model))
     with quietly():
         changes, survey = mend(model, options)
-        findings = cann_findings(survey, [*file.found, *survey.found])
-        changes.update(each.rule for each in findings if each.mendable)
+        on_file = cann_findings(file.found, survey.obstacle)
+        changes.update(each.rule for each in on_file if each.mendable)
+        left = [each for each in on_file if not each.mendable]
+        left += cann_findings(survey.found, survey.leftover)
         repair_declarations(survey.scene.inference, ())
         del survey
         agreement = Agreement(not_compared="that was not asked for")
         if feeds is not None:
-            original = opened(source, options, inlined=False).model
-            agreement = require_agreement(original, model, options, feeds, seed)
-    left = [each for each in findings if not each.mendable]
+            agreement = require_agreement(original(source, options), model, options, feeds, seed)
     return Mended(model, changes, (opset, model.opset_imports[""]), left, agreement)

@@ -21,13 +21,28 @@ _MAX_ELEMENTS = 2**26
 
 
 class Constants:
-    """Nodes are run only when their results are asked for."""
+    """Nodes are run only when their results are asked for, or decide an If."""
 
     def __init__(self, inference: Inference) -> None:
         self._inference, self._computed = inference, dict[ir.Value, Array]()
+        self._foldable = set[ir.Node]()
+        self._chosen: dict[ir.Value, ir.Value] = {}
+        """For a result of an If whose condition is constant, that of the branch that runs."""
+        self._visit(inference.model.graph)
 
     def __contains__(self, value: ir.Value | None) -> bool:
+        if value in self._chosen:
+            return self._chosen[value] in self
         return value is not None and (self._at_hand(value) or value.producer() in self._foldable)
+
+    def branches(self, node: ir.Node) -> tuple[ir.Graph, ir.Graph] | None:
+        """The branch of an If that runs and the one that does not, if that is known."""
+        if len(node.inputs) != 1 or node in self._inference.faults:
+            return None
+        if (test := self.of(node.inputs[0])) is None or test.size != 1:
+            return None
+        then, other = (node.attributes[f"{name}_branch"].as_graph() for name in ("then", "else"))
+        return (then, other) if test.item() else (other, then)
 
     def of(self, value: ir.Value | None, given: Mapping[ir.Value, Array] = {}) -> Array | None:
         """None unless it follows from constants and the `given` values."""
@@ -41,6 +56,11 @@ class Constants:
             elif self._at_hand(wanted):
                 found = self._inference.types[wanted]
                 values[wanted] = np.asarray(fixed(found) if isinstance(found, TensorType) else None)
+            elif (chosen := self._chosen.get(wanted)) is not None:
+                if chosen in values:
+                    values[wanted] = values[chosen]
+                else:
+                    pending.append(chosen)
             elif (node := wanted.producer()) is None or not self._is_pure(node):
                 return None
             elif missing := [x for x in node.inputs if x and x not in values]:
@@ -64,15 +84,14 @@ class Constants:
     def _runner(self) -> NodeRunner:
         return NodeRunner(self._inference, "graph")
 
-    @functools.cached_property
-    def _foldable(self) -> set[ir.Node]:
-        found = set[ir.Node]()
-        for node in self._inference.model.graph.all_nodes():
-            if self._is_pure(node) and all(
-                x.producer() in found or self._at_hand(x) for x in node.inputs if x
-            ):
-                found.add(node)
-        return found
+    def _visit(self, graph: ir.Graph) -> None:
+        for node in graph:
+            for body in subgraphs(node):
+                self._visit(body)
+            if (node.domain, node.op_type) == ("", "If") and (both := self.branches(node)):
+                self._chosen.update(zip(node.outputs, both[0].outputs, strict=False))
+            elif all(x in self for x in node.inputs if x) and self._is_pure(node):
+                self._foldable.add(node)
 
     def _at_hand(self, value: ir.Value) -> bool:
         found = self._inference.types.get(value)

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ortops.cann.folding import prune, unread
+from ortops.cann.hits import Found
 from ortops.cann.options import Options
 from ortops.cann.rule import Change
-from ortops.cann.survey import Found, Survey
+from ortops.cann.survey import Survey
 from ortops.definition.nesting import with_nested
 from ortops.errors import InternalError, OrtOpsError
 from ortops.limits import MAX_DEPTH
@@ -16,27 +17,35 @@ from ortops.model.splice import Splicer
 
 # A round is needed for each level of subgraphs, and for each rewrite whose nodes need another.
 _MAX_ROUNDS = 3 * MAX_DEPTH
+# These come to an end by themselves, but each may have to wait for the one before it.
+_FLATTENING = {"loop", "constant-condition"}
 
 
 def mend(model: ir.Model, options: Options) -> tuple[Counter[str], Survey]:
     """Returns how often each rule was applied, and the survey of the result."""
     applied, spared, visited = Counter[str](), unread(model), {model.opset_imports[""]}
-    for _ in range(_MAX_ROUNDS):
-        survey = Survey(model, options, every_gear=False)
-        move = survey.move if survey.move and survey.move.opset not in visited else None
-        if move and not move.failures:
-            done = [each for each in survey.found if move.mends(each.hit)]
+    rounds = 0
+    while done := _round(survey := Survey(model, options, every_size=False), visited):
+        applied.update(done)
+        prune(model, spared)
+        rounds += _FLATTENING.isdisjoint(done)
+        if rounds == _MAX_ROUNDS:
+            raise InternalError(f"the rewrites do not settle; the last was {done[-1]}")
+    return applied, Survey(model, options) if options.gears or options.ends else survey
+
+
+def _round(survey: Survey, visited: set[int]) -> list[str]:
+    """Changes the opset, or else clears the way for that, or else rewrites. Names the rules."""
+    model, move = survey.scene.model, survey.move
+    if move and move.opset not in visited:
+        if not move.failures:
+            done = [each.rule.name for each in survey.found if move.mends(each.hit)]
             move.make(model)
             visited.add(move.opset)
-            applied.update([each.rule.name for each in done] or ["opset"])
-        elif done := _apply(model, survey.unblocking if move else []) or _apply(
-            model, _plans(survey)
-        ):
-            applied.update(each.rule.name for each in done)
-        else:
-            return applied, Survey(model, options) if options.gears or options.ends else survey
-        prune(model, spared)
-    raise InternalError(f"the rewrites do not settle; the last was {done[-1].rule.name}")
+            return done or ["opset"]
+        if done := _apply(model, survey.unblocking):
+            return done
+    return _apply(model, _plans(survey))
 
 
 def _plans(survey: Survey) -> list[tuple[Found, Change]]:
@@ -44,7 +53,7 @@ def _plans(survey: Survey) -> list[tuple[Found, Change]]:
     return [(found, plan) for found, plan in plans if not isinstance(plan, OrtOpsError)]
 
 
-def _apply(model: ir.Model, changes: Iterable[tuple[Found, Change]]) -> list[Found]:
+def _apply(model: ir.Model, changes: Iterable[tuple[Found, Change]]) -> list[str]:
     """A change was planned for a node as it was, so each node gets one at most."""
     splicer, touched, done = Splicer(model), set[ir.Node](), []
     for found, change in changes:
@@ -53,5 +62,5 @@ def _apply(model: ir.Model, changes: Iterable[tuple[Found, Change]]) -> list[Fou
                 continue
             touched.update(with_nested([node]))
         change(splicer)
-        done.append(found)
+        done.append(found.rule.name)
     return done

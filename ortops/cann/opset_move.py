@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ortops.cann.plugins import LAST_OPSET, plugin_for
+from ortops.cann.plugins import LAST_OPSET, STANDARD, plugin_for
 from ortops.cann.rule import Hit
 from ortops.cann.scene import Scene
 from ortops.definition.builder import Fragment
@@ -37,8 +37,8 @@ def best_move(scene: Scene, wanted: Sequence[Collection[int]]) -> Move | None:
     """To the nearest opset that lies in the most of `wanted`, and strands no more dialect nodes."""
     if not wanted:
         return None
-    dialect = (node for node in scene.nodes if not node.domain and definition_of(node))
-    homes = (plugin_for("", node.op_type) for node in dialect)
+    dialect = (node for node in scene.nodes if definition_of(node) or node.op_type not in STANDARD)
+    homes = (plugin_for("", node.op_type) for node in dialect if not node.domain)
     wishes = {
         *map(frozenset, wanted),
         *(frozenset(each[""]) for each in homes if len(each) == 1 and "" in each),

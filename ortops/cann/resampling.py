@@ -14,7 +14,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_MODE = "coordinate_transformation_mode"
+MODE = "coordinate_transformation_mode"
 
 
 class Axis(NamedTuple):
@@ -42,10 +42,10 @@ class Taps(NamedTuple):
 
 def taps(axis: Axis, settings: Mapping[str, Any], dtype: type[np.floating[Any]]) -> Taps:
     """ONNX Runtime computes its coordinates in float32. In float64, they are exact."""
-    at = _coordinates(axis, settings[_MODE], dtype)
+    at = _coordinates(axis, settings[MODE], dtype)
     at = np.round(at, 9) if dtype is np.float64 else at.astype(np.float64)
     last = axis.before - 1
-    outside = ((at < 0) | (at > last)) & (settings[_MODE] == "tf_crop_and_resize")
+    outside = ((at < 0) | (at > last)) & (settings[MODE] == "tf_crop_and_resize")
     if settings["mode"] == "nearest":
         places = _ROUNDINGS[settings["nearest_mode"]](at)[:, None]
         return Taps(places.clip(0, last).astype(np.int64), np.ones_like(places), outside)

@@ -32,9 +32,9 @@ class Scene:
         self.graph, self.opset = model.graph, model.opset_imports[""]
         self.nodes = list(model.graph.all_nodes())
         shapes = [declared_sizes(value) for value in fed_inputs(self.graph)]
+        self.is_static = all(shape is not None and None not in shape for shape in shapes)
         # ATC loses the names of axes, and only those make a report assume more than a rewrite may.
-        static = all(shape is not None and None not in shape for shape in shapes)
-        self.inference = Inference(model, report=static, compiled=True)
+        self.inference = Inference(model, report=self.is_static, compiled=True)
         self.constants, self._room = Constants(self.inference), MAX_UNROLLED_NODES - len(self.nodes)
 
     def require_room(self, count: int) -> None:
@@ -57,6 +57,11 @@ class Scene:
             if behind or (node in faults and faults[node].unsupported):
                 found.add(node)
         return found
+
+    def is_sound(self, node: ir.Node) -> bool:
+        """Whether a shape rule has passed it."""
+        typed = all(self.inference.types.get(x) for x in node.inputs if x)
+        return typed and node not in self.inference.faults
 
     def tensor(self, value: ir.Value | None) -> TensorType | None:
         found = self.inference.types.get(value) if value else None

@@ -6,6 +6,7 @@ import onnx_ir as ir
 import sympy
 
 from ortops.definition.dtypes import INDICES
+from ortops.definition.nesting import subgraphs
 from ortops.definition.tensor_type import TensorType
 from ortops.shapes.inference import Inference
 
@@ -29,6 +30,8 @@ class Signs:
                 continue
             if node.op_type == "TopK":
                 self._derived.update(node.outputs[1:])
+            elif node.op_type == "Loop":
+                self._derived.update(body.inputs[0] for body in subgraphs(node) if body.inputs)
             elif self._follows(node):
                 self._derived.update(node.outputs)
 

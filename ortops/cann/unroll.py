@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from ortops.cann.rule import Change, Mend
 from ortops.cann.scene import Scene
-from ortops.cann.subject import static
+from ortops.cann.subject import OldOpset, static
 from ortops.definition.builder import Builder, Fragment, Target
 from ortops.definition.dtypes import Array
 from ortops.definition.nesting import with_nested
@@ -78,17 +78,7 @@ def _replacing(
     return change
 
 
-def dead_branch(scene: Scene, node: ir.Node) -> ir.Graph | None:
-    """The branch of an If that never runs, if one is known."""
-    sound = len(node.inputs) == 1 and node not in scene.inference.faults
-    if not sound or (test := scene.constants.of(node.inputs[0])) is None or test.size != 1:
-        return None
-    return node.attributes["else_branch" if test.item() else "then_branch"].as_graph()
-
-
-def live_branch(scene: Scene, node: ir.Node, dead: ir.Graph) -> Mend:
-    branches = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
-    branch = next(each for each in branches if each is not dead)
+def inlined_branch(scene: Scene, node: ir.Node, branch: ir.Graph) -> Mend:
     return lambda: _replacing(scene, node, branch, lambda copies: copies("", []))
 
 
@@ -97,6 +87,7 @@ def unrolled_loop(scene: Scene, node: ir.Node) -> Mend:
         _require_sound(scene, node)
         body, carried = node.attributes["body"].as_graph(), len(node.inputs) - 2
         trips = _trips(scene, node, body)
+        _require_opset(scene, body, trips)
         scene.require_room(trips * _size(body))
         _require_stackable(scene, trips, body.outputs[1 + carried :])
         # ONNX Runtime gives the counter and the condition the rank that the body declares.
@@ -116,9 +107,19 @@ def unrolled_loop(scene: Scene, node: ir.Node) -> Mend:
     return prepare
 
 
+def _require_opset(scene: Scene, body: ir.Graph, trips: int) -> None:
+    if scene.opset < 9:
+        raise OldOpset("its counter needs the Constant of opset 9")
+    handed_on = (y for y in body.outputs if not trips or y.producer() is None)
+    if scene.opset < 16 and not all(map(scene.tensor, handed_on)):
+        raise OldOpset("it hands on what is no tensor, which needs the Identity of opset 16")
+
+
 def _trips(scene: Scene, node: ir.Node, body: ir.Graph) -> int:
     """The condition is followed from trip to trip, with those carried numbers that are known."""
-    open_ended = Misfit("its number of trips is decided in the run; export it with a fixed one")
+    sizes = "if it follows from open sizes, fix them with --input_shape, or else "
+    remedy = f"{sizes * (not scene.is_static)}export it with a fixed one"
+    open_ended = Misfit(f"its number of trips is decided in the run; {remedy}")
     limit, goes_on, *state = (
         scene.constants.of(x) if x and (t := scene.tensor(x)) and t.size == 1 else None
         for x in node.inputs

@@ -4,10 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from ortops.analysis.agreement import Agreement
-from ortops.analysis.fix import Mended
+from ortops.analysis.fix import Mended, is_open_input
 from ortops.cann.rule import RULES
 from ortops.report.findings import BASIS, by_rule, outlook
 from ortops.report.text import as_json, as_table, printable
+
+_DYNAMIC = "\nEach -1 there is an open axis. If you know its size, give fix --input_shape."
 
 
 def json(result: Mended, output: Path, command: str) -> str:
@@ -30,13 +32,15 @@ def text(result: Mended, output: Path, command: str) -> str:
     ]
     before, after = result.opsets
     opset = f"opset {after}" if before == after else f"opset {after} (was {before})"
+    listed = [each for each in result.findings if not is_open_input(each)]
     parts = [
         as_table(("rule", "times", "what fix does"), rows) if rows else "Nothing needed mending.",
-        f"Still to see to:\n{by_rule(result.findings)}" if result.findings else "",
+        f"Still to see to:\n{by_rule(listed)}" if listed else "",
         printable(
             f"wrote {output}: {len(result.model.graph)} nodes, {opset}\n"
             f"{_compared(result.agreement)}\n"
             f"{'Once that is seen to, compile' if result.left else 'Compile'} it with:\n  {command}"
+            f"{_DYNAMIC * (len(listed) < len(result.findings))}"
         ),
         _verdict(result),
     ]
@@ -52,10 +56,11 @@ def _compared(agreement: Agreement) -> str:
 
 
 def _verdict(result: Mended) -> str:
-    agreement, gaps = result.agreement, ""
-    if agreement.not_compared:
-        gaps = " Its results were not compared."
-    elif agreement.random:
-        gaps = f" Outputs that are drawn anew, and were compared by type only: {agreement.random}."
+    agreement = result.agreement
+    gaps = " Its results were not compared." * bool(agreement.not_compared)
+    if agreement.random:
+        gaps += f" Outputs that are drawn anew, and were compared by type only: {agreement.random}."
+    if agreement.blank:
+        gaps += f" Outputs that were empty or all NaN, so try --input: {agreement.blank}."
     judged = result.left + [each for each in result.findings if not each.effect]
     return f"not mended: {len(result.left)}. {outlook(judged)}{gaps} {BASIS}"

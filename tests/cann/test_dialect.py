@@ -76,6 +76,16 @@ def test_the_opset_serves_the_kernel_that_needs_the_oldest():
     assert found(mended) == []
 
 
+@pytest.mark.parametrize("opset", [16, 17, 18])
+def test_nodes_that_no_one_opset_serves_are_not_called_mended(opset):
+    source = model(X, "y = Corr(x, x) z = ResizeBicubic(x)", opset=opset, outputs="y, z")
+    findings = [each for each in ortops.check(source, "cann") if each.rule == "dialect-opset"]
+    assert sum(not each.mendable for each in findings) == 1
+    with pytest.warns(ortops.OrtOpsWarning) as warned:
+        ortops.fix(source, compare=False)
+    assert ["E16002" in str(each.message) for each in warned] == [True]
+
+
 @pytest.mark.parametrize(
     ("kind", "weights", "bias"),
     [("INT16", 2, np.int32), ("INT4", 1, np.float32), ("INT8", 2, np.int32)],

@@ -101,6 +101,13 @@ def test_a_file_past_the_limit(monkeypatch):
     assert found(source) == [("file-size", "error")]
 
 
+def test_a_tensor_without_a_type():
+    source = model(X, "y = Add(x, w)", "float[3] w = {1, 2, 3}")
+    source.graph.initializer[0].data_type = 0
+    with pytest.raises(ortops.OrtOpsError, match="'w'"):
+        ortops.check(source, "cann")
+
+
 def stored_outside(name, folder, **keys):
     WEIGHTS.tofile(folder / "weights")
     tensor = onnx.TensorProto(

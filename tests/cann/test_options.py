@@ -1,11 +1,13 @@
 """ATC's options for shapes, as the guide to ATC describes them."""
 
 import re
+import warnings
 
 import pytest
 
 import ortops
 from tests.support.atc import assert_mended, found, model
+from tests.support.atc_cases import branching, ints
 from tests.support.findings import assert_findings
 
 OPEN = model("float[n, 3, h, w] x, float[n, 4] t", "y = Relu(x) z = Relu(t)", outputs="y, z")
@@ -45,6 +47,7 @@ def test_good_options(options):
         ({"input_shape": "x:0,3,8,8;t:1,4"}, "'x' 0, expected a positive"),
         ({"input_shape": "x:8~1,3,8,8;t:1,4"}, "8~1, expected"),
         ({"input_shape": "x=1,3,8,8"}, "names no input"),
+        ({"input_format": "CHW"}, "'CHW', expected one of NCHW"),
         ({"input_shape": {"x": 5}}, "expected ATC's text"),
         ({"input_shape": BATCH, "soc": "Ascend310B4"}, "Ascend310B4 takes no ranges"),
         ({"dynamic_batch_size": "1,2"}, "needs a -1"),
@@ -142,6 +145,17 @@ def test_a_fixed_size_may_be_overridden():
     mended = ortops.fix(source, input_shape="x:4,3")
     assert [dim.dim_value for dim in mended.graph.output[0].type.tensor_type.shape.dim] == [3, 4]
     assert_mended(mended)
+
+
+def test_a_branch_that_does_not_fit_the_fixed_sizes_does_not_stop_the_comparison():
+    """PyTorch writes this for `squeeze` on an open axis."""
+    test = "s = Shape(w) n = Gather(s, zero) c = Equal(n, one) "
+    nodes = test + branching("y", "y1 = Squeeze(w, zero)")
+    source = model("float[n, 3] w", nodes, f"{ints('zero', 0)}, {ints('one', 1)}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        mended = ortops.fix(source, input_shape="w:2,3")
+    assert [node.op_type for node in mended.graph.node] == ["Neg"]
 
 
 @pytest.mark.parametrize("keywords", [{"soc": "Ascend310P9000"}, {"soc": "A100"}])

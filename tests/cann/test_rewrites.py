@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import ortops
-from tests.support.atc import assert_mended, found, model, stock_results
-from tests.support.atc_cases import branching, floats, ints, recurrent
+from ortops.cann import mending
+from ortops.cann.opening import opened
+from ortops.cann.options import Options
+from ortops.cann.survey import Survey
+from tests.support.atc import assert_mended, fixed_quietly, found, model, stock_results
+from tests.support.atc_cases import NEGATING, branching, floats, ints, recurrent
 
 MODES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
@@ -153,9 +157,68 @@ def test_nested_loops_and_an_if_on_the_counter():
 
 
 def test_a_loop_past_the_limit_is_refused_at_once():
-    body = "b (int64 i, bool go, float s) => (bool on, float t) { t = Neg(s) on = Identity(go) }"
-    source = model("float x", f'y = Loop(n, "", x) <body = {body}>', f"int64 n = {{{2**62}}}")
+    source = model("float x", f'y = Loop(n, "", x) <body = {NEGATING}>', f"int64 n = {{{2**62}}}")
     assert "more than 200000 nodes" in ortops.check(source, "cann")[0].advice
+
+
+def test_a_loop_over_an_open_axis_is_mended_once_its_size_is_given():
+    source = model("float[n] x, float z", f'n = Size(x) y = Loop(n, "", z) <body = {NEGATING}>')
+    assert "--input_shape" in ortops.check(source, "cann")[-1].advice
+    assert_mended(source, input_shape="x:5")
+
+
+def test_what_only_unrolling_decides_is_not_given_up():
+    outer = f"""a (int64 j, bool g2, float u) => (bool o2, float v) {{
+        v = Loop(j, "", u) <body = {NEGATING}> o2 = Identity(g2) }}"""
+    source = model("float x", f'y = Loop(n, "", x) <body = {outer}>', "int64 n = {3}")
+    assert "once the loop around it is unrolled" in ortops.check(source, "cann")[1].advice
+    assert found(ortops.fix(source)) == []
+
+
+def test_a_loop_counter_is_never_negative():
+    body = "b (int64 i, bool go) => (bool on, int64 t) { t = Mod(i, n) on = Identity(go) }"
+    source = model("float x", f'y = Loop(n, "") <body = {body}>', "int64 n = {3}")
+    assert found(source) == [("loop", "error")]
+
+
+def test_a_condition_is_followed_through_the_ifs_before_it():
+    def step(i):
+        then = f"t () => (bool p{i}, float a{i}) {{ p{i} = Not(c{i}) a{i} = Neg(v{i}) }}"
+        other = f"e () => (bool q{i}, float b{i}) {{ q{i} = Not(c{i}) b{i} = Abs(v{i}) }}"
+        return f"c{i + 1}, v{i + 1} = If(c{i}) <then_branch = {then}, else_branch = {other}>"
+
+    source = model("float v0", " ".join(map(step, range(4))), "bool c0 = {1}", outputs="v4")
+    first_round = Survey(opened(source, Options()).model, Options()).found
+    assert [each.rule.name for each in first_round].count("constant-condition") == 4
+    assert [node.op_type for node in assert_mended(source).graph.node] == ["Neg", "Abs"] * 2
+
+
+def test_loops_that_each_wait_for_the_one_before_are_all_unrolled(monkeypatch):
+    monkeypatch.setattr(mending, "_MAX_ROUNDS", 3)
+    body = "b (int64 i, bool go, int64 s) => (bool on, int64 t) { t = Abs(s) on = Identity(go) }"
+    loops = " ".join(f'n{i + 1} = Loop(n{i}, "", n{i}) <body = {body}>' for i in range(5))
+    source = model("int64 x", f"{loops} y = Add(x, n5)", "int64 n0 = {1}")
+    assert found(ortops.fix(source)) == []
+
+
+def test_no_axis_is_added_to_a_resize_that_keeps_its_aspect_ratio():
+    node = 'y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, "", "", s)'
+    source = model("float[1, 2, n] x", node, ints("s", 1, 2, 3))
+    assert [each.op_type for each in fixed_quietly(source).graph.node] == ["Resize"]
+
+
+def test_a_rule_that_cannot_be_judged_says_so_and_gives_no_empty_advice():
+    nodes = "i = NonZero(k) s = Squeeze(i, zero) r = Reshape(x, s) y = GlobalMaxPool(r)"
+    (finding,) = ortops.check(model("float[6] x, bool[9] k", nodes, ints("zero", 0)), "cann")
+    assert "cannot tell, as the rank" in finding.message
+    assert "declare" not in str(finding) and "--input_shape" not in str(finding)
+
+
+@pytest.mark.parametrize("axis", ["7", '"1"'])
+def test_an_invalid_reader_of_an_empty_tensor(axis):
+    nodes = f"e = Slice(x, a, a, a) y = Concat <axis = {axis}> (e, x)"
+    rules = [rule for rule, _ in found(model("float[2, 3] x", nodes, ints("a", 1)))]
+    assert rules == ["empty-tensor", "invalid-node"]
 
 
 def test_sizes_that_follow_from_constants_are_folded():

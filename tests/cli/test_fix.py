@@ -56,6 +56,8 @@ def test_open_inputs_are_declared_dynamic_on_the_command_line(saved):
     done = ortops_command("fix", saved(EXPORT), "-o", "out.onnx", "--json")
     assert done.exit_code == 0
     assert "--input_shape=v0:-1,4" in shlex.split(json.loads(done.stdout)["command"])
+    text = ortops_command("fix", "m.onnx", "-o", "out.onnx").stdout
+    assert "Each -1 there is an open axis" in text and "Still to see to" not in text
     assert ortops_command("fix", "m.onnx", "-o", "out.onnx", "--soc", "Ascend310B1").exit_code == 1
 
 
@@ -94,6 +96,13 @@ def test_a_model_that_drawn_inputs_do_not_suit_takes_given_ones(saved):
     assert "in one run" in ortops_command("fix", path, "-o", "out.onnx", "-i", "x=good.npy").stdout
     refused = ortops_command("fix", path, "-o", "other.onnx", "-i", "x=bad.npy")
     assert refused.exit_code == 1 and "does not run on the given inputs" in refused.output
+
+
+def test_results_that_prove_nothing_are_counted(saved):
+    nodes = "a = Abs(x) n = Neg(a) r = Sqrt(n) y = Transpose(r)"
+    path = saved(model("float[2, 3] x", nodes, outputs="y, a"))
+    verdict = ortops_command("fix", path, "-o", "out.onnx").stdout.splitlines()[-1]
+    assert "empty or all NaN, so try --input: 1." in verdict
 
 
 def test_random_nodes_draw_the_same_in_both_runs_and_get_no_seed():

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import transformers
 from huggingface_hub import hf_hub_download
 
 import ortops
@@ -24,7 +25,10 @@ def assert_ready(path, feeds, expected, **options):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_pytorch_exports(name, tmp_path):
+def test_pytorch_exports(name, tmp_path, monkeypatch):
+    # DETR's published backbone needs timm. This is the same ResNet-50, with drawn weights.
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    monkeypatch.setitem(MODELS["detr"][1], "backbone_config", backbone)
     model, feeds = exported(name)
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     assert ("opset", "error") in [(f.rule, f.severity) for f in ortops.check(model, "cann")]

@@ -53,8 +53,10 @@ SKIPPED = "float[2, 3] x, float[3] g, float top"
 PORTS = [
     Case("nms-inputs", BOXES, "y = NonMaxSuppression(b, s, n, t)", [("t)", "t, t)")],
          f"{ints('n', 4)}, {floats('t', 0.5)}"),
-    Case("nms-inputs", BOXES, "y = NonMaxSuppression(b, s, n)", [], ints("n", 4)),
+    Case("nms-inputs", BOXES, "y = NonMaxSuppression(b, s, n)", [], ints("n", 4),
+         feeds={"s": np.float32([[[1, 2, 3, 4, 5, 6], [1, *[-np.inf] * 5]]])}),
     Case("trailing-empty-name", "float[2, 2] x", 'y = Gemm(x, x, "")', [(', ""', "")], **W),
+    Case("trailing-empty-name", X, 'y, "" = Split(x)', [('""', "z")], opset=13, expected=lambda x: [x[:1]], **W),
     Case("trailing-empty-name", IMAGE, 'y, "" = MaxPool <kernel_shape = [2, 2]> (x)', [(', ""', "")], **W),
     Case("empty-output-name", SKIPPED, 'a, "", d = LayerNormalization(x, g) y = Clip(a, "", top)',
          [('a, "", d', "a, m, d"), ('"", top', "top")], outputs="y, d"),
@@ -78,6 +80,8 @@ TENSORS = [
          [("int8", "int32")], **W),
     Case("tensor-type", "uint4[2] x", "y = Identity(w)", [("uint4", "uint8")], "float w = {1}", **N),
     Case("eyelike-type", "int32[2, 3] x", "y = EyeLike(x)", [("int32", "float"), ("Like", "Like <dtype = 6>")]),
+    Case("constant-attribute", X, "s = Constant <value_float = 0.5, value_int = 3> () y = Mul(x, s)",
+         [("value_float = 0.5", "value = float {0.5}")]),
     Case("sequence-type", "int64[2] x",
          "e = SequenceEmpty <dtype = 7> () s = SequenceInsert(e, x) y = ConcatFromSequence <axis = 0> (s)", []),
     Case("old-clip-type", "float16[2, 3] x", "y = Clip <min = -0.5, max = 0.5> (x)", [("float16", "float")], opset=10),
@@ -92,6 +96,9 @@ STEP = "k = Cast <to = 1> (i) m = Mul(s, half) t = Add(m, k) u = Sub(t, x)"
 LOOP = (
     f"y, z = Loop(n, yes, x) <body = {COUNT} <float half = {{0.5}}> {{ {STEP} on = Identity(go) }}>"
 )
+NEGATING = "b (int64 i, bool go, float s) => (bool on, float t) { t = Neg(s) on = Identity(go) }"
+APPENDING = """b (int64 i, bool go, seq(float[2, 3, 4]) s) => (bool on, seq(float[2, 3, 4]) t) {
+    t = SequenceInsert(s, x) on = Identity(go) }"""
 TRIPS = {"constants": "int64 n = {3}, bool yes = {1}", "outputs": "y, z"}
 SCAN = """y, z = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
     scan_output_axes = [-1], scan_output_directions = [1],
@@ -110,6 +117,10 @@ BRANCHES = [
     Case("loop", X, LOOP, [], **TRIPS, opset=11),
     Case("loop", X, "m2 = Add(n, n) " + LOOP.replace("(n, yes", '(m2, ""'), [], **TRIPS),
     Case("loop", X, LOOP.replace("Identity(go)", "Less(i, n)").replace("(n, yes", '("", yes'), [], **TRIPS),
+    Case("loop", "float x", f'y = Loop(n, "", x) <body = {NEGATING}>', [], "int64 n = {3}", 8),
+    Case("loop", X, f'e = SequenceConstruct(x) q = Loop(n, "", e) <body = {APPENDING}> y = SequenceAt(q, n)', [],
+         "int64 n = {0}", 13),
+    Case("loop", FLAGGED, branching("y", LOOP.replace("y, z", "y1, z").replace("yes", '""')), [], "int64 n = {3}"),
     Case("loop", f"{X}, int64 n", LOOP, [], "bool yes = {1}", outputs="y, z", **N),
     Case("loop", X, LOOP.replace("on = Identity(go)", "r = ReduceSum <keepdims = 0> (t) on = Less(r, half)"), [],
          **TRIPS, **N),
@@ -117,6 +128,9 @@ BRANCHES = [
     Case("nested-if", FLAGGED, NESTED, [("Abs(w)", "Add(w, x)")], **W),
     Case("omitted-input-in-branch", FLAGGED, branching("y", 'y1 = Clip(x, "", top)'), [('"", ', "")],
          "float top = {0.5}", **W),
+    *(Case("omitted-input-in-branch", "float[t, n, 5] x, float[1, 8, 5] w, float[1, 8, 2] r, float[1, 6] p, bool c",
+         branching("y", 'y1 = LSTM <hidden_size = 2> (x, w, r, "", "", "", "", p)'), [], opset=opset, **W)
+      for opset in (11, 18)),
     Case("if-attributes", FLAGGED, branching("y", "y1 = Abs(w)").replace("<", "<stray = 1, "), [("stray = 1, ", "")],
          expected=lambda x, w, c: [np.abs(w) if c else -w]),
 ]  # fmt: skip
@@ -242,6 +256,8 @@ CONVOLUTIONS = [
 MODE, LINEAR = "coordinate_transformation_mode", 'mode = "linear"'
 PYTORCH = f'{MODE} = "asymmetric", nearest_mode = "floor"'
 SIZES, TWICE = ints("s", 1, 2, 5, 12), floats("s", 1, 1, 2, 2)
+AS_PYTORCH = "all = Shape(x) kept = Slice(all, zero, two) s = Concat <axis = 0> (kept, hw)"
+HEIGHT_WIDTH = f"{ints('zero', 0)}, {ints('two', 2)}, {ints('hw', 5, 12)}"
 GRID = f"{IMAGE}, float[1, 3, 3, 2] g"
 RESIZE = [
     Case("resize-axes", IMAGE, f'y = Resize <{LINEAR}, axes = [3, 2]> (x, "", s)', [], floats("s", 2, 3)),
@@ -257,6 +273,10 @@ RESIZE = [
     Case("resize-nearest", IMAGE, 'y = Resize(x, "", "", s)',
          [("5, 12", "14, 16"), ("Resize", f"Resize <{PYTORCH}>"),
          ("Resize", 'Resize <nearest_mode = "round_prefer_ceil">')], SIZES),
+    Case("resize-nearest", "float[n, 2, 7, 8] x", f'{AS_PYTORCH} y = Resize(x, "", "", s)', [("7, 8", "5, 6")],
+         HEIGHT_WIDTH),
+    Case("resize-nearest-axes", "float[n, 2, 1, 7, 8] x", f'{AS_PYTORCH} y = Resize <{PYTORCH}> (x, "", "", s)', [],
+         HEIGHT_WIDTH.replace("{2}", "{3}"), **W),
     Case("resize-nearest", "float[1, 2, h, w] x", 'y = Resize <nearest_mode = "floor"> (x, "", s)',
          [('<nearest_mode = "floor">', "")], TWICE, **W, **N),
     Case("resize-filter", IMAGE, 'y = Resize <mode = "cubic", cubic_coeff_a = -0.5> (x, "", "", s)',
@@ -266,8 +286,8 @@ RESIZE = [
     Case("resize-filter", IMAGE,
          f'y = Resize <{LINEAR}, {MODE} = "tf_crop_and_resize", extrapolation_value = 9.0> (x, r, "", s)',
          [("1.3", "0.9")], f"{SIZES}, {floats('r', 0, 0, 0.2, 0.1, 1, 1, 1.3, 0.8)}"),
-    Case("resize-scales", IMAGE, f'y = Resize <{LINEAR}> (x, "", s)', [("7, 8", "6, 8")], floats("s", 1, 1, 1.5, 1.5),
-         **W),
+    Case("resize-scales", IMAGE, f'y = Resize <{LINEAR}> (x, "", s)', [("7, 8", "6, 8"), ("1.5", "1.1")],
+         floats("s", 1, 1, 1.5, 1.5), **W),
     Case("resize-scales", IMAGE, f'y = Resize <{PYTORCH}> (x, "", s)', [("7, 8", "10, 10")],
          floats("s", 1, 1, 1.7, 1.7), **W),
     Case("old-resize", IMAGE, f"y = Resize <{LINEAR}> (x, s)", [("linear", "nearest")], TWICE, 10, **W),

@@ -7,13 +7,14 @@ import onnx_ir as ir
 
 from ortops.cann.rule import LIKELY, Hit, Mend, in_place, model_rule
 from ortops.cann.rules.ports import strip
+from ortops.cann.rules.recurrent import neutral_input
 from ortops.cann.scene import Scene
 from ortops.cann.subject import Subject, set_attributes, static
-from ortops.cann.unroll import dead_branch, live_branch, unrolled_loop, unrolled_scan
+from ortops.cann.unroll import inlined_branch, unrolled_loop, unrolled_scan
 from ortops.definition.builder import Builder
-from ortops.definition.dtypes import Array
 from ortops.definition.nesting import subgraphs
 from ortops.definition.standard import standard_schema
+from ortops.definition.value import Value
 from ortops.lowering.opsets.call import Misfit
 from ortops.lowering.opsets.formulas.table import Results
 from ortops.model.nodes import definition_of, label
@@ -37,8 +38,8 @@ def _loops(scene: Scene) -> Iterator[Hit]:
 def _constant_conditions(scene: Scene) -> Iterator[Hit]:
     """The condition of an If follows from constants and fixed shapes. ATC would parse both branches."""
     for node in scene.standard("If"):
-        if (dead := dead_branch(scene, node)) is not None:
-            yield Hit("its condition is constant", live_branch(scene, node, dead), node)
+        if both := scene.constants.branches(node):
+            yield Hit("its condition is constant", inlined_branch(scene, node, both[0]), node)
 
 
 @model_rule("if-attributes", "refused", "drops the others", _ADAPTER)
@@ -87,6 +88,8 @@ def _relaying(node: ir.Node, values: list[ir.Value]) -> Mend:
 def _omitted_inputs(scene: Scene) -> Iterator[Hit]:
     """A node in a branch omits an input by an empty name. The parser looks for that name outside."""
     for node in (each for body in _branches(scene) for each in body if None in each.inputs):
+        if node.op_type == "Loop":  # It has no plugin, and unrolling does away with its inputs.
+            continue
         mend: Mend | str = "export the model without the If"
         if node.inputs[-1] is None and not definition_of(node):
             mend = in_place(strip, node)
@@ -98,19 +101,21 @@ def _omitted_inputs(scene: Scene) -> Iterator[Hit]:
 def _with_neutral_inputs(g: Builder, n: Subject) -> Results:
     for formal in n.schema.inputs[: len(n.inputs)]:
         if not n.input(formal.name):
-            n.set_input(formal.name, g.constant(_neutral(n, formal.name)))
+            n.set_input(formal.name, _neutral(g, n, formal.name))
     return n.emit()
 
 
-def _neutral(n: Subject, name: str) -> Array:
+def _neutral(g: Builder, n: Subject, name: str) -> Value:
     dtype = n.x.dtype
     match n.op_type, name:
         case "Resize", _:
-            return np.zeros(0, np.float32)
+            return g.constant(np.zeros(0, np.float32))
         case "Clip", "min":
-            return np.array(dtype.min, dtype.numpy())
+            return g.constant(dtype.min, dtype)
         case "Pad", "constant_value":
-            return np.zeros((), dtype.numpy())
+            return g.constant(0, dtype)
         case "Slice", "axes":
-            return np.arange(*static(n.operand(1).size), dtype=n.operand(1).dtype.numpy())
+            return g.constant(np.arange(*static(n.operand(1).size)), n.operand(1).dtype)
+        case (("LSTM" | "GRU" | "RNN"), _):
+            return neutral_input(g, n, name)
     raise Misfit(f"ortops knows no neutral '{name}'; export the model without the If")

@@ -3,11 +3,14 @@
 import functools
 from collections.abc import Callable, Iterator
 
+import onnx_ir as ir
+
 from ortops.cann.rule import LIKELY, NN, Change, Hit, Mend, model_rule, node_rule
 from ortops.cann.scene import Scene
 from ortops.cann.subject import Subject, set_attributes, static
 from ortops.cann.window import Window
 from ortops.definition.dims import Dim, maximum
+from ortops.lowering.opsets.call import Misfit
 from ortops.model.nodes import label
 
 _PADS = "writes explicit `pads`"
@@ -110,11 +113,11 @@ def _inherited_padding(scene: Scene) -> Iterator[Hit]:
     sets SAME_LOWER on this one too, as its flags are never reset.
     """
     earlier: list[Subject] = []
-    mend = functools.cache(functools.partial(_all_explicit, earlier))
+    mend = _all_explicit(earlier)
     for node in scene.standard("ConvTranspose"):
         if "auto_pad" in node.attributes:
             return
-        if node in scene.inference.faults:
+        if not scene.is_sound(node):
             continue
         if (n := Subject(node, scene)).has("output_shape"):
             earlier.append(n)
@@ -131,11 +134,24 @@ def _is_padded_like_same_lower(n: Subject) -> bool:
     return fits and window.pads == window.halves(_surplus(window), "SAME_LOWER")
 
 
-def _all_explicit(nodes: list[Subject]) -> Change:
-    edits = {n.node: _explicit(Window(n)) for n in nodes}
+def _all_explicit(nodes: list[Subject]) -> Mend:
+    """All later nodes share this mend, so it is prepared once, and made once."""
 
-    def edit(_: object) -> None:
-        while edits:
-            set_attributes(*edits.popitem())
+    @functools.cache
+    def edits() -> dict[ir.Node, dict[str, object]] | Misfit:
+        try:
+            return {n.node: _explicit(Window(n)) for n in nodes}
+        except Misfit as reason:
+            return reason
 
-    return edit
+    def prepare() -> Change:
+        if isinstance(pending := edits(), Misfit):
+            raise Misfit(str(pending))
+
+        def edit(_: object) -> None:
+            while pending:
+                set_attributes(*pending.popitem())
+
+        return edit
+
+    return prepare

@@ -40,9 +40,7 @@ def _einsum(n: Subject) -> Hit | None:
     order = dict(zip(dict.fromkeys("".join(terms)), string.ascii_lowercase, strict=False))
     if f"{','.join(terms)}->{result}".translate(str.maketrans(order)) in _PROMISED:
         return None
-    return Hit(
-        "with a dynamic shape, ATC does not promise this equation", mend, likely=True, open=True
-    )
+    return Hit("this equation is not promised for dynamic shapes", mend, likely=True, open=True)
 
 
 def _labels(n: Subject) -> tuple[list[str], str]:

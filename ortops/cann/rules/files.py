@@ -76,7 +76,7 @@ def _unnamed(scene: Scene) -> Iterator[Hit]:
 @file_rule("file-size", "refused", "writes external data", "`ge`, `acl_graph_parser_util.cc`")
 def _size(file: File) -> Iterator[Hit]:
     """The file has 2 GB or more, not counting external data."""
-    tensors = (tensor for tensor, _ in stored_tensors(file.model))
+    tensors = (tensor for tensor, _ in stored_tensors(file.model) if tensor.dtype)
     size = sum(each.nbytes for each in tensors if not isinstance(each, ir.ExternalTensor))
     if size > MAX_FILE_BYTES:
         yield Hit(f"the file holds {size} bytes of weights; ATC reads {MAX_FILE_BYTES}", DONE)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from ortops.cann.option_faults import option_faults
 from ortops.cann.options import declared_sizes, fed_inputs
 from ortops.cann.rule import Hit, file_rule, model_rule
 from ortops.cann.scene import File, Scene
@@ -38,7 +39,7 @@ def _other_inputs(scene: Scene) -> Iterator[Hit]:
 @file_rule("shape-options", "refused", "", _OPTIONS)
 def _options(file: File) -> Iterator[Hit]:
     """`--input_shape` or a gear option is malformed, or does not fit the model's inputs or the chip."""
-    for fault in file.options.faults(file.model.graph):
+    for fault in option_faults(file.options, file.model.graph):
         yield Hit(fault, "correct the option")
 
 

@@ -48,6 +48,8 @@ def _nms_inputs(n: Subject) -> Hit | None:
         return None
 
     def completed(g: Builder, n: Subject) -> Results:
+        if "score_threshold" in absent:  # A score must exceed it, but -inf counts without one.
+            n.set_input("scores", g.Max(n.operand(1), np.finfo(np.float32).min))
         for name in absent:
             n.set_input(name, g.constant(defaults[name]))
         return n.emit()
@@ -66,17 +68,15 @@ def _trailing(n: Subject) -> Hit | None:
     node = n.node
     if None not in node.inputs[-1:] and all(y.name for y in node.outputs[-1:]):
         return None
-    return Hit("its last input or output is empty, but counts as present", in_place(strip, node))
+    mend = in_place(strip, node) if None in node.inputs[-1:] else _naming(node)
+    return Hit("its last input or output is empty, but counts as present", mend)
 
 
 def strip(node: ir.Node) -> None:
-    inputs, outputs = list(node.inputs), list(node.outputs)
+    inputs = list(node.inputs)
     while inputs and inputs[-1] is None:
         inputs.pop()
-    while outputs and not outputs[-1].name:
-        outputs.pop()
     set_inputs(node, inputs)
-    node.resize_outputs(len(outputs))
 
 
 @model_rule("empty-output-name", "misread", "names the skipped output", PARSER)
@@ -96,7 +96,8 @@ def _empty_names(scene: Scene) -> Iterator[Hit]:
 
 def _naming(node: ir.Node) -> Mend:
     def name(splicer: Splicer) -> None:
-        while node.outputs and not node.outputs[-1].name:
+        # The number of its outputs tells a Split how many parts to make.
+        while node.outputs and not node.outputs[-1].name and node.op_type != "Split":
             node.resize_outputs(len(node.outputs) - 1)
         for y in node.outputs:
             y.name = y.name or splicer.value_names.fresh(f"{label(node)}/unused")

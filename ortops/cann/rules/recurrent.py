@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable, Iterator
 
+from onnx_ir import DataType
+
 from ortops.cann.rule import NN, Hit, node_rule
 from ortops.cann.subject import Subject, static
 from ortops.definition.builder import Builder
@@ -67,7 +69,7 @@ def _attributes(n: Subject) -> Hit | None:
     """`activations` with their parameters, `clip` and `input_forget` are dropped."""
     dropped = ["activations"] * (_names(n) != _USUAL[n.op_type] * len(_directions(n)))
     dropped += ["clip"] * (n["clip"] is not None) + ["input_forget"] * bool(n["input_forget"])
-    return Hit(f"{' and '.join(dropped)} is dropped", n.rewrite(unrolled)) if dropped else None
+    return Hit(f"it drops {' and '.join(dropped)}", n.rewrite(unrolled)) if dropped else None
 
 
 @node_rule(
@@ -79,6 +81,16 @@ def _reset(n: Subject) -> Hit | None:
     if n["linear_before_reset"]:
         return None
     return Hit("linear_before_reset = 0 is taken for 1", n.rewrite(unrolled))
+
+
+def neutral_input(g: Builder, n: Subject, name: str) -> Value:
+    """What an omitted optional input stands for."""
+    (first, second, _), (sides, gates, size) = n.x.dims(3), n.operand(2).dims(3)
+    steps, batch = (second, first) if n["layout"] else (first, second)
+    if name == "sequence_lens":
+        return g.Expand(g.tensor([steps], DataType.INT32), [batch])
+    state = [batch, sides, size] if n["layout"] else [sides, batch, size]
+    return g.Expand(g.constant(0, n.x.dtype), [sides, 2 * gates] if name == "B" else state)
 
 
 def unrolled(g: Builder, n: Subject) -> Results:

@@ -1,136 +1,38 @@
 """Rules on Resize, Upsample, GridSample and RoiAlign."""
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from ortops.cann.resampling import Axis, Taps, nearest_on_chip, taps
+from ortops.cann.resampling import MODE, Axis, Taps, nearest_on_chip, taps
+from ortops.cann.resizing import PLAIN_FILTER, Resizing, gathered
 from ortops.cann.rule import CV, LIKELY, NN, Hit, node_rule
-from ortops.cann.subject import FIX_THE_SIZES, Subject
+from ortops.cann.subject import Subject
 from ortops.definition.builder import Builder
 from ortops.definition.dims import known
-from ortops.definition.dtypes import Array, widened
-from ortops.lowering.opsets.call import Misfit
 from ortops.lowering.opsets.formulas.table import Results
 
-_MODE = "coordinate_transformation_mode"
-_DROPPED = {"cubic_coeff_a": -0.75, "exclude_outside": 0, "antialias": 0}
 _GATHERS = "gathers and weighs the elements itself"
 _LATER = range(11, 19)
-_MAX_EXTENT = 2**24
-# Where sizes are open, these stand in for them.
-_TRIAL_EXTENTS = (5, 12, 32, 7, 100)
-_TRIAL_SCALES = (2.0, 0.4, 1.5, 0.75, 3.25)
 
 
-class _Resize:
-    """What a Resize does to each axis."""
+def _compared(
+    resize: Resizing,
+    what: str,
+    on_chip: Callable[[Axis], Taps],
+    meant: Callable[[Axis], Axis] | None = None,
+) -> Hit | None:
+    """If the chip reads an axis otherwise, and would even if the axis were as `meant` makes it."""
 
-    def __init__(self, n: Subject) -> None:
-        self.n, self.nearest = n, n["mode"] == "nearest"
-        defaults = {_MODE: "asymmetric", "nearest_mode": "floor", "mode": "", **_DROPPED}
-        self.settings: dict[str, Any] = {
-            k: v if n[k] is None else n[k] for k, v in defaults.items()
-        }
-        self.axes = [axis % n.rank for axis in n["axes"] or range(n.rank)]
-        self.by = "sizes" if (sizes := n.input("sizes")) and sizes.size != 0 else "scales"
-        self.given = n.array(self.by) if n.input(self.by) else np.array(n["scales"])
-        crops = self.settings[_MODE] == "tf_crop_and_resize"
-        self.roi = n.array("roi") if crops else np.repeat([0.0, 1.0], len(self.axes))
-        self.is_open = self.given is None or self.roi is None
-        self.is_open |= not known(*(n.shape[axis] for axis in self._changing))
+    def differs(axis: Axis) -> bool:
+        # What the rounding of float32 alone causes, or hides, is no difference.
+        ways = [taps(axis, resize.settings, dtype) for dtype in (np.float32, np.float64)]
+        ways += [taps(meant(axis), resize.settings, np.float64)] if meant else []
+        return not any(each.matches(on_chip(axis), axis.before) for each in ways)
 
-    @property
-    def _changing(self) -> list[int]:
-        """The axes that may be resized. Of computed sizes, the first two are taken to stay."""
-        n, source = self.n, self.n.scene.tensor(self.n.source(self.by))
-        if self.settings[_MODE] == "tf_crop_and_resize":
-            return self.axes
-        if self.given is not None:
-            stay = [1 if self.by == "scales" else n.shape[axis] for axis in self.axes]
-            stretches = n["keep_aspect_ratio_policy"] in (None, "stretch")
-            pairs = zip(self.axes, self.given.tolist(), stay, strict=True)
-            return [axis for axis, new, old in pairs if new != old or not stretches]
-        if source and source.values and self.by == "sizes" and (x := n.scene.tensor(n.source("X"))):
-            sizes = zip(self.axes, source.values, strict=True)
-            return [axis for axis, size in sizes if size != x.extent(axis)]
-        return [axis for axis in self.axes if axis >= min(2, n.rank - 1)]
-
-    def trials(self) -> Iterator[dict[int, Axis]]:
-        """The axes that change: as they are, or else at a few sizes that they might have."""
-        n, changing = self.n, self._changing
-        trials = zip(_TRIAL_EXTENTS, _TRIAL_SCALES, strict=True)
-        for extent, scale in trials if self.is_open else [(1, 1.0)]:
-            before = [int(n.shape[axis]) if known(n.shape[axis]) else extent for axis in self.axes]
-            guess = [scale if self.by == "scales" else math.ceil(each * scale) for each in before]
-            axes = self._resized(before, guess if self.given is None else self.given.tolist())
-            if any(max(each[:2]) > _MAX_EXTENT for each in axes.values()):
-                raise Misfit(f"an axis has more than {_MAX_EXTENT} elements")
-            yield {axis: axes[axis] for axis in changing if min(axes[axis][:2]) > 0}
-
-    def _resized(self, before: list[int], given: list[Any]) -> dict[int, Axis]:
-        if self.by == "scales":
-            after = [int(np.float32(n) * np.float32(s)) for n, s in zip(before, given, strict=True)]
-            # A scale such as 0.6 is meant to give a whole size, though float32 cannot hold it.
-            scales = [
-                new / old if abs(old * scale - new) < 1e-6 * new else scale
-                for old, new, scale in zip(before, after, given, strict=True)
-            ]
-        else:
-            after, scales = (
-                given,
-                [new / max(old, 1) for old, new in zip(before, given, strict=True)],
-            )
-            if pick := {"not_larger": min, "not_smaller": max}.get(
-                self.n["keep_aspect_ratio_policy"]
-            ):
-                scales = [pick(scales)] * len(scales)
-                after = [int(scales[0] * old + 0.5) for old in before]
-        roi = np.repeat([0.1, 1.1], len(before)) if self.roi is None else self.roi
-        crops = zip(*roi.reshape(2, -1).tolist(), strict=True)
-        return dict(zip(self.axes, map(Axis, before, after, scales, crops), strict=True))
-
-    def hit(
-        self,
-        what: str,
-        on_chip: Callable[[Axis], Taps],
-        meant: Callable[[Axis], Axis] | None = None,
-    ) -> Hit | None:
-        """If the chip reads an axis otherwise, and would even if the axis were as `meant` makes it."""
-
-        def differs(axis: Axis) -> bool:
-            # What the rounding of float32 alone causes, or hides, is no difference.
-            ways = [taps(axis, self.settings, dtype) for dtype in (np.float32, np.float64)]
-            ways += [taps(meant(axis), self.settings, np.float64)] if meant else []
-            return not any(each.matches(on_chip(axis), axis.before) for each in ways)
-
-        if not any(differs(axis) for axes in self.trials() for axis in axes.values()):
-            return None
-        return Hit(what, self.n.rewrite(_gathered), open=self.is_open)
-
-
-def _gathered(g: Builder, n: Subject) -> Results:
-    resize = _Resize(n)
-    if resize.is_open:
-        raise Misfit(FIX_THE_SIZES)
-    if not (resize.nearest or n.x.dtype.is_floating_point()):
-        raise Misfit("it interpolates integers; cast them to float32")
-    y = n.x if resize.nearest else g.cast(n.x, widened(n.x.dtype))
-    outside: Array = np.zeros([1] * n.rank, bool)
-    for place, axis in next(resize.trials()).items():
-        found, later = taps(axis, resize.settings, np.float32), [1] * (n.rank - 1 - place)
-        outside = outside | found.outside.reshape(-1, *later)
-        if resize.nearest:
-            y = g.Gather(y, found.places[:, 0], axis=place)
-        else:
-            terms = g.Gather(y, found.places, axis=place)
-            weights = found.weights.reshape(*found.weights.shape, *later)
-            y = g.ReduceSum(terms * weights, axes=[place + 1], keepdims=0)
-    if outside.any():
-        y = g.Where(outside, np.array(n["extrapolation_value"]).astype(y.dtype.numpy()), y)
-    return g.cast(y, n.x.dtype)
+    if not any(differs(axis) for axes in resize.trials() for axis in axes.values()):
+        return None
+    return Hit(what, resize.n.rewrite(gathered), open=resize.is_open)
 
 
 @node_rule("resize-inputs", "refused", "Resize", "", NN)
@@ -150,16 +52,12 @@ def _is_modern(n: Subject) -> bool:
 @node_rule("resize-axes", "misread", "Resize", "gives the sizes of all axes", NN)
 def _axes(n: Subject) -> Hit | None:
     """`axes` and `keep_aspect_ratio_policy` are dropped."""
-    policy = n["keep_aspect_ratio_policy"] not in (None, "stretch")
-    if not _is_modern(n) or not (n["axes"] or policy):
+    if not _is_modern(n) or not (n["axes"] or n.has("keep_aspect_ratio_policy")):
         return None
-    resize = _Resize(n)
-    if policy and resize.by == "sizes":
-        axes = next(resize.trials()).values()
-        stretched = resize.given is not None and [a.after for a in axes] == resize.given.tolist()
-        if resize.is_open or not stretched or any(a.scale != a.after / a.before for a in axes):
-            what = "keep_aspect_ratio_policy is dropped: it stretches to the sizes"
-            return Hit(what, n.rewrite(_gathered), open=resize.is_open)
+    resize = Resizing(n)
+    if resize.policy and (resize.is_open or not _stretches(resize)):
+        what = "keep_aspect_ratio_policy is dropped: it stretches to the sizes"
+        return Hit(what, n.rewrite(gathered), open=resize.is_open)
     if resize.axes == list(range(n.rank)):
         return None
 
@@ -174,6 +72,12 @@ def _axes(n: Subject) -> Hit | None:
     return Hit(f"axes = {list(n['axes'])} is dropped", n.rewrite(all_axes))
 
 
+def _stretches(resize: Resizing) -> bool:
+    """Whether the policy leaves the sizes as they are given."""
+    axes = next(resize.trials()).items()
+    return all(a.after == resize.wanted[place] and a == _as_sizes(a) for place, a in axes)
+
+
 @node_rule(
     "resize-nearest-axes", "misread", "Resize", f"adds an axis, or {_GATHERS}", NN,
     "certain with four axes; likely refused with any other number",
@@ -184,7 +88,7 @@ def _nearest_axes(n: Subject) -> Hit | None:
     """
     if not _is_modern(n) or n["mode"] != "nearest":
         return None
-    resize = _Resize(n)
+    resize = Resizing(n)
     leading = [
         axis
         for axes in resize.trials()
@@ -199,8 +103,8 @@ def _nearest_axes(n: Subject) -> Hit | None:
         n.set_input(resize.by, given)
         return g.Squeeze(n.emit(g.Unsqueeze(n.x, axes=[2]), *n.inputs[1:])[0], axes=[2])
 
-    plain = n.rank == 3 and not leading and resize.settings[_MODE] != "tf_crop_and_resize"
-    mend = n.rewrite(as_image if plain and not n["axes"] else _gathered)
+    plain = n.rank == 3 and not (leading or resize.crops or resize.policy or n["axes"])
+    mend = n.rewrite(as_image if plain else gathered)
     if n.rank != 4:
         return Hit(f"it has {n.rank} axes, but ATC resizes axes 2 and 3 of four", mend, likely=True)
     what = f"axis {leading[0]} keeps its size: ATC resizes only axes 2 and 3"
@@ -215,9 +119,9 @@ def _nearest(n: Subject) -> Hit | None:
     """`nearest_mode` is dropped, and ATC's own rounding reads other elements at these sizes."""
     if not _is_modern(n) or n["mode"] != "nearest":
         return None
-    resize = _Resize(n)
+    resize = Resizing(n)
     what = f"nearest_mode = {n['nearest_mode']} is dropped, and other elements are read"
-    return resize.hit(what, lambda axis: nearest_on_chip(axis, n[_MODE]), _as_sizes)
+    return _compared(resize, what, lambda axis: nearest_on_chip(axis, n[MODE]), _as_sizes)
 
 
 def _as_sizes(axis: Axis) -> Axis:
@@ -227,30 +131,36 @@ def _as_sizes(axis: Axis) -> Axis:
 @node_rule("resize-filter", "misread", "Resize", _GATHERS, NN)
 def _filter(n: Subject) -> Hit | None:
     """`cubic_coeff_a`, `exclude_outside`, `antialias` and `extrapolation_value` are dropped."""
-    changed = [name for name, usual in _DROPPED.items() if n[name] not in (None, usual)]
+    changed = [name for name, usual in PLAIN_FILTER.items() if n[name] not in (None, usual)]
     if not _is_modern(n) or not (changed or n["extrapolation_value"]):
         return None
-    resize = _Resize(n)
+    resize = Resizing(n)
     axes = (axis for trial in resize.trials() for axis in trial.values())
     if n["extrapolation_value"] and any(
         taps(a, resize.settings, np.float32).outside.any() for a in axes
     ):
         what = f"extrapolation_value = {n['extrapolation_value']:g} is dropped"
-        return Hit(what, n.rewrite(_gathered), open=resize.is_open)
+        return Hit(what, n.rewrite(gathered), open=resize.is_open)
     what = f"{' and '.join(f'{name} = {n[name]:g}' for name in changed)} is dropped"
-    return resize.hit(what, lambda axis: taps(axis, resize.settings | _DROPPED, np.float64))
+    return _compared(
+        resize, what, lambda axis: taps(axis, resize.settings | PLAIN_FILTER, np.float64)
+    )
 
 
 @node_rule("resize-scales", "misread", "Resize", _GATHERS, NN, LIKELY)
 def _fractional_scales(n: Subject) -> Hit | None:
     """A scale does not give a whole size. ATC computes its coordinates from the two sizes instead."""
-    if not _is_modern(n) or (resize := _Resize(n)).by != "scales":
+    if not _is_modern(n) or (resize := Resizing(n)).by != "scales":
         return None
     what = "its coordinates follow from the sizes, not from the scales"
     if resize.nearest:
         explained = _nearest.find(n) is not None
-        return None if explained else resize.hit(what, lambda axis: nearest_on_chip(axis, n[_MODE]))
-    return resize.hit(what, lambda axis: taps(_as_sizes(axis), resize.settings, np.float64))
+        return (
+            None
+            if explained
+            else _compared(resize, what, lambda axis: nearest_on_chip(axis, n[MODE]))
+        )
+    return _compared(resize, what, lambda axis: taps(_as_sizes(axis), resize.settings, np.float64))
 
 
 @node_rule(
@@ -265,10 +175,10 @@ def _old_coordinates(n: Subject) -> Hit | None:
         n["mode"] == "linear" or (n.op_type, n["mode"]) == ("Upsample", "nearest")
     ):
         return None
-    resize, centred = _Resize(n), {_MODE: "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    resize, centred = Resizing(n), {MODE: "half_pixel", "nearest_mode": "round_prefer_ceil"}
     what = "its coordinates are taken for half_pixel, not asymmetric"
-    hit = resize.hit(
-        what, lambda axis: taps(_as_sizes(axis), resize.settings | centred, np.float64)
+    hit = _compared(
+        resize, what, lambda axis: taps(_as_sizes(axis), resize.settings | centred, np.float64)
     )
     return hit and hit._replace(mend="export the model at opset 11 or later", opsets=_LATER)
 

@@ -31,14 +31,17 @@ def _constant_attributes(scene: Scene) -> Iterator[Hit]:
     empty tensor without a word.
     """
     for node in scene.standard("Constant"):
-        for name, attribute in node.attributes.items():
+        # ONNX Runtime reads the first attribute, by its type.
+        for name, attribute in list(node.attributes.items())[:1]:
             tensor = constant_tensor(attribute)
-            if name in ("value_string", "value_strings"):
+            if attribute.type in (ir.AttributeType.STRING, ir.AttributeType.STRINGS):
                 texts = np.char.encode(np.array(attribute.value, str), "utf-8", "surrogateescape")
                 tensor = ir.StringTensor(texts)
             if name.startswith("value_") and tensor is not None:
-                mend = in_place(set_attributes, node, {name: None, "value": tensor})
-                yield Hit(f"{name} becomes an empty tensor", mend, node)
+                edits = dict.fromkeys(node.attributes) | {"value": tensor}
+                yield Hit(
+                    f"{name} becomes an empty tensor", in_place(set_attributes, node, edits), node
+                )
 
 
 @node_rule("constantofshape-value", "refused", "ConstantOfShape", "stores it raw", NN, LIKELY)
@@ -140,16 +143,19 @@ def _empty_tensors(scene: Scene) -> Iterator[Hit]:
         x, node = scene.tensor(value), value.producer()
         if x is None or x.size != 0 or x.constant is not None or not is_read(value):
             continue
-        yield Hit(
-            f"'{value.name}' is {x!r}, and ATC takes no empty tensor", _without(value, x), node
-        )
+        what = f"'{value.name}' is {x!r}, and ATC takes no empty tensor"
+        yield Hit(what, _without(scene, value, x), node)
 
 
-def _without(value: ir.Value, x: TensorType) -> Mend | str:
+def _without(scene: Scene, value: ir.Value, x: TensorType) -> Mend | str:
     node, shape = value.producer(), x.shape or ()
 
     def is_idle_in(reader: ir.Node) -> bool:
-        if reader.op_type != "Concat" or set(reader.inputs) == {value}:
+        if (
+            reader.op_type != "Concat"
+            or not scene.is_sound(reader)
+            or set(reader.inputs) == {value}
+        ):
             return False
         return bool(shape[reader.attributes.get_int("axis", 0) or 0] == 0)
 

@@ -1,0 +1,63 @@
+"""Loads a model for ATC's rules, and applies those on what loading hides."""
+
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from ortops.cann.hits import Found
+from ortops.cann.names import part_namesakes
+from ortops.cann.option_faults import option_faults
+from ortops.cann.options import Options
+from ortops.cann.rule import FILE_RULES
+from ortops.cann.scene import File, resize_inputs
+from ortops.model.functions import inline
+from ortops.model.load import from_proto
+from ortops.model.source import ModelSource, naming, path_of, read_proto
+from ortops.model.splice import Splicer
+
+
+class Opened(NamedTuple):
+    model: ir.Model
+    """With the shapes that the options give, and without local functions."""
+    options: Options
+    """Without shapes, if ATC would refuse those."""
+    found: list[Found]
+    """By the rules on the file."""
+
+
+def opened(source: ModelSource, options: Options) -> Opened:
+    proto, model = _read(source)
+    file = File(proto, model, options)
+    found = [Found(rule, hit) for rule in FILE_RULES for hit in rule.find(file)]
+    if option_faults(options, model.graph):
+        options = Options(soc=options.soc)
+    resize_inputs(model.graph, options.sizes)
+    inline(model, model.functions.keys())
+    return Opened(model, options, found)
+
+
+def original(source: ModelSource, options: Options) -> ir.Model:
+    """The model to compare with. Only the sizes that the options override are changed.
+
+    An open axis stays open: ONNX Runtime refuses a branch that does not fit a fixed size, even if it
+    never runs at that size. PyTorch writes such a branch for `squeeze`.
+    """
+    _, model = _read(source)
+    for value in model.graph.inputs:
+        if value.shape is not None and (sizes := options.sizes.get(value.name or "")) is not None:
+            pairs = zip(value.shape, sizes, strict=True)
+            value.shape = ir.Shape([new if isinstance(old, int) else old for old, new in pairs])
+    # Saving drops a last output that has no name, but a Split counts its parts by its outputs.
+    names = Splicer(model).value_names
+    for y in (
+        y for node in model.graph.all_nodes() if node.op_type == "Split" for y in node.outputs
+    ):
+        y.name = y.name or names.fresh("unused")
+    return model
+
+
+def _read(source: ModelSource) -> tuple[onnx.ModelProto, ir.Model]:
+    with naming(source):
+        proto = read_proto(source)
+        return proto, from_proto(proto, path_of(source), supply=part_namesakes)
