@@ -68,6 +68,11 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
     yield from (value for node in graph for value in node.outputs if value.name)
 
 
+def output_count(node: ir.Node) -> int:
+    """Without the unnamed ones at the end, which are dropped when the node is written."""
+    return max((index for index, value in enumerate(node.outputs, 1) if value.name), default=0)
+
+
 def is_read(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 

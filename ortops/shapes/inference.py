@@ -17,7 +17,7 @@ from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, NodeError, OrtOpsError, Unsupported
 from ortops.model.marks import marks
-from ortops.model.nodes import constant_tensor, definition_of, label
+from ortops.model.nodes import constant_tensor, definition_of, label, output_count
 from ortops.model.tensors import reading
 from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
@@ -161,7 +161,7 @@ class Inference:
             return [TensorType(y.dtype, y.shape) if y.dtype else None for y in checked.outputs]
         if any(untyped):
             return []
-        if (node.domain, node.op_type, len(node.outputs)) == ("", "Constant", 1) and (
+        if (node.domain, node.op_type, output_count(node)) == ("", "Constant", 1) and (
             # ONNX Runtime reads the first attribute, and ignores all others.
             tensor := attributes and constant_tensor(next(iter(attributes.values())))
         ):

@@ -9,6 +9,7 @@ from onnx import helper
 
 from ortops.definition.dtypes import NUMBERS
 from ortops.definition.tensor_type import TensorType
+from ortops.model.nodes import output_count
 from ortops.shapes.protos import Spellings, Type, Types, shapeless, small_constant
 
 _HANDED_ON = {*NUMBERS, ir.DataType.BOOL, ir.DataType.STRING}
@@ -52,6 +53,7 @@ def hollow_model(
         return None
     bare = [each and shapeless(each) for each in inputs]
     model = onnx.ModelProto.FromString(one_node_model(node, _hollow(node), bare, opsets))
+    del model.graph.node[0].output[output_count(node) :]
     for stub in model.graph.node[0].attribute:
         if stub.type != onnx.AttributeProto.GRAPH:
             continue
@@ -88,7 +90,7 @@ def malformation(node: ir.Node, opset: int) -> str:
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
     proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name)
     proto.input.extend((value and value.name) or "" for value in node.inputs)
-    proto.output.extend(value.name or "" for value in node.outputs)
+    proto.output.extend(value.name or "" for value in node.outputs[: output_count(node)])
     proto.attribute.extend(map(ir.serde.serialize_attribute, _hollow(node).values()))
     try:
         onnx.checker.check_node(proto, context)

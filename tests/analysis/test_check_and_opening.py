@@ -54,6 +54,8 @@ REFUSED = {
 }
 TAKEN = {
     "an If": (IF, branching()),
+    "an If with an unnamed last result": (IF, branching(results='y, ""')),
+    "a Constant with an unnamed last result": ("", 'y, "" = Constant <value_int = 1> ()'),
     "a Loop whose body declares no types": (LOOP, looping()),
     "a Constant with a stray attribute": (
         "float[2, 2] x",
