@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import core, language, resnet, scale, vision
+from benchmarks import core, language, precision, resnet, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -26,6 +26,7 @@ SUITES = {
         resnet.resnet,
         language.language,
         language.attention,
+        precision.precision,
     )
 }
 PAGE = Path(__file__).parents[1] / "docs/performance.md"

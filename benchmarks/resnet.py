@@ -17,7 +17,7 @@ from benchmarks.harness import Row, ours, race, stock
 from tests.interop.export import export
 
 
-def _crops(count: int, seed: int) -> list[Any]:
+def crops(count: int, seed: int) -> list[Any]:
     """Random crops of the photograph that matplotlib ships."""
     photo = image.imread(cbook.get_sample_data("grace_hopper.jpg")) / 255
     photo = ((photo - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).transpose(2, 0, 1)
@@ -89,7 +89,7 @@ def _deploy_form(model: onnx.ModelProto, images: list[Any]) -> onnx.ModelProto:
 def resnet() -> Iterator[Row]:
     network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     model = export(network, [torch.zeros(1, 3, 224, 224)], opset=11)
-    deploy, feeds = _deploy_form(model, _crops(4, seed=0)), {"x0": _crops(1, seed=1)[0]}
+    deploy, feeds = _deploy_form(model, crops(4, seed=0)), {"x0": crops(1, seed=1)[0]}
     ways = {"ours": ours(deploy, feeds), "the float model": stock(model, feeds)}
     with tempfile.TemporaryDirectory() as folder:
         for name, kind in (("uint8", QuantType.QUInt8), ("int8", QuantType.QInt8)):
@@ -99,7 +99,7 @@ def resnet() -> Iterator[Row]:
         ways["ours"]()[0].argmax(), ours(deploy, feeds, "python")()[0].argmax()
     )
     logits = []
-    for feeds["x0"] in _crops(16, seed=2):
+    for feeds["x0"] in crops(16, seed=2):
         logits.append([way()[0][0] for way in ways.values()])
     ours_logits, exact, *_ = np.swapaxes(logits, 0, 1)
     error = np.linalg.norm(ours_logits - exact) / np.linalg.norm(exact)

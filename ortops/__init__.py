@@ -5,7 +5,10 @@ from ortops.analysis.check import Finding, check
 from ortops.analysis.compare import Comparison, compare
 from ortops.analysis.dump import dump
 from ortops.analysis.fix import fix
+from ortops.analysis.layers import rank_layers
 from ortops.analysis.metrics import Thresholds
+from ortops.analysis.precision import plan_precision
+from ortops.cann.precision import Precision
 from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
 from ortops.plugins import load_installed as _load_installed
@@ -22,6 +25,7 @@ __all__ = [
     "InternalError",
     "OrtOpsError",
     "OrtOpsWarning",
+    "Precision",
     "Thresholds",
     "bind",
     "check",
@@ -32,6 +36,8 @@ __all__ = [
     "infer_ranges",
     "infer_shapes",
     "lower",
+    "plan_precision",
+    "rank_layers",
     "register_schemas",
 ]
 

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops.analysis.metrics import UNMEASURED, Metrics, Thresholds, measure
+from ortops.cann.precision import Precision
 from ortops.chip.folders import Entry, Folder, read_folder, read_npy
 from ortops.chip.layouts import restored
 from ortops.chip.matching import Matching, match
@@ -70,6 +71,7 @@ def compare(
     isolate: bool = False,
     stand_ins: Collection[str] = (),
     thresholds: Thresholds | None = None,
+    precision: Precision | None = None,
 ) -> Comparison:
     """Hold a dump, ours or a chip's, against the reference that `dump` wrote.
 
@@ -77,6 +79,7 @@ def compare(
         model: The model that was dumped, for `isolate` and `stand_ins`.
         isolate: Compute each node anew from the other dump's inputs, so that errors do not add up.
         stand_ins: Nodes or tensors to take from the other dump unjudged, such as random ones.
+        precision: Round the nodes that are computed anew as that chip would.
     """
     limits, reference = thresholds or Thresholds(), read_folder(Path(golden))
     reference = reference._replace(
@@ -89,7 +92,12 @@ def compare(
                 "isolating and stand-ins need the model, and a reference from `ortops dump`"
             )
         names = [stand_ins] if isinstance(stand_ins, str) else stand_ins
-        pairs = _recomputed(Executor(model), reference, matching, names, isolate=isolate)
+        executor = Executor(model, precision=precision)
+        pairs = _recomputed(executor, reference, matching, names, isolate=isolate)
+    elif precision is not None:
+        raise OrtOpsError(
+            "precision is for nodes that are computed anew; give it to `dump` instead"
+        )
     else:
         pairs = ((each, each.read()) for each in reference.entries if each[:2] in matching.outputs)
     rows: list[Row] = []

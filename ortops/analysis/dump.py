@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortops.cann.precision import Precision
 from ortops.chip.folders import MANIFEST, VERSION, file_stem
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
@@ -33,16 +34,18 @@ def dump(
     nodes: Collection[str] = (),
     stand_ins: Mapping[str, Array] | None = None,
     backend: Backend = "auto",
+    precision: Precision | None = None,
 ) -> None:
     """Run a model, and write each node's outputs into a folder that is new or empty.
 
     Args:
         nodes: Write only these nodes or tensors.
         stand_ins: Recorded arrays that take the place of these nodes' or tensors' results.
+        precision: Round each node as that chip would.
     """
     nodes = [nodes] if isinstance(nodes, str) else nodes
     require_empty_folder(Path(folder))
-    write_dump(Executor(model, backend), inputs, Path(folder), nodes, stand_ins or {})
+    write_dump(Executor(model, backend, precision), inputs, Path(folder), nodes, stand_ins or {})
 
 
 def write_dump(
@@ -75,7 +78,7 @@ def write_dump(
                 name = f"{stems[node]}.{place}.{time.time_ns() // 1000}.npy"
                 if len(name) > _LONGEST_NAME:
                     name, long_names = f"{step}.npy", f"{long_names}{step}.npy,{name}\n"
-                np.save(scratch / name, storable(array))
+                np.save(scratch / name, storable(executor.narrowed(node.outputs[place], array)))
                 names = {
                     "node": label(node),
                     "operator": node.op_type,

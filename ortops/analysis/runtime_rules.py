@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
+from ortops.cann.chains import wrapping_bias
 from ortops.definition.dtypes import type_name
 from ortops.definition.nesting import subgraphs
 from ortops.definition.notes import Note, error, stock_refuses, warning
@@ -77,6 +78,7 @@ class RuntimeRules:
             report = error if certain else warning
             yield report(fault.cause, f"correct the node or its inputs{hint}", "invalid-node")
         yield from doubts(self.inference, node)
+        yield from wrapping_bias(self.inference, node)
         yield from () if fault else self._declarations(node)
         yield from self._kernel(node)
 

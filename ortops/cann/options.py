@@ -75,7 +75,7 @@ class Options:
         ends = zip(*(self.ranges[name][axis] for name, axis in self.open_axes), strict=True)
         return [self._filled(end) for end in ends if min(end) > 0]
 
-    def command(self, model: Path, graph: ir.Graph) -> str:
+    def command(self, model: Path, graph: ir.Graph, **more: object) -> str:
         """The line that compiles a model, quoted for a POSIX shell."""
         inputs = fed_inputs(graph)
         declared = {value.name or "": declared_sizes(value) or [] for value in inputs}
@@ -89,6 +89,7 @@ class Options:
             "input_shape": spelt_shapes({**self.ranges, **others}) if listed else None,
             "input_format": self.format if self.gear_options or self.input_format else None,
             **dict.fromkeys(self.gear_options, ";".join(",".join(map(str, r)) for r in self.rows)),
+            **more,
         }
         return shlex.join(["atc", *(f"--{k}={v}" for k, v in settings.items() if v is not None)])
 

@@ -7,15 +7,17 @@ from ortops.cli.common import Commands
 from ortops.cli.compare import compare
 from ortops.cli.dump import dump
 from ortops.cli.fix import fix
+from ortops.cli.layers import layers
 from ortops.cli.lower import lower
 from ortops.cli.ops import ops
+from ortops.cli.precision import precision
 from ortops.cli.run import run
 from ortops.cli.shapes import shapes
 
 
 @click.group(
     cls=Commands,
-    commands=[run, lower, shapes, check, fix, dump, compare, ops],
+    commands=[run, lower, shapes, check, fix, precision, layers, dump, compare, ops],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ortops")

@@ -51,6 +51,14 @@ input_option = click.option(
     metavar="NAME=FILE",
     help="An input from an .npy, .npz, .pb or raw .bin file. Repeat for each input.",
 )
+samples_option = click.option(
+    "--input",
+    "-i",
+    "inputs",
+    multiple=True,
+    metavar="FILE",
+    help="A sample of real inputs as an .npz file, or a folder of them. Repeatable.",
+)
 seed_option = click.option(
     "--seed",
     type=click.IntRange(0),
@@ -79,6 +87,16 @@ ops_option = click.option(
     callback=lambda _context, _option, paths: list(map(load_file, paths)),
     help="A Python file that defines operators of your own.",
 )
+
+
+def max_error_option(default: float) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--max-error",
+        type=click.FloatRange(0, min_open=True),
+        default=default,
+        show_default=True,
+        help="The relative error that the outputs must stay below.",
+    )
 
 
 class Commands(click.Group):

@@ -9,7 +9,9 @@ import click
 
 from ortops.analysis.compare import compare as compare_dumps
 from ortops.analysis.metrics import Thresholds
+from ortops.cann.precision import Precision
 from ortops.cli import common
+from ortops.cli.precision_options import precision_options
 from ortops.report import comparison as report
 
 _HELP = {
@@ -51,6 +53,7 @@ def _threshold_options(command: Callable[..., None]) -> Callable[..., None]:
 @_threshold_options
 @common.json_option
 @common.ops_option
+@precision_options
 def compare(
     golden: Path,
     other: Path,
@@ -60,11 +63,14 @@ def compare(
     csv: Path | None,
     plot: Path | None,
     as_json: bool,
+    precision: Precision | None,
     **limits: Any,
 ) -> None:
     """Find the first node at which the dump OTHER departs from GOLDEN."""
     if (model is not None) != (isolate or bool(stand_ins)):
         raise click.UsageError("--model goes with --isolate or --stand-in, and they need it")
+    if precision is not None and model is None:
+        raise click.UsageError("the precision options go with --isolate or --stand-in")
     if plot:
         report.plot_format(plot)  # Refused now, not after the work.
     with common.progress_bar("Comparing"):
@@ -75,6 +81,7 @@ def compare(
             isolate=isolate,
             stand_ins=stand_ins,
             thresholds=Thresholds(**limits),
+            precision=precision,
         )
     if csv:
         report.write_csv(found, csv)

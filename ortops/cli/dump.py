@@ -5,8 +5,10 @@ from pathlib import Path
 import click
 
 from ortops.analysis.dump import write_dump
+from ortops.cann.precision import Precision
 from ortops.chip.folders import read_npy
 from ortops.cli import common
+from ortops.cli.precision_options import precision_options
 from ortops.report.text import printable
 from ortops.runtime.executor import Executor
 from ortops.runtime.feeds import declared_inputs, make_feeds, with_shapes
@@ -37,6 +39,7 @@ from ortops.runtime.prepare import Backend
 @common.seed_option
 @common.drawn_shape_option
 @common.ops_option
+@precision_options
 def dump(
     model: Path,
     inputs: tuple[str, ...],
@@ -46,11 +49,12 @@ def dump(
     backend: Backend,
     seed: int,
     input_shape: str | None,
+    precision: Precision | None,
 ) -> None:
     """Run MODEL and write the outputs of every node."""
     recorded = dict(map(_named_file, stand_ins))
     with common.progress_bar("Dumping") as progress:
-        executor = Executor(model, backend)
+        executor = Executor(model, backend, precision)
         feeds = make_feeds(with_shapes(declared_inputs(executor.model), input_shape), inputs, seed)
         arrays = {name: read_npy(path) for name, path in recorded.items()}
         count = write_dump(executor, feeds, output, nodes, arrays, progress)

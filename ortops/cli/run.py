@@ -5,12 +5,20 @@ from pathlib import Path
 import click
 
 from ortops.analysis.outputs import summary, tensors
+from ortops.cann.precision import Precision
 from ortops.cli import common
+from ortops.cli.precision_options import precision_options
 from ortops.model.arrays import write_npz
+from ortops.model.halves import holds_float16
 from ortops.report import outputs as report
 from ortops.runtime.feeds import inputs_of, make_feeds, with_shapes
 from ortops.runtime.prepare import Backend
 from ortops.runtime.session import InferenceSession
+
+_HIDDEN_OVERFLOWS = (
+    "note: ONNX Runtime computes runs of float16 nodes in float32, which hides overflows; "
+    "--precision_mode origin rounds after every node"
+)
 
 
 @click.command()
@@ -22,6 +30,7 @@ from ortops.runtime.session import InferenceSession
 @common.drawn_shape_option
 @common.json_option
 @common.ops_option
+@precision_options
 def run(
     model: Path,
     inputs: tuple[str, ...],
@@ -30,10 +39,11 @@ def run(
     seed: int,
     input_shape: str | None,
     as_json: bool,
+    precision: Precision | None,
 ) -> None:
     """Run MODEL and summarise its outputs."""
     with common.progress_bar("Running"):
-        session = InferenceSession(model, backend=backend)
+        session = InferenceSession(model, backend=backend, precision=precision)
         wanted = with_shapes(inputs_of(session), input_shape)
         results = session.run(None, make_feeds(wanted, inputs, seed))
     names = [end.name for end in session.get_outputs()]
@@ -42,3 +52,5 @@ def run(
         write_npz(output, arrays)
     summaries = [summary(name, array) for name, array in arrays.items()]
     click.echo(report.json(summaries) if as_json else report.text(summaries))
+    if precision is None and holds_float16(model):
+        click.echo(_HIDDEN_OVERFLOWS, err=True)

@@ -42,14 +42,15 @@ def is_random(node: ir.Node) -> bool:
 
 
 def reads_of(node: ir.Node) -> list[ir.Value]:
-    """The values of the node's graph that it or its subgraphs read.
+    """The values from outside the node that it or its subgraphs read.
 
     onnx-ir's `analyze_implicit_usage` misses a value that a subgraph only hands on as its output.
     """
     nodes = list(with_nested([node]))
     values = [value for each in nodes for value in each.inputs]
-    values += [value for each in nodes for body in subgraphs(each) for value in body.outputs]
-    return [value for value in dict.fromkeys(values) if value and value.graph is node.graph]
+    bodies = dict.fromkeys(body for each in nodes for body in subgraphs(each))
+    values += [value for body in bodies for value in body.outputs]
+    return [value for value in dict.fromkeys(values) if value and value.graph not in bodies]
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

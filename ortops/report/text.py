@@ -33,6 +33,12 @@ def _cell(value: object) -> str:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def percent(share: float) -> str:
+    if not math.isfinite(share):
+        return "not finite"
+    return f"{share:,.0%}" if share >= 0.0995 else f"{100 * share:.2g}%"
+
+
 def as_json(report: object) -> str:
     return json.dumps(_finite(report), indent=2)
 

@@ -1,7 +1,8 @@
 """Steps through a model one node at a time, for the analyses that look between its nodes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+import functools
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from ortops.model.nodes import label, reads_of
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.runtime.prepare import Backend
+from ortops.runtime.shared_sessions import SharingRunner
+from ortops.runtime.simulation import Rounder, Roundings, Simulation
 from ortops.runtime.single_node import NodeRunner, dtype_of
 from ortops.shapes.inference import Inference
 
@@ -28,16 +31,18 @@ def _unchanged(_node: ir.Node, _place: int, array: Any) -> Any:
 
 @dataclass(frozen=True)
 class Policy:
-    """What happens to tensors between nodes, in the order of these fields."""
+    """What happens to tensors between nodes."""
 
     input_stand_in: Swap = _unchanged
     """What one node reads in place of a fed or computed input."""
-    rounding: Swap = _unchanged
-    """Applied to each result, which already has its declared type."""
+    roundings: Roundings | None = None
+    """How the nodes of a simulation round, if not as the executor's precision has it."""
     stand_in: Swap = _unchanged
     """What all later nodes read in place of a result."""
-    keep: Container[ir.Value] = ()
+    keep: Collection[ir.Value] = ()
     """The tensors that stay in `Run.live`. Any other is freed after its last reader."""
+    enters_branches: bool = False
+    """Whether the nodes of the branch that an If takes are steps too."""
 
 
 class Output(NamedTuple):
@@ -45,18 +50,44 @@ class Output(NamedTuple):
     place: int
     """Among the node's outputs."""
     computed: Any
-    """After rounding."""
     used: Any
     """What later nodes read: `computed`, or its stand-in."""
 
 
 class Executor:
-    def __init__(self, model: ModelSource, backend: Backend = "auto") -> None:
+    """One that is `reused` opens fewer sessions and keeps them, for many runs."""
+
+    def __init__(
+        self,
+        model: ModelSource,
+        backend: Backend = "auto",
+        precision: Rounder | None = None,
+        *,
+        reused: bool = False,
+    ) -> None:
         self.model = load(model)
         require_runnable_opset(self.model.opset_imports[""])
-        self.inference = Inference(self.model)
+        self.simulation = Simulation(self.model, precision) if precision else None
+        self.inference = self.simulation.inference if self.simulation else Inference(self.model)
         self.inference.raise_first_fault()
-        self.runner = NodeRunner(self.inference, backend)
+        self.runner = (SharingRunner if reused else NodeRunner)(
+            self.inference, backend, self.simulation
+        )
+        self._precision = precision
+
+    @functools.cached_property
+    def roundings(self) -> Roundings:
+        return self._precision.roundings(self.inference) if self._precision else {}
+
+    def narrowed(self, value: ir.Value, array: Any) -> Any:
+        """A simulation's result in the type that the model gives it, if that holds it."""
+        if not (self.simulation and self.simulation.is_widened(value)):
+            return array
+        with np.errstate(all="ignore"):
+            narrow = array.astype(self.simulation.meant(value).numpy())
+        return (
+            narrow if np.array_equal(narrow.astype(array.dtype), array, equal_nan=True) else array
+        )
 
     def keys(self) -> list[tuple[str, int]]:
         """The node and the place of each output, in graph order."""
@@ -75,7 +106,9 @@ class Executor:
         return found
 
     def run(self, feeds: Mapping[str, Any], policy: Policy | None = None) -> "Run":
-        return Run(self.runner, self._fed(feeds), policy or Policy())
+        policy = policy or Policy()
+        roundings = self.roundings if policy.roundings is None else policy.roundings
+        return Run(self.runner, self._fed(feeds), policy, roundings)
 
     def _fed(self, feeds: Mapping[str, Any]) -> dict[ir.Value, Any]:
         inputs = {value.name: value for value in self.model.graph.inputs}
@@ -94,18 +127,26 @@ class Executor:
 class Run:
     """One pass through the model. Iterating gives each output as soon as it is computed."""
 
-    def __init__(self, runner: NodeRunner, feeds: dict[ir.Value, Any], policy: Policy) -> None:
-        self._runner, self._policy = runner, policy
+    def __init__(
+        self, runner: NodeRunner, feeds: dict[ir.Value, Any], policy: Policy, roundings: Roundings
+    ) -> None:
+        self._runner, self._policy, self._roundings = runner, policy, roundings
         self.live = feeds
         """The tensors in memory."""
 
     def __iter__(self) -> Iterator[Output]:
-        graph, policy = self._runner.model.graph, self._policy
+        return self._steps(self._runner.model.graph)
+
+    def finished(self) -> "Run":
+        deque(self, maxlen=0)
+        return self
+
+    def _steps(self, graph: ir.Graph, results: Container[ir.Value] = ()) -> Iterator[Output]:
         reads = {node: reads_of(node) for node in graph}
         last_use = {value: node for node in graph for value in (*node.outputs, *reads[node])}
         dying = defaultdict(list)
         for value, node in last_use.items():
-            if value not in policy.keep:
+            if value.graph is graph and value not in self._policy.keep and value not in results:
                 dying[node].append(value)
         for node in graph:
             yield from self._step(node, reads[node])
@@ -118,12 +159,24 @@ class Run:
         for place, value in enumerate(node.inputs):
             if value is not None and value in inputs:
                 inputs[value] = policy.input_stand_in(node, place, inputs[value])
-        with blame(label(node), node.op_type):
-            results = self._runner.run(node, reads, inputs)
-        for place, result in results.items():
-            value, computed = node.outputs[place], policy.rounding(node, place, result)
-            used = policy.stand_in(node, place, computed)
+        if policy.enters_branches and node.op_type == "If":
+            test = self.array(node.inputs[0])
+            branch = node.attributes["then_branch" if test.item() else "else_branch"].as_graph()
+            yield from self._steps(branch, branch.outputs)
+            results = dict(enumerate(map(self.array, branch.outputs)))
+            for value in (y for y in branch.outputs if y.graph is branch):
+                self.live.pop(value, None)
+        else:
+            with blame(label(node), node.op_type):
+                results = self._runner.run(node, reads, inputs, self._roundings)
+        for place, computed in results.items():
+            value, used = node.outputs[place], policy.stand_in(node, place, computed)
             # A dialect node may need an unchanged constant as a constant, and not as an input.
-            if used is not result or value in policy.keep or self._runner.stored(value) is None:
+            if used is not computed or value in policy.keep or self._runner.stored(value) is None:
                 self.live[value] = used
             yield Output(node, place, computed, used)
+
+    def array(self, value: ir.Value | None) -> Any:
+        """A tensor that is in memory or stored."""
+        stored = self._runner.stored(value) if value and value not in self.live else None
+        return self.live.get(value) if stored is None else stored.numpy()  # type: ignore[arg-type]

@@ -25,6 +25,7 @@ from ortops.runtime.options import data_folder, folder_is_ours
 from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
 from ortops.runtime.prepare import BACKENDS, Backend, prepare
 from ortops.runtime.shield import Shielded, ShieldsItself, is_bound
+from ortops.runtime.simulation import Rounder, simulate
 from ortops.runtime.supplied import load_for
 
 _Base = onnxruntime.InferenceSession
@@ -46,7 +47,8 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
     """A drop-in for `onnxruntime.InferenceSession` that also runs Ascend's dialect.
 
     `backend` says what a dialect node becomes: a Python op ("python"), its decomposition
-    ("graph"), or whichever is fastest ("auto"). All three give the same answers.
+    ("graph"), or whichever is fastest ("auto"). All three give the same answers. With a `precision`,
+    each node is rounded as that chip would round it.
     """
 
     _failures = Failures({})
@@ -61,6 +63,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         provider_options: Sequence[dict[Any, Any]] | Backend | None = None,
         *,
         backend: Backend = "auto",
+        precision: Rounder | None = None,
         **kwargs: Any,
     ) -> None:
         model = kwargs.pop("path_or_bytes", model)
@@ -73,7 +76,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         )
         # ONNX Runtime would look for this file's weights in the folder of an earlier model.
         misled = path_of(model) is not None and folder_is_ours(sess_options)
-        if not misled and (plain := _as_plain(model)) is not None:
+        if not misled and precision is None and (plain := _as_plain(model)) is not None:
             if isinstance(plain, str) and replaces_files():
                 _report_files(Path(plain), data_folder(sess_options))
             try:
@@ -87,6 +90,8 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
                 return
         loaded = load_for(model, sess_options)
         unknown = unknown_operators(loaded.model)
+        if precision is not None:
+            simulate(loaded.model, precision)
         try:
             content, options, self._failures, self._kernels = prepare(loaded, sess_options, backend)
             self._runs = Shielded if self._kernels else _Base

@@ -38,6 +38,7 @@ def test_what_cannot_be_mended_is_said(case):
 
 def test_each_rule_has_a_test():
     tests = [*(ROOT / "tests/cann").glob("*.py"), ROOT / "tests/support/atc_cases.py"]
+    tests.append(ROOT / "tests/analysis/test_rank_layers.py")
     text = "".join(path.read_text() for path in tests)
     reported = [name for name, rule in RULES.items() if rule.effect != "tidy"]
     assert [name for name in reported if f'"{name}"' not in text] == []

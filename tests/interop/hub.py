@@ -62,3 +62,32 @@ def exported(name):
     module = FirstOutput(source.encoder if name == "whisper" else source, list(inputs))
     model = export(module, list(inputs.values()), "dynamo", None, dynamic_shapes=axes)
     return model, {f"x{index}": x.numpy() for index, x in enumerate(inputs.values())}
+
+
+SENTENCES = (
+    "translate English to German: The house is wonderful.",
+    "summarize: The committee met on Tuesday and agreed to postpone the vote until spring.",
+    "What is the boiling point of water at sea level?",
+)
+
+
+def whole(repository, inputs, loader=transformers.AutoModel):
+    """A model with all its layers, exported for these inputs at an opset that ATC reads."""
+    source = loader.from_pretrained(repository, dtype=torch.float32)
+    first = [x[:1] for x in inputs.values()]
+    model = export(FirstOutput(source, list(inputs)), first, opset=17)
+    rows = zip(*(x.split(1) for x in inputs.values()), strict=True)
+    return model, [{f"x{index}": x.numpy() for index, x in enumerate(row)} for row in rows]
+
+
+def reading(repository, sentences=SENTENCES, **keywords):
+    """The same, with a sample for each sentence."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    tokens = tokenizer(list(sentences), padding="max_length", max_length=32, return_tensors="pt")
+    return whole(
+        repository, {name: tokens[name] for name in ("input_ids", "attention_mask")}, **keywords
+    )
+
+
+def t5_encoder(sentences=SENTENCES):
+    return reading("google/flan-t5-small", sentences, loader=transformers.T5EncoderModel)

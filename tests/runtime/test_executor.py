@@ -22,14 +22,13 @@ def test_a_tensor_is_freed_after_its_last_reader_unless_it_is_kept():
     assert [value.name for value in run.live] == ["a"]
 
 
-def test_later_nodes_read_the_stand_in_of_a_rounded_result():
+def test_later_nodes_read_the_stand_in_of_a_result():
     policy = Policy(
-        rounding=lambda node, place, array: np.trunc(array),
-        stand_in=lambda node, place, array: array * 10 if node.op_type == "Abs" else array,
+        stand_in=lambda node, place, array: array * 10 if node.op_type == "Abs" else array
     )
     outputs = {each.node.outputs[0].name: each for each in Executor(parse(CHAIN)).run(X, policy)}
-    assert (outputs["b"].computed.tolist(), outputs["b"].used.tolist()) == ([1, 2], [10, 20])
-    assert outputs["y"].computed.tolist() == [11 * 10, 18 * 20]
+    assert (outputs["b"].computed.tolist(), outputs["b"].used.tolist()) == ([1.25, 2.5], [12.5, 25])
+    assert outputs["y"].computed.tolist() == [13.75 * 12.5, 22.5 * 25]
 
 
 def test_an_input_stand_in_is_for_one_node_alone():

@@ -157,6 +157,18 @@ def mends(case):
     return all(each.severity != "error" for each in left)
 
 
+def assert_simulated(case):
+    """Every mode opens, and one that leaves float32 alone gives the usual results."""
+    for mode in ("origin", "fp16") if case.opset >= 7 else ():
+        precision = ortops.Precision(mode, "Ascend910B3" if mode == "fp16" else "Ascend310P3")
+        found = ortops.InferenceSession(case.model, options(), precision=precision).run(
+            None, case.feeds
+        )
+        narrow = "float16" in onnx.printer.to_text(case.model.graph)
+        if mode == "origin":
+            assert_equal(found, case.expected, not narrow and not RANDOM.search(case.name))
+
+
 def dumped(case):
     """Every tensor of a dump by name, once the outputs among them have proved right."""
     with tempfile.TemporaryDirectory() as folder:
@@ -221,6 +233,7 @@ def faults(case, counts):
     steps = {"session": session, "dump": lambda: tensors.update(dumped(case))}
     steps["check"] = functools.partial(assert_no_alarm, case)
     steps["fix"] = lambda: counts.update([("fix", mends(case))])
+    steps["precision"] = functools.partial(assert_simulated, case)
     expanded = "_expanded" in case.name  # Many nodes, of kinds that other cases have alone.
     for opset in {None, *((11, 18) if expanded else TARGETS)} - {case.opset}:
         steps[f"lower to {opset}"] = functools.partial(count, opset)

@@ -10,6 +10,7 @@ FAMILIES = {
     "inputs": "Inputs and their shapes",
     "operators": "Which operators ATC has",
     "dialect": "Dialect nodes",
+    "deploy": "Quantised layers",
     "ports": "Inputs and outputs of nodes",
     "tensors": "Constants and types",
     "branches": "Control flow",

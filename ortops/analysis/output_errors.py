@@ -1,0 +1,89 @@
+"""How far a model's outputs are from their reference, at the worst of several samples."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.analysis.metrics import Thresholds, measure
+from ortops.analysis.outputs import tensors
+from ortops.analysis.samples import Feeds
+from ortops.definition.dtypes import Array
+from ortops.runtime.executor import Executor, Output, Policy
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    error: float
+    """The relative Euclidean distance, or for integers the share that differs. It is infinite if
+    the shape differs, or if an element is not finite on one side only."""
+    failures: tuple[str, ...]
+    """The measures that are beyond their thresholds."""
+
+
+Errors = list[OutputError]
+
+
+def within(relative: float, rtol: float = math.inf) -> Thresholds:
+    """Thresholds that do not depend on the size of the numbers."""
+    return Thresholds(-1, relative, math.inf, math.inf, math.inf, rtol)
+
+
+def results_of(
+    executor: Executor,
+    feeds: Feeds,
+    policy: Policy,
+    watch: Callable[[Output], object] | None = None,
+) -> dict[str, Array]:
+    """The model's outputs. `watch` is called with each node's."""
+    ends: list[ir.Value] = list(executor.model.graph.outputs)
+    run = executor.run(feeds, replace(policy, keep={*ends, *policy.keep}))
+    for output in run:
+        if watch:
+            watch(output)
+    return dict(tensors({end.name or "": run.array(end) for end in ends}))
+
+
+def errors_of(
+    reference: Mapping[str, Array], found: Mapping[str, Array], limits: Thresholds
+) -> Errors:
+    return [
+        _error(name, reference.get(name), found.get(name), limits)
+        for name in {**reference, **found}
+    ]
+
+
+def _error(name: str, a: Array | None, b: Array | None, limits: Thresholds) -> OutputError:
+    if a is None or b is None or a.shape != b.shape:
+        return OutputError(name, math.inf, ("shape",))
+    if a.dtype.kind in "biuOSU" and a.dtype != np.int8:
+        share = float((a != b).sum() / max(a.size, 1))
+        return OutputError(name, share, ("differing",) * (share > 0 and share >= limits.euclidean))
+    metrics = measure(a, b, limits)
+    # The usual measure calls any distance from a tensor of zeros 0.
+    error = math.inf if metrics.not_finite else metrics.euclidean or metrics.max_error
+    failures = metrics.failures(limits) or ("euclidean",) * (
+        error > 0 and error >= limits.euclidean
+    )
+    return OutputError(name, error, failures)
+
+
+def worst_of(samples: Iterable[Errors]) -> Errors:
+    """For each output, that of a sample that fails, and then the largest."""
+    worst: dict[str, OutputError] = {}
+    for each in (error for errors in samples for error in errors):
+        worst[each.name] = max(
+            worst.get(each.name, each), each, key=lambda e: (bool(e.failures), e.error)
+        )
+    return list(worst.values())
+
+
+def passes(errors: Errors) -> bool:
+    return not any(each.failures for each in errors)
+
+
+def largest(errors: Errors) -> float:
+    return max((each.error for each in errors), default=0.0)

@@ -1,0 +1,227 @@
+"""`plan_precision`: whether a model survives float16, and which nodes must stay in float32."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx_ir import DataType
+
+from ortops.analysis.keep_search import Group, runs_of, thinned
+from ortops.analysis.metrics import Thresholds
+from ortops.analysis.output_errors import Errors, largest, passes, within
+from ortops.analysis.precision_trials import Trials
+from ortops.analysis.samples import Feeds, Samples, given_samples
+from ortops.analysis.troubles import Trouble, Troubles
+from ortops.cann import ge_types
+from ortops.cann.fusions import Unit
+from ortops.cann.options import Options
+from ortops.cann.plugins import is_parsed
+from ortops.cann.precision import Precision, mode_option, settings_of
+from ortops.cann.precision_choice import Chooser, Mode
+from ortops.cann.unsimulated import unsimulated
+from ortops.errors import OrtOpsError, warn
+from ortops.model.atomic import atomic_write
+from ortops.model.collector import collector_paused
+from ortops.model.ledger import ledger, will_write
+from ortops.model.marks import file_imports
+from ortops.model.source import ModelSource, path_of
+from ortops.runtime.executor import Executor
+from ortops.runtime.feeds import Input, declared_inputs
+from ortops.runtime.seeds import pin_seeds
+
+MAX_ERROR = 0.01
+_USUAL = Precision()
+_GROSS = 0.1
+"""By default, no single element may be off by this share of its size plus the typical size."""
+_PLAIN_MODES: tuple[Mode, ...] = (
+    "allow_mix_precision",
+    "allow_fp32_to_fp16",
+    "force_fp32",
+    "must_keep_origin_dtype",
+)
+_TRIALS_OF_RUNS, _TRIALS_OF_NODES = 6, 96
+
+
+@dataclass(frozen=True)
+class PrecisionPlan:
+    passed: bool
+    """Whether the outputs are within the thresholds once `keep_dtype` is kept."""
+    keep_dtype: list[str]
+    """The nodes to keep in float32, in graph order. Those that were kept already are among them."""
+    command: str
+    """The line that compiles the model so. It reads `keep_dtype` from a file."""
+    errors: Errors
+    """Of the outputs, with only the given nodes kept."""
+    planned_errors: Errors
+    """The same, with `keep_dtype` kept."""
+    troubles: list[Trouble]
+    """In graph order."""
+    plain_mode: str
+    """The fastest mode that passes with nothing more kept, if the given one does not."""
+    off_core: list[str]
+    """The kept nodes that have no float32 kernel on this chip's AI Core or Cube."""
+    not_simulated: dict[str, int]
+    """Each gap in the simulation, with the number of nodes that it concerns."""
+    unparsed: int
+    """How many nodes ATC has no plugin for, as the model is."""
+    nodes: int
+    drawn: bool
+    """Whether any input was made up."""
+
+    @property
+    def overflows(self) -> list[str]:
+        return [each.node for each in self.troubles if each.kind == "overflow"]
+
+
+def plan_precision(
+    model: ModelSource,
+    samples: Sequence[Feeds] | None,
+    precision: Precision = _USUAL,
+    thresholds: Thresholds | None = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+) -> PrecisionPlan:
+    """Simulate a model on samples, and find a small set of nodes to keep in float32.
+
+    Args:
+        samples: A dict of inputs for each run. With None, one is drawn, which proves little.
+        thresholds: What the outputs must meet against float32. By default, a relative error below 1%.
+        output: Where to write ATC's `--keep_dtype` file, if any node is to be kept.
+    """
+    with ledger():
+        path = keep_file_for(model) if output is None else Path(output)
+        if output is not None:
+            will_write(path)
+        plan = planned(
+            model, lambda inputs: given_samples(samples, inputs), precision, thresholds, path
+        )
+        if output is not None:
+            write_keep_file(plan, path)
+    return plan
+
+
+def keep_file_for(model: ModelSource) -> Path:
+    """ATC takes only a few characters in a path."""
+    stem = (path_of(model) or Path("model")).stem
+    return Path(re.sub(r"[^A-Za-z0-9_.-]", "_", f"{stem}_keep_dtype.cfg"))
+
+
+def write_keep_file(plan: PrecisionPlan, path: Path) -> None:
+    for name in (each for each in plan.keep_dtype if each != each.strip() or "\n" in each):
+        raise OrtOpsError(
+            f"the node {name!r} must be kept, but no line of a file can name it; rename it"
+        )
+    if plan.keep_dtype:
+        with atomic_write(path) as file:
+            file.write("".join(f"{name}\n" for name in plan.keep_dtype).encode())
+
+
+@collector_paused()
+def planned(
+    model: ModelSource,
+    read_samples: Callable[[dict[str, Input]], Samples],
+    precision: Precision,
+    thresholds: Thresholds | None,
+    keep_file: Path,
+) -> PrecisionPlan:
+    settings, executor = settings_of(precision), Executor(model, precision=precision, reused=True)
+    pin_seeds(executor.model)
+    samples, chooser = (
+        read_samples(declared_inputs(executor.model)),
+        Chooser(executor.inference, settings),
+    )
+    samples.require_fit(executor)
+    if settings.mode in chooser.forbidden:
+        warn(f"ATC's guide rules out the mode {precision.mode} for a quantised model")
+    trials = Trials(executor, chooser, samples, thresholds or usual_thresholds())
+    troubles = Troubles(chooser, trials.choice, trials.true, trials.simulated)
+    units, errors, plain_mode = list[Unit](), trials.errors, ""
+    if not passes(errors):
+        units, errors = _search(trials, troubles) or (units, errors)
+        plain_mode = next(_passing_modes(trials, {settings.mode, *chooser.forbidden}), "")
+    nodes = chooser.kept.union(*(unit.nodes for unit in units))
+    kept = [node for node in chooser.units if node in nodes]
+    mixlist = (
+        precision.mixlist if isinstance(precision.mixlist, str | os.PathLike) else "mixlist.json"
+    )
+    command = Options(soc=precision.soc).command(
+        path_of(model) or Path("model.onnx"),
+        executor.model.graph,
+        **mode_option(precision.mode),
+        keep_dtype=keep_file if kept else None,
+        modify_mixlist=None if precision.mixlist is None else mixlist,
+    )
+    imports = file_imports(executor.model)
+    return PrecisionPlan(
+        passed=passes(errors),
+        keep_dtype=[chooser.names[node] for node in kept],
+        command=command,
+        errors=trials.errors,
+        planned_errors=errors,
+        troubles=troubles.found,
+        plain_mode=plain_mode,
+        off_core=[
+            chooser.names[node]
+            for node in kept
+            if not ge_types.has_float32_kernel(chooser.units[node].types[0], chooser.family)
+        ],
+        not_simulated=dict(Counter(unsimulated(chooser, trials.choose(units)))),
+        unparsed=sum(not is_parsed(node.domain, node.op_type, imports) for node in chooser.units),
+        nodes=len(chooser.units),
+        drawn=samples.drawn,
+    )
+
+
+def usual_thresholds(max_error: float = MAX_ERROR) -> Thresholds:
+    return within(max_error, max(_GROSS, 10 * max_error))
+
+
+def _search(trials: Trials, troubles: Troubles) -> tuple[list[Unit], Errors] | None:
+    """The runs of nodes around overflows come first, then those around all troubles, then any node.
+
+    A run that begins with a clamped constant is mostly a mask, and harmless.
+    """
+    overflows = runs_of(troubles.touching["overflow"].values())
+    runs = runs_of(units for found in troubles.touching.values() for units in found.values())
+    narrow = [unit for unit, types in trials.choice.types.items() if set(types) != {DataType.FLOAT}]
+    in_runs = set(_members(runs))
+    stages = [
+        ([run for run in overflows if run.isdisjoint(troubles.clamping)], False),
+        (overflows, False),
+        (runs, False),
+        ([frozenset({unit}) for unit in narrow if unit not in in_runs] + runs, True),
+    ]
+    tried = {frozenset[Unit]()}
+    for groups, blind in stages:
+        if (whole := frozenset(_members(groups))) not in tried:
+            tried.add(whole)
+            if found := _proven(trials, groups, blind=blind):
+                return found
+    return None
+
+
+def _proven(
+    trials: Trials, groups: list[Group], *, blind: bool
+) -> tuple[list[Unit], Errors] | None:
+    """A run that is known to be in trouble is dropped only if that costs next to nothing."""
+    while passes(errors := trials.on_hard_samples(_members(groups))):
+        slack = math.inf if blind else 1.5 * largest(errors) + 1e-4
+        count = _TRIALS_OF_NODES if blind else _TRIALS_OF_RUNS
+        units = _members(thinned(groups, trials.on_hard_samples, count, slack))
+        if passes(errors := trials.on_all_samples(units)):
+            return units, errors
+    return None
+
+
+def _members(groups: list[Group]) -> list[Unit]:
+    return [unit for group in groups for unit in group]
+
+
+def _passing_modes(trials: Trials, excluded: set[Mode]) -> Iterator[str]:
+    for mode in (each for each in _PLAIN_MODES if each not in excluded):
+        if passes(trials.on_all_samples((), mode)):
+            yield mode

@@ -1,0 +1,168 @@
+"""Which nodes meet numbers that float16 cannot hold."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.cann.fusions import Unit
+from ortops.cann.precision_choice import Choice, Chooser
+from ortops.definition.dtypes import Array
+
+Kind = Literal["overflow", "underflow", "integers"]
+
+LARGEST, _NORMAL, _VANISHING, _WHOLE = 65504.0, 2.0**-14, 2.0**-25, 2048.0
+_MASK = -1e30
+"""At or below this, a number stands for minus infinity, and may as well be clamped."""
+_DIVISORS = {"Div": 1, "Log": 0, "Reciprocal": 0, "Sqrt": 0}
+
+
+@dataclass(frozen=True)
+class Trouble:
+    node: str
+    operator: str
+    kind: Kind
+    value: float
+    """The largest magnitude in float32, or for a divisor the smallest."""
+    what: str
+    follows: bool
+    """Whether it is the consequence of an earlier trouble."""
+
+
+@dataclass
+class Span:
+    """Of one tensor, over all samples."""
+
+    largest: float = 0.0
+    """Magnitude, leaving out masks and NaN."""
+    smallest: float = np.inf
+    """Magnitude other than 0, if the tensor is a divisor."""
+    variance: float = 0.0
+    """The largest that a LayerNormalization finds in it."""
+    masks: bool = False
+    loses_integers: bool = False
+
+    def see(self, value: ir.Value, x: Array) -> None:
+        x = x.astype(np.float32, copy=False)
+        low, high = float(x.min()), float(x.max())
+        if not (low > _MASK and high == high):
+            self.masks, ordinary = True, x[x > _MASK]
+            low, high = float(ordinary.min(initial=0)), float(ordinary.max(initial=0))
+        self.largest = max(self.largest, -low, high)
+        if _WHOLE < max(-low, high) <= LARGEST and high.is_integer() and (x == np.rint(x)).all():
+            self.loses_integers |= bool((x != x.astype(np.float16)).any())
+        for node, place in value.uses():
+            if _DIVISORS.get(node.op_type) == place:
+                self.smallest = min(self.smallest, float(np.abs(x[x != 0]).min(initial=np.inf)))
+            elif (node.op_type, place) == ("LayerNormalization", 0):
+                axes = tuple(range((node.attributes.get_int("axis", -1) or 0) % x.ndim, x.ndim))
+                self.variance = max(self.variance, float(x.var(axes, np.float64).max()))
+
+
+class Spans(defaultdict[ir.Value, Span]):
+    def __init__(self, chooser: Chooser) -> None:
+        super().__init__(Span)
+        self._chooser = chooser
+
+    def see(self, value: ir.Value, array: Any) -> None:
+        if self._chooser.meant(value) and np.size(array):
+            with np.errstate(all="ignore"):
+                self[value].see(value, np.asarray(array))
+
+
+class Troubles:
+    """From the spans in float32, and those in the simulation of a choice."""
+
+    def __init__(self, chooser: Chooser, choice: Choice, true: Spans, simulated: Spans) -> None:
+        self._chooser, self._true, self._simulated = chooser, true, simulated
+        self.found: list[Trouble] = []
+        self.touching: dict[Kind, dict[ir.Value, list[Unit]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        """Each troubled tensor, with the units that narrow it."""
+        self.clamping: set[Unit] = set()
+        """The units that read a constant which is too large."""
+        self._spoilt: set[ir.Value | None] = set()
+        for node, unit in chooser.units.items():
+            types = choice.types.get(unit)
+            if node.op_type == "Cast" and chooser.meant(node.outputs[0]):
+                types = (DataType.FLOAT, chooser.meant(node.outputs[0]) or DataType.FLOAT)
+            found = list(self._of(node, unit, types)) if types else []
+            self.found += {each.kind: each for each in reversed(found)}.values()
+            if found or not self._spoilt.isdisjoint(node.inputs):
+                self._spoilt.update(node.outputs)
+
+    def _of(self, node: ir.Node, unit: Unit, types: tuple[DataType, DataType]) -> Iterator[Trouble]:
+        ports = [
+            (x, types[0], "input") for x in node.inputs if node.op_type not in ("Shape", "Size")
+        ]
+        ports += [(y, types[1], "result") for y in node.outputs]
+        inherited = False
+        for value, dtype, side in ports:
+            if (
+                value is None
+                or value not in self._true
+                or value in unit.wide
+                or dtype == DataType.FLOAT
+            ):
+                continue
+            for kind, number, what in self._misfits(node, value, dtype):
+                known = value in self.touching[kind]
+                self.touching[kind][value].append(unit)
+                if kind == "overflow" and self._chooser.is_constant(value):
+                    self.clamping.add(unit)
+                if not known:
+                    follows = inherited if side == "result" else value in self._spoilt
+                    subject = "its result" if side == "result" else self._called(value)
+                    yield self._trouble(node, kind, number, f"{subject} {what}", follows=follows)
+                inherited |= known or side == "input"
+        for y in node.outputs:
+            true, seen = self._true.get(y), self._simulated.get(y)
+            if true and seen and not true.masks and true.largest < LARGEST and y not in unit.wide:
+                narrowed = types[1] == DataType.FLOAT16
+                if narrowed and (seen.largest >= LARGEST or seen.masks):
+                    follows = not self._spoilt.isdisjoint(node.inputs)
+                    what = "its result overflows, though it fits in the float32 run"
+                    yield self._trouble(node, "overflow", true.largest, what, follows=follows)
+
+    def _misfits(
+        self, node: ir.Node, value: ir.Value, dtype: DataType
+    ) -> Iterator[tuple[Kind, float, str]]:
+        span, constant = self._true[value], self._chooser.is_constant(value)
+        if dtype != DataType.FLOAT16:  # bfloat16 has the range of float32.
+            return
+        if span.largest > LARGEST:
+            yield "overflow", span.largest, "is clamped" if constant else "overflows"
+        elif span.variance > LARGEST and (node.op_type, value) == (
+            "LayerNormalization",
+            node.inputs[0],
+        ):
+            yield "overflow", span.variance, "has a variance that overflows"
+        if 0 < span.largest < (_VANISHING if constant else _NORMAL):
+            yield (
+                "underflow",
+                span.largest,
+                "becomes 0" if span.largest < _VANISHING else "is subnormal throughout",
+            )
+        elif span.smallest < _NORMAL:
+            yield (
+                "underflow",
+                span.smallest,
+                "is subnormal or 0 in places, and is divided by or rooted",
+            )
+        if span.loses_integers and not constant:
+            yield "integers", span.largest, "holds integers above 2048"
+
+    def _called(self, value: ir.Value) -> str:
+        return (
+            f"{'the constant' if self._chooser.is_constant(value) else 'its input'} '{value.name}'"
+        )
+
+    def _trouble(
+        self, node: ir.Node, kind: Kind, number: float, what: str, *, follows: bool
+    ) -> Trouble:
+        return Trouble(self._chooser.names[node], node.op_type, kind, number, what, follows)

@@ -1,0 +1,268 @@
+"""Which float type ATC gives each node, and how a simulation must then round it."""
+
+import itertools
+from collections.abc import Collection, Mapping, Set
+from typing import Literal, NamedTuple
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.cann import ge_types
+from ortops.cann.chips import Chip
+from ortops.cann.constants import Constants
+from ortops.cann.fusions import Unit, units
+from ortops.cann.precision_files import BY_TYPE, Colour, is_malformed
+from ortops.definition.dtypes import HALVES, SINGLE_OR_HALF
+from ortops.definition.nesting import subgraphs
+from ortops.definition.tensor_type import TensorType
+from ortops.errors import OrtOpsError, suggestion, warn
+from ortops.model.marks import marks
+from ortops.model.nodes import definition_of
+from ortops.runtime.rounding import HF32, Format, Rounding
+from ortops.shapes.inference import Inference
+
+Mode = Literal[
+    "force_fp16", "allow_fp32_to_fp16", "allow_mix_precision", "must_keep_origin_dtype",
+    "force_fp32", "allow_mix_precision_bf16", "allow_fp32_to_bf16",
+]  # fmt: skip
+
+SINGLE, HALF = DataType.FLOAT, DataType.FLOAT16
+
+# Their results are among their inputs' elements, or as exact.
+_EXACT = frozenset({
+    "Abs", "Clip", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements",
+    "GatherND", "GlobalMaxPool", "Identity", "Max", "MaxPool", "Min", "Neg", "Pad", "ReduceMax",
+    "ReduceMin", "Relu", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK",
+    "Transpose", "Trilu", "Unsqueeze", "Where",
+})  # fmt: skip
+# Of finite inputs they make no NaN. Looking for one would take longer than most of them do.
+_WITHOUT_NAN = frozenset({
+    "Add", "AveragePool", "Conv", "ConvTranspose", "Cos", "Einsum", "Erf", "Exp", "Gelu", "Gemm",
+    "GlobalAveragePool", "HardSigmoid", "HardSwish", "LeakyRelu", "MatMul", "Mul", "PRelu",
+    "ReduceSum", "Resize", "Sigmoid", "Sin", "Softmax", "Sub", "Tanh",
+})  # fmt: skip
+# From this place on, inputs say how large the result is. The compiler reads those itself.
+_SIZING = {"Shape": 0, "Size": 0, "Range": 0, "Resize": 1, "Upsample": 1, "CastLike": 1}
+
+
+class Settings(NamedTuple):
+    mode: Mode
+    chip: Chip
+    keep: tuple[str, ...]
+    added: Mapping[str, Colour]
+    removed: Set[tuple[str, Colour]]
+
+
+class Choice(NamedTuple):
+    roundings: dict[ir.Node, Rounding]
+    types: dict[Unit, tuple[DataType, DataType]]
+    """Of each float unit's inputs and of its results."""
+
+
+def compiled_names(graph: ir.Graph) -> dict[ir.Node, str]:
+    """The names that ATC's options know the nodes by."""
+    names, unnamed, graphs = {}, itertools.count(), [("", graph)]
+    for prefix, body in graphs:
+        for node in body:
+            names[node] = prefix + (node.name or f"{node.op_type}_{next(unnamed)}")
+            for name in ("then_branch", "else_branch", "body"):
+                if name in node.attributes and node.attributes[name].type == ir.AttributeType.GRAPH:
+                    inside = f"{names[node]}_{int(name == 'else_branch')}_{name}/"
+                    graphs.append((inside, node.attributes[name].as_graph()))
+    return names
+
+
+class Chooser:
+    """It warns of each entry of the settings that matches no node."""
+
+    def __init__(self, inference: Inference, settings: Settings) -> None:
+        self._types, self.settings = inference.types, settings
+        self.family, self.constants = settings.chip.family, Constants(inference)
+        self.units, self.names = (
+            units(inference, self.constants),
+            compiled_names(inference.model.graph),
+        )
+        self.kept = self._kept()
+        """The nodes that the settings name."""
+        quantised = any(node.op_type == "AscendQuant" for node in self.units)
+        self.forbidden: tuple[Mode, ...] = ("force_fp32", "must_keep_origin_dtype") * quantised
+        """The modes that ATC's guide rules out for this model."""
+        present = {name for unit in self.units.values() for name in unit.types}
+        changed = {*settings.added, *(name for name, _ in settings.removed)}
+        if idle := sorted(name for name in changed if not {name, name.removesuffix("D")} & present):
+            warn(f"no node of the model is of the mixlist's type {', '.join(idle)}")
+
+    def _kept(self) -> set[ir.Node]:
+        by_entry: dict[str, list[ir.Node]] = {}
+        for node, name in self.names.items():
+            types = (
+                f"{BY_TYPE}{each}{form}" for each in ge_types.ge_types(node) for form in ("", "D")
+            )
+            for entry in (name, *types):
+                by_entry.setdefault(entry, []).append(node)
+        entries = [x.replace(" ", "") if x.startswith(BY_TYPE) else x for x in self.settings.keep]
+        if unmatched := [each for each in entries if each not in by_entry]:
+            for entry in filter(is_malformed, unmatched):
+                raise OrtOpsError(
+                    f"keep_dtype has '{entry}', expected one of GE's types, such as Pow"
+                )
+            listed = ", ".join(map(repr, unmatched[:5])) + f" and {len(unmatched) - 5} more" * (
+                len(unmatched) > 5
+            )
+            warn(f"keep_dtype matches no node with {listed}{suggestion(unmatched[0], by_entry)}")
+        kept = {node for entry in entries for node in by_entry.get(entry, ())}
+        for unit in {
+            self.units[node] for node in kept if not kept.issuperset(self.units[node].nodes)
+        }:
+            rest = ", ".join(self.names[node] for node in unit.nodes if node not in kept)
+            warn(
+                f"keep_dtype names only part of a fused {unit.types[0]}, which is taken not to be kept; add {rest}"
+            )
+        return kept
+
+    def meant(self, value: ir.Value | None) -> DataType | None:
+        """Its type in the model, if precision options concern that type."""
+        found = self._types.get(value) if value else None
+        return (
+            found.dtype if isinstance(found, TensorType) and found.dtype in SINGLE_OR_HALF else None
+        )
+
+    def is_typed(self, value: ir.Value) -> bool:
+        return isinstance(self._types.get(value), TensorType)
+
+    def is_constant(self, value: ir.Value) -> bool:
+        """ATC computes those before it narrows anything."""
+        return value.is_initializer() or value in self.constants
+
+    def choose(self, kept: Collection[ir.Node], mode: Mode | None = None) -> Choice:
+        choice, held = Choice({}, {}), dict[ir.Value, DataType]()
+        for node, unit in self.units.items():
+            origin = next(filter(None, map(self.meant, (*node.inputs, *node.outputs))), None)
+            passes_on = node.op_type == "Constant" or next(subgraphs(node), None) is not None
+            if origin is None or passes_on or marks(node).definition:
+                continue
+            if node.op_type == "Cast" or all(map(self.is_constant, node.outputs)):
+                rounding = self._of_own_type(node, unit, held)
+            else:
+                if unit not in choice.types:
+                    keeps = all(each in kept for each in unit.nodes)
+                    feeding = self._feeding(node, held) or origin
+                    chosen = self._chosen(unit, mode or self.settings.mode, origin, feeding)
+                    choice.types[unit] = (origin, origin) if keeps else chosen
+                rounding = self._rounding(node, unit, origin, choice.types[unit], held)
+            if any((*rounding.inputs, *rounding.outputs)) or rounding.inside:
+                choice.roundings[node] = rounding
+        return choice
+
+    def _feeding(self, node: ir.Node, held: Mapping[ir.Value, DataType]) -> DataType | None:
+        """The type of the first float input that is no constant."""
+        inputs = (x for x in node.inputs if x and self.meant(x) and not self.is_constant(x))
+        return next((held.get(x) or self.meant(x) for x in inputs), None)
+
+    def _chosen(
+        self, unit: Unit, mode: Mode, origin: DataType, feeding: DataType
+    ) -> tuple[DataType, DataType]:
+        kind, narrow = unit.types[0], DataType.BFLOAT16 if "bf16" in mode else HALF
+        cube, wide = kind in ge_types.CUBE, ge_types.has_float32_kernel(kind, self.family)
+        if mode == "force_fp32":
+            chosen = HALF if cube or not wide else SINGLE
+            return chosen, SINGLE if cube else chosen
+        if mode == "force_fp16":
+            return HALF, HALF
+        if mode == "must_keep_origin_dtype" or origin != SINGLE:
+            return origin, origin
+        if "mix" in mode:
+            chosen = {"white": narrow, "black": SINGLE, "gray": feeding if wide else narrow}[
+                self._colour(unit)
+            ]
+        else:
+            chosen = narrow if not wide or (cube and narrow == HALF) else SINGLE
+        return chosen, chosen
+
+    def _colour(self, unit: Unit) -> Colour:
+        """A type that ends in D is the form with constant inputs, and a file may name either."""
+        kind, spellings = unit.types[0], [name + form for name in unit.types for form in ("", "D")]
+        white = kind in ge_types.CUBE or kind in ge_types.WHITE[self.family]
+        own: Colour = (
+            "white" if white else "black" if kind in ge_types.BLACK[self.family] else "gray"
+        )
+        if any((name, own) in self.settings.removed for name in spellings):
+            own = "gray"
+        return next(
+            (self.settings.added[name] for name in spellings if name in self.settings.added), own
+        )
+
+    def _format(self, dtype: DataType | None, *, may_be_nan: bool = True) -> Format | None:
+        saturates = self.family in ge_types.SATURATING
+        return (
+            Format(dtype, saturates, saturates and may_be_nan)
+            if dtype and dtype in HALVES
+            else None
+        )
+
+    def _of_own_type(self, node: ir.Node, unit: Unit, held: dict[ir.Value, DataType]) -> Rounding:
+        """A Cast keeps its types, and what follows from constants is computed in them."""
+        outputs: list[Format | None] = []
+        for y in node.outputs:
+            dtype, x = self.meant(y), node.inputs[0] if node.inputs else None
+            if dtype and dtype in HALVES and y not in unit.wide:
+                outputs.append(Format(dtype, True) if self.is_constant(y) else self._format(dtype))
+                held[y] = dtype
+                continue
+            outputs.append(None)
+            if dtype and x and (before := held.get(x) or self.meant(x)):
+                held[y] = before  # Widening changes nothing, and the mixed modes look through it.
+        return Rounding((None,) * len(node.inputs), tuple(outputs))
+
+    def _rounding(
+        self,
+        node: ir.Node,
+        unit: Unit,
+        origin: DataType,
+        types: tuple[DataType, DataType],
+        held: dict[ir.Value, DataType],
+    ) -> Rounding:
+        def port(value: ir.Value | None, dtype: DataType) -> DataType | None:
+            """Some ports have a type of their own, as the float32 scales of a float16 node do."""
+            own = None if value in unit.wide else self.meant(value)
+            return dtype if own == origin else own
+
+        inputs: list[Format | None] = []
+        for place, x in enumerate(node.inputs):
+            dtype = (
+                port(x, types[0]) if place < _SIZING.get(node.op_type, len(node.inputs)) else None
+            )
+            if x is None or dtype is None or (dtype in HALVES and held.get(x) == dtype):
+                inputs.append(None)
+            elif dtype == SINGLE:
+                conv = unit.types[0].startswith("Conv2D") and place < 2
+                inputs.append(Format(HF32) if conv and self.family in ge_types.WITH_HF32 else None)
+            elif self.is_constant(x):
+                # A constant is clamped on every chip, if it is cast.
+                inputs.append(
+                    Format(dtype, True)
+                    if dtype != self.meant(x)
+                    else self._format(dtype, may_be_nan=False)
+                )
+            else:
+                inputs.append(self._format(dtype))
+        exact = node.op_type in _EXACT and not definition_of(node) and not node.domain
+        outputs: list[Format | None] = []
+        for y in node.outputs:
+            if dtype := port(y, types[1]):
+                held[y] = dtype
+            may_be_nan = node.op_type not in _WITHOUT_NAN or unit.types[0] == "LayerNorm"
+            outputs.append(None if exact else self._format(dtype, may_be_nan=may_be_nan))
+        if node.op_type == "Gather" and inputs[0]:  # Fewer elements come out than a table holds.
+            inputs[0], outputs[0] = None, inputs[0]
+        inside = self._format(types[0], may_be_nan=False) if self._has_inside(node, unit) else None
+        scales = unit.weight_scales if node.op_type == "Conv" else ()
+        return Rounding(tuple(inputs), tuple(outputs), inside, scales)
+
+    def _has_inside(self, node: ir.Node, unit: Unit) -> bool:
+        x = self._types.get(node.inputs[0]) if node.inputs and node.inputs[0] else None
+        if node.domain or not isinstance(x, TensorType) or x.shape is None:
+            return False
+        if node.op_type == "ReduceMean":
+            return len(unit.nodes) == 1 and self.family in ge_types.SUMMING_IN_HALVES
+        return node.op_type in ("Softmax", "LayerNormalization")

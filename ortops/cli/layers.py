@@ -1,0 +1,45 @@
+"""`ortops layers`."""
+
+from pathlib import Path
+
+import click
+
+from ortops.analysis.layers import MAX_ERROR, ranked
+from ortops.analysis.samples import file_samples
+from ortops.cli import common
+from ortops.report import layers as report
+from ortops.runtime.feeds import with_shapes
+
+
+@click.command()
+@click.argument("float_model", type=common.FILE)
+@click.argument("deploy_model", type=common.FILE)
+@common.samples_option
+@common.max_error_option(MAX_ERROR)
+@common.seed_option
+@common.drawn_shape_option
+@common.json_option
+@common.ops_option
+def layers(
+    float_model: Path,
+    deploy_model: Path,
+    inputs: tuple[str, ...],
+    max_error: float,
+    seed: int,
+    input_shape: str | None,
+    as_json: bool,
+) -> None:
+    """Rank the int8 layers of DEPLOY_MODEL by how far each is from its layer in FLOAT_MODEL.
+
+    The status is 1 if the outputs' error is beyond the limit, or an accumulator wraps.
+    """
+    with common.progress_bar("Measuring"):
+        ranking = ranked(
+            float_model,
+            deploy_model,
+            lambda wanted: file_samples(inputs, with_shapes(wanted, input_shape), seed),
+            max_error,
+        )
+    click.echo((report.json if as_json else report.text)(ranking))
+    if not ranking.passed:
+        raise SystemExit(1)

@@ -1,0 +1,64 @@
+"""`ortops precision`."""
+
+from pathlib import Path
+
+import click
+
+from ortops.analysis.precision import (
+    MAX_ERROR,
+    keep_file_for,
+    planned,
+    usual_thresholds,
+    write_keep_file,
+)
+from ortops.analysis.samples import file_samples
+from ortops.cann.precision import Precision
+from ortops.cli import common
+from ortops.cli.precision_options import precision_options
+from ortops.model.ledger import will_write
+from ortops.report import precision as report
+from ortops.runtime.feeds import with_shapes
+
+
+@click.command()
+@common.model_argument
+@common.samples_option
+@click.option(
+    "--output", "-o", type=common.OUTPUT,
+    help="Where to write the nodes to keep.  [default: MODEL_keep_dtype.cfg]",
+)  # fmt: skip
+@common.max_error_option(MAX_ERROR)
+@common.seed_option
+@common.drawn_shape_option
+@common.json_option
+@common.ops_option
+@precision_options
+def precision(
+    model: Path,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    max_error: float,
+    seed: int,
+    input_shape: str | None,
+    as_json: bool,
+    precision: Precision | None,
+) -> None:
+    """Find out whether MODEL survives float16, and which nodes must stay in float32.
+
+    The status is 0 if the printed atc command gives outputs within the error.
+    """
+    if output is None:
+        will_write(output := keep_file_for(model))
+    precision = precision or Precision()
+    with common.progress_bar("Simulating"):
+        plan = planned(
+            model,
+            lambda wanted: file_samples(inputs, with_shapes(wanted, input_shape), seed),
+            precision,
+            usual_thresholds(max_error),
+            output,
+        )
+    write_keep_file(plan, output)
+    click.echo((report.json if as_json else report.text)(plan, precision, output))
+    if not plan.passed:
+        raise SystemExit(1)

@@ -1,0 +1,47 @@
+"""The ranking of quantised layers."""
+
+import dataclasses
+from json import dumps
+
+from ortops.analysis.layers import Ranking
+from ortops.report.text import as_json, as_table, percent, printable
+
+
+def json(ranking: Ranking) -> str:
+    rows = list(map(dataclasses.asdict, ranking))
+    return as_json({"layers": rows, **vars(ranking), "verdict": verdict(ranking)})
+
+
+def text(ranking: Ranking) -> str:
+    rows = [
+        (
+            row.node,
+            row.operator,
+            *map(percent, (row.error, row.accumulated, row.clipped)),
+            "yes" * row.wraps,
+        )
+        for row in ranking
+    ]
+    parts = [
+        as_table(("layer", "operator", "own error", "accumulated", "inputs clipped", "wraps"), rows)
+    ]
+    if ranking.unpaired:
+        parts.append(printable("\n  ".join(["Not measured:", *ranking.unpaired])))
+    if ranking.leave_in_float:
+        names = printable(dumps(ranking.leave_in_float, ensure_ascii=False))
+        parts.append(
+            f"Quantise again, and give the quantiser these layers to leave in float:\n  {names}"
+        )
+    return "\n\n".join([*parts, verdict(ranking)])
+
+
+def verdict(ranking: Ranking) -> str:
+    before, limit = percent(ranking.output_error), percent(ranking.max_error)
+    outcome = f"{'PASS' if ranking.passed else 'FAIL'}: the outputs' error is {before}, against a limit of {limit}."
+    if count := len(ranking.leave_in_float):
+        outcome += f" With {count} of {len(ranking)} layers in float, expect {percent(ranking.expected_error)}."
+    wraps = sum(row.wraps for row in ranking)
+    outcome += f" Layers whose accumulator wraps: {wraps}." * bool(wraps)
+    outcome += f" Layers not measured: {len(ranking.unpaired)}." * bool(ranking.unpaired)
+    drawn = " The inputs were drawn at random, so this proves little: give real ones with --input."
+    return f"{outcome}{drawn * ranking.drawn} This was computed here, not on a chip."

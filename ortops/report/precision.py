@@ -1,0 +1,110 @@
+"""A plan for precision."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from ortops.analysis.output_errors import largest, passes
+from ortops.analysis.precision import PrecisionPlan
+from ortops.cann.precision import Precision, settings_of
+from ortops.report.text import as_json, as_table, percent, printable
+
+_SHOWN = 12
+
+
+def json(plan: PrecisionPlan, precision: Precision, keep_file: Path) -> str:
+    more = {"overflows": plan.overflows, "verdict": verdict(plan, precision)}
+    return as_json(
+        dataclasses.asdict(plan) | more | {"keep_file": str(keep_file) if plan.keep_dtype else None}
+    )
+
+
+def text(plan: PrecisionPlan, precision: Precision, keep_file: Path) -> str:
+    parts = [_errors(plan), _troubles(plan), "\n".join(map(printable, _advice(plan, keep_file)))]
+    return "\n\n".join([*filter(None, parts), verdict(plan, precision)])
+
+
+def _errors(plan: PrecisionPlan) -> str:
+    if plan.planned_errors == plan.errors:
+        rows = [(each.name, percent(each.error), ", ".join(each.failures)) for each in plan.errors]
+        return as_table(("output", "error", "fails on"), rows)
+    after = {each.name: percent(each.error) for each in plan.planned_errors}
+    rows = [(each.name, percent(each.error), after.get(each.name, "")) for each in plan.errors]
+    return as_table(("output", "error", f"with {len(plan.keep_dtype)} nodes kept"), rows)
+
+
+def _troubles(plan: PrecisionPlan) -> str:
+    """The causes are shown before any consequence is."""
+    first = next((each for each in plan.troubles if not each.follows), None)
+    shown = set(sorted(plan.troubles, key=lambda each: each.follows)[:_SHOWN])
+    rows = [
+        (
+            "first cause" if x is first else "follows" if x.follows else "cause",
+            x.node,
+            x.operator,
+            x.what,
+            x.value,
+        )
+        for x in plan.troubles
+        if x in shown
+    ]
+    if not rows:
+        return ""
+    hidden = len(plan.troubles) - len(rows)
+    lines = [as_table(("role", "node", "operator", "in float16", "value"), rows)]
+    lines += [f"and {hidden} more; --json lists all"] * bool(hidden)
+    lines += ["On these samples, none of this spoils the outputs."] * passes(plan.errors)
+    return "\n".join(lines)
+
+
+def _advice(plan: PrecisionPlan, keep_file: Path) -> Iterator[str]:
+    for gap, count in plan.not_simulated.items():
+        yield f"Not simulated, at {_nodes(count)}: {gap}."
+    if plan.keep_dtype:
+        yield f"Wrote {keep_file}, which keeps {len(plan.keep_dtype)} of {plan.nodes} nodes in float32."
+    if plan.off_core:
+        yield (
+            f"This chip has no float32 kernel on its AI Core or Cube for {_nodes(len(plan.off_core))} of those, "
+            f"first '{plan.off_core[0]}'. ATC moves such a node to the slow AI CPU, or refuses it."
+        )
+    if plan.plain_mode:
+        also = " too, without that file" if plan.passed else ""
+        slow = ", though its Conv and MatMul are slow or refused on a 310, 310P or 910" * (
+            "origin" in plan.plain_mode
+        )
+        yield f"--precision_mode={plan.plain_mode} passes{also}{slow}."
+    if plan.unparsed:
+        yield (
+            f"ATC has no plugin for {_nodes(plan.unparsed)}. Run `ortops fix` first, and then this "
+            "command on its result, whose nodes may have other names."
+        )
+    if plan.passed:
+        yield f"Compile it with:\n  {plan.command}"
+
+
+def _nodes(count: int) -> str:
+    return "1 node" if count == 1 else f"{count} nodes"
+
+
+def verdict(plan: PrecisionPlan, precision: Precision) -> str:
+    where, before = (
+        f"in {precision.mode} on {settings_of(precision).chip.soc}",
+        percent(largest(plan.errors)),
+    )
+    if passes(plan.errors):
+        outcome = f"PASS: the error {where} is {before}."
+    elif plan.passed:
+        after = percent(largest(plan.planned_errors))
+        outcome = f"PASS with {_nodes(len(plan.keep_dtype))} kept: the error {where} falls from {before} to {after}."
+    else:
+        outcome = f"FAIL: the error {where} is {before}, and keeping nodes does not mend that."
+    drawn = (
+        " The inputs were drawn at random, so this proves little: give real ones with --input."
+        * plan.drawn
+    )
+    gaps = f" Nodes not fully simulated: {sum(plan.not_simulated.values())}." * bool(
+        plan.not_simulated
+    )
+    return (
+        f"{outcome}{drawn}{gaps} This is a simulation from Huawei's sources, not a run on a chip."
+    )

@@ -1,0 +1,98 @@
+"""A node that computes in float32, with its inputs and results rounded as narrower hardware would."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx_ir import DataType
+
+from ortops.definition.builder import Builder
+from ortops.definition.value import Value
+
+HF32 = DataType.FLOAT
+"""As a format: float32's range, with 11 bits after the binary point."""
+
+
+class Format(NamedTuple):
+    dtype: DataType
+    clamps: bool = False
+    """Whether an overflow gives the largest finite number, and not infinity."""
+    zeroes_nan: bool = False
+
+
+class Rounding(NamedTuple):
+    """What happens to one node. None leaves a tensor as it is."""
+
+    inputs: tuple[Format | None, ...]
+    outputs: tuple[Format | None, ...]
+    inside: Format | None = None
+    """For the steps within an operator of INSIDES."""
+    weight_scales: tuple[float, ...] = ()
+    """What each filter of a Conv is multiplied by while it is rounded."""
+
+
+def rounded(g: Builder, x: Value, form: Format | None) -> Value:
+    if form is None:
+        return x
+    if form.zeroes_nan:
+        x = g.Where(g.IsNaN(x), 0.0, x)
+    if form.dtype == HF32:  # Veltkamp's splitting, where the product stays finite.
+        spread = x * (2.0**12 + 1)
+        return g.Where(g.Abs(x) < 2.0**115, spread - (spread - x), x)
+    if form.clamps:
+        x = g.Clip(x, float(form.dtype.min), float(form.dtype.max))
+    return g.Cast(g.Cast(x, to=form.dtype), to=DataType.FLOAT)
+
+
+def rounded_filters(g: Builder, weights: Value, form: Format, scales: Sequence[float]) -> Value:
+    factors = np.array([each or 1.0 for each in scales]).reshape(-1, *[1] * (weights.rank - 1))
+    return rounded(g, weights * factors, form) / factors
+
+
+Itself = Callable[[Sequence[Value | None]], list[Value]]
+"""Emits the node as it is, on these inputs."""
+Settings = Mapping[str, Any]
+Inside = Callable[[Builder, Sequence[Any], Settings, Format, Itself], list[Value]]
+
+
+def _from_axis(x: Value, axis: int) -> list[int]:
+    return list(range(axis, 0 if axis < 0 else x.rank))
+
+
+def _softmax(
+    g: Builder, inputs: Sequence[Any], settings: Settings, form: Format, itself: Itself
+) -> list[Value]:
+    """The maximum is subtracted in the narrow type."""
+    x, axis = inputs[0], settings.get("axis", 1 if g.opset < 13 else -1)
+    largest = g.ReduceMax(x, axes=_from_axis(x, axis) if g.opset < 13 else [axis])
+    return itself([rounded(g, x - largest, form)])
+
+
+def _layer_norm(
+    g: Builder, inputs: Sequence[Any], settings: Settings, form: Format, _: Itself
+) -> list[Value]:
+    """The mean and the variance are rounded on the way."""
+    x, scale, bias = inputs[0], inputs[1], (*inputs, None)[2]
+    axes = _from_axis(x, settings.get("axis", -1))
+    mean = rounded(g, g.ReduceMean(x, axes=axes), form)
+    centred = x - mean
+    variance = rounded(g, g.ReduceMean(centred * centred, axes=axes), form)
+    inverse = g.Reciprocal(g.Sqrt(variance + settings.get("epsilon", 1e-5)))
+    y = centred * inverse * scale
+    return [y if bias is None else y + bias, mean, inverse]
+
+
+def _mean(
+    g: Builder, inputs: Sequence[Any], _: Settings, form: Format, itself: Itself
+) -> list[Value]:
+    """The sum is rounded before it is divided."""
+    (mean,) = itself(inputs)
+    count = g.cast(g.Size(inputs[0]), DataType.FLOAT) / g.cast(g.Size(mean), DataType.FLOAT)
+    return [rounded(g, mean * count, form) / count]
+
+
+INSIDES: dict[str, Inside] = {
+    "Softmax": _softmax,
+    "LayerNormalization": _layer_norm,
+    "ReduceMean": _mean,
+}

@@ -1,0 +1,96 @@
+"""A runner for analyses that step through a model many times."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ortops.definition.dtypes import Array
+from ortops.definition.nesting import subgraphs, with_nested
+from ortops.definition.tensor_type import MAX_FOLLOWED
+from ortops.model.nodes import definition_of, is_random
+from ortops.runtime.session import InferenceSession
+from ortops.runtime.simulation import UNROUNDED, Roundings
+from ortops.runtime.single_node import NodeRunner
+
+
+class _Opened(NamedTuple):
+    session: InferenceSession
+    names: list[str]
+    """Of its inputs, in the order of the node's."""
+
+
+class SharingRunner(NodeRunner):
+    """Keeps its sessions. Standard nodes that are alike share one, which takes weights as inputs.
+
+    A random node gets a new session each time, and so draws the same again if it has a seed.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._by_use: dict[object, _Opened] = {}
+        self._by_content: dict[bytes, InferenceSession] = {}
+        self._weights: dict[ir.Value, Array] = {}
+
+    def run(
+        self,
+        node: ir.Node,
+        reads: list[ir.Value],
+        inputs: Mapping[ir.Value, Any],
+        roundings: Roundings = UNROUNDED,
+    ) -> dict[int, Any]:
+        nested, places = (
+            list(with_nested([node])),
+            [i for i, y in enumerate(node.outputs) if y.name],
+        )
+        if not places or any(map(is_random, nested)):
+            return super().run(node, reads, inputs, roundings)
+        if shares := not definition_of(node) and next(subgraphs(node), None) is None:
+            inputs = {x: array for x in reads if (array := self._fed(x, inputs)) is not None}
+        ranks = [(x, getattr(array, "ndim", None)) for x, array in inputs.items()]
+        if (key := (node, *ranks, *map(roundings.get, nested))) not in self._by_use:
+            self._by_use[key] = self._opened(node, reads, inputs, roundings, shares=shares)
+        session, names = self._by_use[key]
+        results = session.run(None, dict(zip(names, inputs.values(), strict=True)))
+        return dict(zip(places, results, strict=True))
+
+    def _fed(self, value: ir.Value, inputs: Mapping[ir.Value, Any]) -> Any:
+        if value in inputs or (stored := self.stored(value)) is None or stored.size <= MAX_FOLLOWED:
+            return inputs.get(value)
+        if value not in self._weights:
+            self._weights[value] = np.ascontiguousarray(stored.numpy())
+        return self._weights[value]
+
+    def _opened(
+        self,
+        node: ir.Node,
+        reads: list[ir.Value],
+        inputs: Mapping[ir.Value, Any],
+        roundings: Roundings,
+        *,
+        shares: bool,
+    ) -> _Opened:
+        names = [value.name or "" for value in inputs]
+        if not shares:
+            return _Opened(self.session(node, reads, inputs, roundings, least_detail=1), names)
+        graph = self.graph(node, reads, inputs, roundings, detail=1)
+        renamed = _anonymised(graph)
+        if (content := graph.SerializeToString()) not in self._by_content:
+            self._by_content[content] = self.open(graph, node)
+        return _Opened(self._by_content[content], [renamed[name] for name in names])
+
+
+def _anonymised(graph: onnx.GraphProto) -> dict[str, str]:
+    renamed = {"": ""}
+    for node in graph.node:
+        node.name, node.doc_string = "", ""
+        del node.metadata_props[:]
+        for names in (node.input, node.output):
+            names[:] = [renamed.setdefault(name, f"t{len(renamed)}") for name in names]
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = renamed[value.name]
+    for tensor in graph.initializer:
+        tensor.name = renamed[tensor.name]
+    return renamed

@@ -1,0 +1,210 @@
+"""A model whose nodes hand on float32 only, so that each can be rounded in a way of its own.
+
+ONNX Runtime computes a run of float16 nodes in float32, and so cannot be left to round by itself.
+Here only inputs and constants keep a 16-bit type. Their readers widen them.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ortops.definition.builder import Builder, Fragment, Target
+from ortops.definition.dtypes import HALVES
+from ortops.definition.nesting import subgraphs
+from ortops.definition.roles import Role
+from ortops.definition.standard import standard_schema
+from ortops.definition.tensor_type import TensorType
+from ortops.definition.value import Value
+from ortops.errors import OrtOpsError
+from ortops.lowering.opsets.convert import conversions
+from ortops.model.collector import collector_paused
+from ortops.model.functions import inline
+from ortops.model.nodes import definition_of, label, values_of
+from ortops.model.splice import Splicer
+from ortops.runtime.rounding import INSIDES, Rounding, rounded, rounded_filters
+from ortops.shapes.annotate import repair_declarations
+from ortops.shapes.inference import Inference
+
+Roundings = Mapping[ir.Node, Rounding]
+UNROUNDED: Roundings = {}
+
+
+class Rounder(Protocol):
+    """Decides how each node is rounded, as `ortops.Precision` does."""
+
+    @property
+    def least_opset(self) -> int: ...
+
+    def roundings(self, inference: Inference) -> Roundings: ...
+
+
+class Simulation:
+    """It changes the model, which then runs only by `fragment` or after `splice`."""
+
+    def __init__(self, model: ir.Model, precision: Rounder) -> None:
+        if not hasattr(precision, "roundings"):
+            raise OrtOpsError(f"precision is {precision!r}, expected an ortops.Precision")
+        self.model = model
+        inline(model, model.functions.keys())
+        self.inference = Inference(model)
+        """With the types that the model means, and not those that carry them."""
+        if _raise_opset(self.inference, precision.least_opset) | self._relay_sources():
+            self.inference = Inference(model)
+        repair_declarations(self.inference, ())
+        self._ends = {y: self.meant(y) for y in model.graph.outputs if self.is_widened(y)}
+        for value in (each for graph in model.graphs() for each in values_of(graph)):
+            if self.is_widened(value) and value.dtype:
+                value.type = ir.TensorType(DataType.FLOAT)
+
+    def meant(self, value: ir.Value | None) -> DataType:
+        found = self.inference.types.get(value) if value else None
+        return found.dtype if isinstance(found, TensorType) else DataType.UNDEFINED
+
+    def is_widened(self, value: ir.Value) -> bool:
+        return self.meant(value) in HALVES and not self._is_source(value)
+
+    def fragment(self, node: ir.Node, rounding: Rounding | None) -> Fragment | None:
+        """None if the node runs as it is."""
+        halves = any(self.meant(each) in HALVES for each in (*node.inputs, *node.outputs))
+        if (
+            not (rounding or halves)
+            or node.op_type == "Constant"
+            or any(True for _ in subgraphs(node))
+        ):
+            return None
+        rounding = rounding or Rounding((None,) * len(node.inputs), (None,) * len(node.outputs))
+        g = Builder(self.model.opset_imports[""], Target())
+        given = [self._placeholder(g, value) for value in node.inputs]
+        inputs = [
+            x if x is None or x.dtype not in HALVES else g.cast(x, DataType.FLOAT) for x in given
+        ]
+        for place, (x, form) in enumerate(zip(inputs, rounding.inputs, strict=True)):
+            if x is not None and form and place == 1 and rounding.weight_scales:
+                inputs[place] = rounded_filters(g, x, form, rounding.weight_scales)
+            elif x is not None:
+                inputs[place] = rounded(g, x, form)
+
+        def itself(operands: Sequence[Value | None]) -> list[Value]:
+            return self._itself(g, node, given, operands)
+
+        if rounding.inside:
+            settings = {name: each.value for name, each in node.attributes.items()}
+            results = INSIDES[node.op_type](g, inputs, settings, rounding.inside, itself)
+        else:
+            results = itself(inputs)
+        ends = zip(node.outputs, results, rounding.outputs, strict=False)
+        outputs = [rounded(g, y, form).handle if old.name else None for old, y, form in ends]
+        return Fragment([None if x is None else x.handle for x in given], g.nodes, outputs)
+
+    def splice(self, roundings: Roundings) -> None:
+        """Make the model one that runs, and whose outputs have their own types again."""
+        graph, splicer = self.model.graph, Splicer(self.model)
+        nodes = graph.all_nodes()
+        fragments = {
+            node: new for node in nodes if (new := self.fragment(node, roundings.get(node)))
+        }
+        types = [self._ends.get(y) for y in graph.outputs]
+        splicer.replace_all(fragments)
+        narrowed: dict[ir.Value, ir.Value] = {}
+        for place, (y, dtype) in enumerate(zip(list(graph.outputs), types, strict=True)):
+            if dtype and y not in narrowed:
+                cast = ir.node("Cast", [y], {"to": dtype})
+                splicer.name(y.name or "", [cast])
+                graph.append(cast)
+                narrowed[y] = end = cast.outputs[0]
+                end.name, y.name, end.dtype, end.shape = y.name, end.name, dtype, y.shape
+            graph.outputs[place] = narrowed.get(y, y)
+
+    def _placeholder(self, g: Builder, value: ir.Value | None) -> Value | None:
+        if value is None:
+            return None
+        found = self.inference.types.get(value)
+        shape = found.shape if isinstance(found, TensorType) else None
+        dtype = DataType.FLOAT if self.is_widened(value) else self.meant(value)
+        return g.adopt(ir.Value(), TensorType(dtype, shape))
+
+    def _itself(
+        self,
+        g: Builder,
+        node: ir.Node,
+        given: Sequence[Value | None],
+        inputs: Sequence[Value | None],
+    ) -> list[Value]:
+        attributes, meant = dict(node.attributes), list(map(self.meant, node.outputs))
+        if opaque := not self._takes_float32(node):
+            # A narrow constant may have to stay a constant.
+            inputs = [
+                old
+                if old is None or x is None or old.dtype in HALVES
+                else g.cast(x, self.meant(value))
+                for value, old, x in zip(node.inputs, given, inputs, strict=True)
+            ]
+        elif node.op_type == "Cast" and meant[0] in HALVES:
+            attributes["to"] = ir.AttrInt64("to", DataType.FLOAT)
+        results = g.node(node.domain, node.op_type, inputs, attributes, meant)
+        g.nodes[-1].meta.update(node.meta)
+        Role(heir=True).give(g.nodes[-1])
+        for y, old in zip(results, node.outputs, strict=True):
+            y.handle.name = None if old.name else ""
+            if opaque and y.dtype and old.name:
+                y.handle.dtype = y.dtype
+        # Where an attribute sets the type, the result is still narrow.
+        return [g.Cast(y, to=DataType.FLOAT) if y.dtype in HALVES else y for y in results]
+
+    def _takes_float32(self, node: ir.Node) -> bool:
+        """Whether it is sure to work with float32 in the place of each narrower tensor."""
+        ends = (each for each in (*node.inputs, *node.outputs) if each and each.name)
+        schema = standard_schema(node.op_type, self.model.opset_imports[""])
+        return bool(schema and not node.domain and not definition_of(node)) and all(
+            map(self.meant, ends)
+        )
+
+    def _is_source(self, value: ir.Value) -> bool:
+        if (node := value.producer()) is not None:
+            return node.op_type == "Constant"
+        return value.is_initializer() or value.graph is self.model.graph
+
+    def _relay_sources(self) -> bool:
+        """Control flow widens nothing by itself, so an Identity does it. Returns whether any was added."""
+        splicer, added = Splicer(self.model), []
+
+        def relayed(value: ir.Value | None, origin: ir.Node) -> ir.Node | None:
+            if not (value and self.meant(value) in HALVES and self._is_source(value)):
+                return None
+            added.append(copy := ir.node("Identity", [value]))
+            splicer.name(label(origin), [copy])
+            return copy
+
+        for node in list(self.model.graph.all_nodes()):
+            bodies = list(subgraphs(node))
+            for place, value in enumerate(node.inputs if bodies else ()):
+                if copy := relayed(value, node):
+                    node.prepend(copy)
+                    node.replace_input_with(place, copy.outputs[0])
+            for body in bodies:
+                for place, result in enumerate(body.outputs):
+                    if copy := relayed(result, node):
+                        body.append(copy)
+                        body.outputs[place] = copy.outputs[0]
+        return bool(added)
+
+
+@collector_paused()
+def simulate(model: ir.Model, precision: Rounder) -> None:
+    simulation = Simulation(model, precision)
+    simulation.inference.raise_first_fault()
+    simulation.splice(precision.roundings(simulation.inference))
+
+
+def _raise_opset(inference: Inference, opset: int) -> bool:
+    model = inference.model
+    if model.opset_imports[""] >= opset:
+        return False
+    for node in model.graph.all_nodes():
+        node.name = label(node)
+    dialect = set(filter(definition_of, model.graph.all_nodes()))
+    Splicer(model).replace_all(conversions(inference, opset, dialect))
+    model.opset_imports[""] = opset
+    return True

@@ -1,0 +1,241 @@
+"""`plan_precision` finds planted troubles, and the nodes that cure them."""
+
+import json
+import shlex
+import weakref
+
+import numpy as np
+import onnx
+import pytest
+
+import ortops
+from ortops import Precision
+from tests.support.atc import model
+from tests.support.atc_cases import branching
+from tests.support.command import ortops_command
+from tests.support.routes import assert_same
+
+X = "float[4, 8] x"
+NORM = """[before] h = Relu(x) [square] p = Mul(h, h) [mean] m = ReduceMean <axes = [1]> (p)
+    [root] r = Sqrt(m) [divide] d = Div(h, r) [after] y = Tanh(d)"""
+
+
+def samples(*sizes):
+    rng = np.random.default_rng(0)
+    return [{"x": (size * rng.uniform(0.5, 1, (4, 8))).astype(np.float32)} for size in sizes]
+
+
+def assert_proven(source, plan, given, **settings):
+    precision = Precision(keep_dtype=plan.keep_dtype, **settings)
+    chip, exact = (ortops.InferenceSession(source, precision=each) for each in (precision, None))
+    assert plan.passed
+    for feeds in given:
+        assert_same(chip.run(None, feeds), exact.run(None, feeds), 0.02)
+
+
+def test_a_healthy_model_passes_and_keeps_nothing():
+    plan = ortops.plan_precision(model(X, NORM, opset=17), samples(1, 100))
+    assert (plan.passed, plan.keep_dtype, plan.overflows, plan.drawn) == (True, [], [], False)
+    assert 0 < plan.errors[0].error < 1e-3
+    assert "keep_dtype" not in plan.command
+
+
+@pytest.mark.parametrize("soc", ["Ascend310P3", "Ascend910B3"])
+def test_the_whole_run_is_kept_up_to_the_node_that_brings_it_back(soc, tmp_path):
+    source, given = model(X, NORM, opset=17), samples(1, 1000, 3)
+    plan = ortops.plan_precision(
+        source, given, Precision(soc=soc), output=(path := tmp_path / "k.cfg")
+    )
+    assert plan.keep_dtype == path.read_text().split() == ["square", "mean", "root"]
+    assert plan.overflows[:2] == ["square", "mean"]
+    assert [each.follows for each in plan.troubles][:2] == [False, True]
+    assert plan.troubles[0].value == (given[1]["x"] ** 2).max()
+    assert (plan.plain_mode, plan.off_core) == ("allow_mix_precision", [])
+    assert shlex.split(plan.command)[-2:] == ["--precision_mode_v2=fp16", f"--keep_dtype={path}"]
+    assert_proven(source, plan, given, soc=soc)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "constants", "size", "kind", "kept"),
+    [
+        ("[a] t = Mul(x, tiny) [b] y = Mul(t, big)", "float tiny = {1e-4}, float big = {1e4}", 1e-4, "underflow", "ab"),
+        ("[a] z = Sub(x, x) [b] e = Add(z, eps) [c] y = Div(z, e)", "float eps = {1e-12}", 1, "underflow", "bc"),
+        ("[a] t = Mul(x, big) [b] y = Tanh(t)", "float big = {1e6}", 1e-6, "overflow", "a"),
+        ("[a] i = Cast <to = 7> (n) [b] f = Cast <to = 1> (i) [c] y = Sin(f)", "", 9000, "integers", "c"),
+    ],
+)  # fmt: skip
+def test_other_kinds_of_trouble(nodes, constants, size, kind, kept):
+    source, given = model(X, nodes.replace("(n)", "(x)"), constants), samples(size)
+    plan = ortops.plan_precision(source, given, Precision(soc="Ascend910B3"))
+    assert kind in [each.kind for each in plan.troubles if not each.follows]
+    assert plan.keep_dtype == list(kept)
+    assert_proven(source, plan, given, soc="Ascend910B3")
+
+
+def test_a_loss_that_no_range_shows_is_found_by_search():
+    before = " ".join(f"v{i + 1} = Abs(v{i})" for i in range(20))
+    nodes = f"v0 = Relu(x) {before} [up] u = Add(v20, big) [down] y = Sub(u, big)"
+    source, given = model(X, nodes, "float big = {1000}"), samples(1)
+    plan = ortops.plan_precision(source, given)
+    assert (plan.troubles, plan.keep_dtype) == ([], ["up", "down"])
+
+
+def test_a_harmless_overflow_is_not_kept():
+    masked = "[mask] k = Mul(x, minus) [add] a = Add(k, x) [exp] e = Exp(a)"
+    source = model(X, f"{masked} {NORM}", "float minus = {-1e9}", 17, "y, e")
+    plan = ortops.plan_precision(source, samples(1000))
+    assert "mask" in plan.overflows
+    assert plan.keep_dtype == ["square", "mean", "root"]
+
+
+def test_minus_infinity_is_no_overflow():
+    source = model(
+        f"{X}",
+        "c = Less(x, cut) k = Where(c, minus, x) y = Softmax(k)",
+        "float cut = {0.55}, float minus = {-3.4e38}",
+    )
+    plan = ortops.plan_precision(source, samples(1))
+    assert (plan.passed, plan.troubles) == (True, [])
+
+
+def test_a_fused_norm_is_kept_as_one_and_a_product_leaves_the_cube():
+    nodes = "[product] p = MatMul(x, w) [norm] y = LayerNormalization(p, g)"
+    source = model(
+        X, nodes, f"float[8, 2] w = {{{', '.join(['90', '-50'] * 8)}}}, float[2] g = {{1, 1}}"
+    )
+    assert ortops.plan_precision(source, samples(10)).keep_dtype == ["norm"]
+    plan = ortops.plan_precision(source, samples(1000))
+    assert (plan.keep_dtype, plan.off_core) == (["product", "norm"], ["product"])
+    assert ortops.plan_precision(source, samples(1000), Precision(soc="Ascend910B3")).off_core == []
+
+
+def test_a_trouble_inside_a_branch():
+    nodes = "w = Abs(x) [choice] " + branching("y", "[square] s = Mul(w, w) [back] y1 = Div(s, w)")
+    source, given = (
+        model(f"{X}, bool c", nodes),
+        [samples(900)[0] | {"c": np.array(c)} for c in (False, True)],
+    )
+    plan = ortops.plan_precision(source, given)
+    assert plan.overflows == ["choice_0_then_branch/square"]
+    assert plan.keep_dtype == ["choice_0_then_branch/square", "choice_0_then_branch/back"]
+    assert_proven(source, plan, given)
+
+
+def test_keeping_cannot_help_a_float16_model():
+    source = model("float16[4, 8] x", NORM, opset=17)
+    plan = ortops.plan_precision(source, [{"x": samples(1000)[0]["x"].astype(np.float16)}])
+    assert (plan.passed, plan.keep_dtype, plan.plain_mode) == (False, [], "force_fp32")
+
+
+def test_noise_is_no_error_and_thresholds_count():
+    source = model(X, "r = RandomNormalLike(x) y = Add(x, r)")
+    assert ortops.plan_precision(source, samples(1)).keep_dtype == []
+    strict = ortops.Thresholds(euclidean=1e-6)
+    assert len(ortops.plan_precision(source, samples(1), thresholds=strict).keep_dtype) == 2
+
+
+def test_what_is_not_simulated_is_counted():
+    plan = ortops.plan_precision(model(X, "y = LogSoftmax(x)", opset=20), samples(1))
+    assert (list(plan.not_simulated.values()), plan.unparsed) == ([1], 1)
+
+
+def test_samples_are_not_held():
+    alive = weakref.WeakValueDictionary()
+
+    class Lazy:
+        def __len__(self):
+            return 30
+
+        def __getitem__(self, index):
+            assert len(alive) < 4
+            alive[object()] = x = samples(1000)[0]["x"]
+            return {"x": x}
+
+    assert ortops.plan_precision(model(X, NORM, opset=17), Lazy()).passed
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ([], "one dict of inputs or more"),
+        (iter([]), "expected a list"),
+        ([np.ones(3)], "sample 0 is a ndarray"),
+        (
+            [*samples(1), {"z": np.ones(3)}],
+            r"sample 1 does not fit the model: found the inputs \['z'\]",
+        ),
+        ([{"x": np.ones((4, 8))}], "float64, expected float32"),
+        ([{"x": np.ones((4, 9), np.float32)}], r"shape \[4, 9\]"),
+    ],
+)
+def test_bad_samples(given, cause):
+    with pytest.raises(ortops.OrtOpsError, match=cause):
+        ortops.plan_precision(model(X, NORM, opset=17), given)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model(X, NORM, opset=17), "my model.onnx")
+    (tmp_path / "samples").mkdir()
+    for index, feeds in enumerate(samples(1, 1000)):
+        np.savez(f"samples/{index}.npz", **feeds)
+    return tmp_path
+
+
+def test_the_command_writes_a_file_that_the_other_commands_read(folder):
+    done = ortops_command("precision", "my model.onnx", "-i", "samples")
+    assert done.exit_code == 0, done.output
+    assert "first cause   square" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("PASS with 3 nodes kept")
+    kept = ("--keep_dtype", "my_model_keep_dtype.cfg")
+    assert " ".join(kept).replace(" ", "=") in done.stdout
+    again = ortops_command(
+        "precision",
+        "my model.onnx",
+        "-i",
+        "samples/0.npz",
+        "-i",
+        "samples/1.npz",
+        *kept,
+        "-o",
+        "k",
+        "--json",
+    )
+    assert json.loads(again.stdout)["verdict"].startswith("PASS: ")
+    means = [
+        json.loads(
+            ortops_command("run", "my model.onnx", "-i", "samples/1.npz", "--json", *options).stdout
+        )
+        for options in ((), kept, ("--precision_mode_v2", "fp16"))
+    ]
+    exact, mended, wrong = (float(str(each).split("'mean': ")[1].split(",")[0]) for each in means)
+    assert abs(mended - exact) < 1e-3 < abs(wrong - exact)
+
+
+def test_drawn_inputs_are_said_to_prove_little(folder):
+    done = ortops_command("precision", "my model.onnx")
+    assert done.exit_code == 0 and "give real ones with --input" in done.stdout.splitlines()[-1]
+    assert not list(folder.glob("*.cfg"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["--precision_mode", "fp17"], 2, "did you mean fp16"),
+        (["--precision_mode", "fp16", "--precision_mode_v2", "fp16"], 2, "exclude each other"),
+        (["--keep_dtype", "absent"], 1, "absent cannot be read"),
+        (["-i", "."], 1, "holds no sample"),
+        (["-i", "samples", "-o", "samples/1.npz"], 1, "would replace an input"),
+    ],
+)
+def test_bad_arguments(folder, arguments, status, cause):
+    done = ortops_command("precision", "my model.onnx", *arguments)
+    assert (done.exit_code, cause in done.output) == (status, True), done.output
+
+
+def test_run_says_that_a_session_hides_overflows(folder):
+    onnx.save(model("float16[2] x", "y = Mul(x, x)"), "half.onnx")
+    assert "hides overflows" in ortops_command("run", "half.onnx").stderr
+    assert not ortops_command("run", "half.onnx", "--precision_mode", "origin").stderr
+    assert not ortops_command("run", "my model.onnx").stderr

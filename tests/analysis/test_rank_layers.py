@@ -1,0 +1,190 @@
+"""`rank_layers` on a small network that is quantised here, with faults planted."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import ortops
+from tests.support.atc import model
+from tests.support.command import ortops_command
+from tests.support.integers import pack
+
+X = "float[n, 4, 6, 6] x"
+RNG = np.random.default_rng(0)
+SAMPLES = [{"x": RNG.standard_normal((2, 4, 6, 6), np.float32)} for _ in range(3)]
+W = {name: (0.2 * RNG.standard_normal((4, 4, 3, 3))).astype(np.float32) for name in "abc"}
+W["d"] = RNG.standard_normal((4, 5), np.float32)
+B = {name: RNG.standard_normal(5 if name == "d" else 4, np.float32) for name in "abcd"}
+GAMMA, ONES = np.float32([2, -0.5, 1, 3]), np.ones(4, np.float32)
+PADS = "<pads = [1, 1, 1, 1]>"
+FLOAT = f"""["/a/Conv"] ca = Conv {PADS} (x, wa, ba)
+    na = BatchNormalization <epsilon = 0.0> (ca, gamma, ones, ones, ones)
+    ib = Relu(na) ["/b/Conv"] ic = Conv {PADS} (ib, wb, bb) ["/c/Conv"] oc = Conv {PADS} (ic, wc, bc)
+    id = ReduceMean <axes = [2, 3], keepdims = 0> (oc) ["/d/MatMul"] m = MatMul(id, wd) y = Add(bd, m)"""
+
+
+def with_arrays(source, arrays):
+    source.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in arrays.items())
+    return source
+
+
+def float_model(outputs="y", weights=W):
+    arrays = {f"w{n}": w for n, w in weights.items()} | {f"b{n}": b for n, b in B.items()}
+    return with_arrays(
+        model(X, FLOAT, opset=11, outputs=outputs), arrays | {"gamma": GAMMA, "ones": ONES}
+    )
+
+
+INPUTS = dict(
+    zip(
+        "bcd", ortops.InferenceSession(float_model("ib, ic, id")).run(None, SAMPLES[0]), strict=True
+    ),
+    a=SAMPLES[0]["x"],
+)
+
+
+def deploy_model(naming="/{0}/{1}_quant", narrowed="", wrapping="", source="x"):
+    """The norm is folded. A `narrowed` layer is calibrated to a tenth of its range."""
+    nodes, arrays = [], {}
+    for name, given, result in (
+        ("a", source, "oa"),
+        ("b", "rb", "ob"),
+        ("c", "ob", "oc"),
+        ("d", "rd", "y"),
+    ):
+        weights, bias = W[name], B[name]
+        if name == "a":
+            weights, bias = weights * GAMMA[:, None, None, None], (bias - 1) * GAMMA + 1
+        step = 1.3 * np.abs(INPUTS[name]).max() / 127 * (0.1 if name == narrowed else 1)
+        rows = weights.T if name == "d" else weights
+        steps = np.abs(rows).reshape(len(rows), -1).max(1) / 127
+        q = np.rint(rows.T / steps).astype(np.int8)
+        arrays |= {
+            f"W{name}": q if name == "d" else q.T,
+            f"S{name}": pack((step * steps).astype(np.float32)),
+        }
+        arrays[f"B{name}"] = np.rint(bias / step / steps).astype(np.int32)
+        if name == wrapping:
+            arrays[f"B{name}"][1:] = -(2**31)
+        label = naming and f'["{naming.format(name, "MatMul" if name == "d" else "Conv")}"]'
+        layer = (
+            f"p{name} = MatMul(q{name}, W{name}) s{name} = Add(p{name}, B{name})"
+            if name == "d"
+            else f"s{name} = Conv {PADS} (q{name}, W{name}, B{name})"
+        )
+        nodes.append(
+            f"q{name} = AscendQuant <scale = {1 / step}, offset = 3.0> ({given}) {label} {layer}"
+        )
+        nodes.append(f"{result} = AscendDequant(s{name}, S{name})")
+    nodes += ["rb = Relu(oa)", "rd = ReduceMean <axes = [2, 3], keepdims = 0> (oc)"]
+    return with_arrays(model(X.replace(" x", f" {source}"), " ".join(nodes), opset=11), arrays)
+
+
+def distance(a, b):
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+def output_error(deploy):
+    sessions = [ortops.InferenceSession(each) for each in (deploy, float_model())]
+    return max(distance(*(s.run(None, feeds)[0] for s in sessions)) for feeds in SAMPLES)
+
+
+@pytest.mark.parametrize(
+    "naming",
+    ["/{0}/{1}_quant", "{0}", "", "/c/Conv{0}"],
+    ids=["msModelSlim", "AMCT", "none", "other"],
+)
+def test_each_layer_is_paired_through_a_folded_norm(naming):
+    ranking = ortops.rank_layers(float_model(), deploy_model(naming, source="in_data"), SAMPLES)
+    assert sorted(row.node for row in ranking) == ["/a/Conv", "/b/Conv", "/c/Conv", "/d/MatMul"]
+    assert all(0 < row.error < 0.03 and row.clipped < 0.01 and not row.wraps for row in ranking)
+    assert (ranking.unpaired, ranking.leave_in_float, ranking.passed) == ([], [], True)
+    assert ranking.output_error == pytest.approx(output_error(deploy_model()), rel=1e-4)
+
+
+def test_names_that_mislead_give_way_to_the_weights():
+    deploy = deploy_model("/{0}/{1}")
+    b, c = (next(node for node in deploy.graph.node if node.name == f"/{n}/Conv") for n in "bc")
+    b.name, c.name = c.name, b.name
+    rows = {row.node: row for row in ortops.rank_layers(float_model(), deploy, SAMPLES)}
+    assert (rows["/b/Conv"].deploy_node, rows["/b/Conv"].error < 0.03) == ("/c/Conv", True)
+
+
+def test_a_badly_calibrated_layer_comes_first_and_the_next_ones_only_inherit():
+    ranking = ortops.rank_layers(float_model(), deploy_model(narrowed="b"), SAMPLES)
+    rows, step = {row.node: row for row in ranking}, 0.13 * np.abs(INPUTS["b"]).max() / 127
+    assert ranking[0].node == "/b/Conv" and ranking[0].error > 10 * ranking[1].error
+    assert rows["/c/Conv"].accumulated > 10 * rows["/c/Conv"].error
+    fed = [ortops.InferenceSession(float_model("ib")).run(None, feeds)[0] for feeds in SAMPLES]
+    assert ranking[0].clipped == pytest.approx(np.mean(np.rint(np.array(fed) / step + 3) > 127))
+    assert (ranking.leave_in_float, ranking.passed) == (["/b/Conv"], False)
+    assert ranking.expected_error < 0.03 < ranking.output_error
+
+
+def test_with_all_layers_in_float_no_error_is_left():
+    ranking = ortops.rank_layers(float_model(), deploy_model(), SAMPLES, max_error=1e-5)
+    assert (len(ranking.leave_in_float), ranking.expected_error) == (4, pytest.approx(0, abs=1e-6))
+
+
+@pytest.mark.parametrize(("layer", "node"), [("c", "/c/Conv"), ("d", "/d/MatMul")])
+def test_a_bias_that_wraps_is_found_in_a_run_and_from_the_file_alone(layer, node):
+    deploy = deploy_model(wrapping=layer)
+    assert [
+        row.node for row in ortops.rank_layers(float_model(), deploy, SAMPLES) if row.wraps
+    ] == [node]
+    for target in ("onnxruntime", "cann"):
+        (finding,) = [each for each in ortops.check(deploy, target) if each.rule == "bias-wraps"]
+        assert (
+            finding.node == f"{node}_quant"
+            and f"{len(B[layer]) - 1} of" in finding.message
+            and "-2147483648" in finding.message
+        )
+        assert all(each.rule != "bias-wraps" for each in ortops.check(deploy_model(), target))
+
+
+def test_a_layer_without_a_partner_is_listed():
+    exact = float_model()
+    hidden = onnx.helper.make_node("Neg", ["minus"], ["wd"])
+    exact.graph.node.insert(0, hidden)
+    next(each for each in exact.graph.initializer if each.name == "wd").name = "minus"
+    with pytest.warns(ortops.OrtOpsWarning, match="not measured: 1, first '/d/MatMul_quant'"):
+        assert len(ortops.rank_layers(exact, deploy_model(), SAMPLES)) == 3
+
+
+OTHER_WEIGHTS = {name: RNG.standard_normal(w.shape, np.float32) for name, w in W.items()}
+
+
+@pytest.mark.parametrize(
+    ("exact", "deploy", "cause"),
+    [
+        (deploy_model(), float_model(), "give it first"),
+        (float_model(), float_model(), "no layer between"),
+        (float_model(weights=OTHER_WEIGHTS), deploy_model(), "weights are not those"),
+        (model(X, "y = Relu(x)"), deploy_model(), "no quantised layer has its like"),
+        (float_model("y, ib"), deploy_model(), "1 inputs and 2 outputs"),
+    ],
+)
+def test_mismatched_models(exact, deploy, cause):
+    with pytest.raises(ortops.OrtOpsError, match=cause):
+        ortops.rank_layers(exact, deploy, SAMPLES)
+
+
+def test_the_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, source in (
+        ("float", float_model()),
+        ("good", deploy_model()),
+        ("bad", deploy_model(narrowed="b")),
+    ):
+        onnx.save(source, name)
+    np.savez("sample.npz", **SAMPLES[0])
+    good, bad = (
+        ortops_command("layers", "float", each, "-i", "sample.npz") for each in ("good", "bad")
+    )
+    assert (good.exit_code, bad.exit_code) == (0, 1)
+    assert '\n  ["/b/Conv"]\n' in bad.stdout and "With 1 of 4 layers in float, expect" in bad.stdout
+    report = json.loads(ortops_command("layers", "float", "bad", "--json").stdout)
+    assert report["layers"][0]["node"] == "/b/Conv" and "drawn at random" in report["verdict"]
