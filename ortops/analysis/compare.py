@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortops.analysis.closer_look import CloserLook, closer_look
 from ortops.analysis.metrics import UNMEASURED, Metrics, Thresholds, measure
 from ortops.cann.precision import Precision
 from ortops.chip.folders import Entry, Folder, read_folder, read_npy
@@ -23,6 +24,7 @@ from ortops.model.source import ModelSource
 from ortops.report.plot import error_figure
 from ortops.runtime.executor import Executor, Policy
 
+_LOOKS = 20
 _ACCUMULATING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
@@ -34,6 +36,12 @@ class Row:
     metrics: Metrics
     failures: tuple[str, ...]
     """The measures that are beyond their thresholds."""
+    look: CloserLook | None = None
+    """Only for the first few rows that fail."""
+    before: tuple[str, ...] = ()
+    """The nearest compared nodes that feed this one. Empty if the model was not given."""
+    after: tuple[str, ...] = ()
+    """The nearest compared nodes that read it."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,7 @@ def compare(
         )
     else:
         pairs = ((each, each.read()) for each in reference.entries if each[:2] in matching.outputs)
-    rows: list[Row] = []
+    rows, looks = list[Row](), 0
     lacking = (each for each in reference.entries if each[:2] not in matching.outputs)
     left = [f"'{each.node}' (output {each.place}): the other dump lacks it" for each in lacking]
     try:
@@ -108,7 +116,10 @@ def compare(
             partner = matching.outputs[entry.node, entry.place]
             found = partner.read()
             if (fitted := restored(found, expected.shape)) is not None:
-                rows.append(_judged(entry, expected, fitted, limits))
+                row = _judged(entry, expected, fitted, limits)
+                if row.failures and (looks := looks + 1) <= _LOOKS:
+                    row = replace(row, look=closer_look(expected, fitted))
+                rows.append(row)
                 continue
             shapes = f"its shape {list(found.shape)} is no layout of {list(expected.shape)}"
             left.append(f"{partner.path.name}: {shapes}")

@@ -1,0 +1,54 @@
+"""Where and how two tensors differ, in few enough numbers to draw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ortops.definition.dtypes import Array
+
+_BINS, _STRIPES = 40, 64
+
+
+@dataclass(frozen=True)
+class CloserLook:
+    shape: list[int]
+    edges: list[float]
+    """Of the bins of both histograms, which count finite elements."""
+    reference_counts: list[int]
+    other_counts: list[int]
+    profiles: list[list[float]]
+    """For each axis, the largest error in each of up to 64 equal stripes along it. An element that is
+    not finite on one side only has an infinite error."""
+    worst: list[int]
+    """The index of the element with the largest error."""
+    worst_values: tuple[float, float]
+    """That element in the reference, and in the other."""
+
+
+def closer_look(reference: Array, other: Array) -> CloserLook | None:
+    """None for text, and for empty tensors."""
+    if not reference.size or {reference.dtype.kind, other.dtype.kind} & set("OSU"):
+        return None
+    a, b = reference.astype(np.float64), other.astype(np.float64)
+    with np.errstate(all="ignore"):
+        equal = (a == b) | (np.isnan(a) & np.isnan(b))
+        error = np.where(equal, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+    finite = [x[np.isfinite(x)].clip(-1e300, 1e300) for x in (a, b)]
+    ends = [float(end(x)) for x in finite if x.size for end in (np.min, np.max)] or [0.0]
+    margin = max(abs(ends[0]), 1.0) * (min(ends) == max(ends))
+    edges = np.linspace(min(ends) - margin, max(ends) + margin, _BINS + 1)
+    worst = np.unravel_index(error.argmax(), error.shape)
+    return CloserLook(
+        shape=list(a.shape),
+        edges=edges.tolist(),
+        reference_counts=np.histogram(finite[0], edges)[0].tolist(),
+        other_counts=np.histogram(finite[1], edges)[0].tolist(),
+        profiles=[_profile(error, axis) for axis in range(error.ndim)],
+        worst=list(map(int, worst)),
+        worst_values=(float(a[worst]), float(b[worst])),
+    )
+
+
+def _profile(error: Array, axis: int) -> list[float]:
+    along = error.max(tuple(other for other in range(error.ndim) if other != axis))
+    return [float(each.max()) for each in np.array_split(along, min(len(along), _STRIPES))]
