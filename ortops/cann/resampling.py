@@ -78,12 +78,12 @@ def nearest_on_chip(axis: Axis, mode: str) -> Taps:
 def _coordinates(axis: Axis, mode: str, dtype: type[np.floating[Any]]) -> Any:
     i, half, one = np.arange(axis.after, dtype=dtype), dtype(0.5), dtype(1)
     before, after, scale, start, end = map(dtype, (*axis[:3], *axis.crop))
+    if scale == 1:  # ONNX Runtime does not even crop such an axis.
+        return i
     if mode == "tf_crop_and_resize":
         if after == 1:
             return i + half * (start + end) * (before - one)
         return start * (before - one) + i * (end - start) * (before - one) / (after - one)
-    if scale == 1:
-        return i
     if after == 1 and mode in ("align_corners", "pytorch_half_pixel"):
         return i
     if mode == "align_corners":
@@ -92,5 +92,7 @@ def _coordinates(axis: Axis, mode: str, dtype: type[np.floating[Any]]) -> Any:
         return i / scale
     if mode == "tf_half_pixel_for_nn":
         return (i + half) / scale
-    shift = before / 2 * (one - after / (scale * before)) if mode == "half_pixel_symmetric" else 0
-    return shift + (i + half) / scale - half
+    if mode == "half_pixel_symmetric":  # Here alone, ONNX Runtime divides in float64.
+        shift = before / 2 * (one - after / (scale * before))
+        return (shift + (i.astype(np.float64) + 0.5) / scale - 0.5).astype(dtype)
+    return (i + half) / scale - half

@@ -47,9 +47,11 @@ class Resizing:
         array = self.n.array(self.by) if source else np.array(self.n["scales"])
         given: list[Dim | float | None] = [None] * len(self.axes)
         if array is not None:
-            given = array.tolist()
+            given = array.ravel().tolist()
         elif source and source.values:  # PyTorch reads the batch and the channels from the shape.
             given = list(source.values)
+        if len(given) != len(self.axes):
+            raise Misfit(f"it has {len(given)} {self.by} for {len(self.axes)} axes")
 
         def stays(axis: int, new: Dim | float | None) -> bool:
             if new is None:  # Nothing is known, so the first two axes are taken to stay.
@@ -59,7 +61,7 @@ class Resizing:
         return {
             axis: new if isinstance(new, int | float) else None
             for axis, new in zip(self.axes, given, strict=True)
-            if self.crops or self.policy or not stays(axis, new)
+            if self.policy or not stays(axis, new)
         }
 
     def trials(self) -> Iterator[dict[int, Axis]]:
@@ -74,9 +76,11 @@ class Resizing:
                 }
             if any(max(axis.before, axis.after) > _MAX_EXTENT for axis in axes.values()):
                 raise Misfit(f"an axis has more than {_MAX_EXTENT} elements")
-            # ONNX Runtime copies a tensor whose shape stays, whatever the scales are.
-            if not self.crops and all(axis.before == axis.after for axis in axes.values()):
-                axes = {place: axis._replace(scale=1.0) for place, axis in axes.items()}
+            # ONNX Runtime copies a tensor whose shape stays, whatever the scales are. With
+            # `antialias`, it does so for each axis.
+            kept = [place for place, axis in axes.items() if axis.before == axis.after]
+            if len(kept) == len(axes) or self.settings["antialias"]:
+                axes |= {place: axes[place]._replace(scale=1.0) for place in kept}
             yield {place: axis for place, axis in axes.items() if min(axis.before, axis.after) > 0}
 
     def _axis(self, place: int, some_extent: int, some_scale: float) -> Axis:
@@ -102,6 +106,10 @@ def gathered(g: Builder, n: Subject) -> Results:
         raise Misfit(FIX_THE_SIZES)
     if not (resizing.nearest or n.x.dtype.is_floating_point()):
         raise Misfit("it interpolates integers; cast them to float32")
+    if resizing.policy and min(n["axes"] or [0]) < 0:
+        raise Misfit(
+            "ONNX Runtime and the standard read its negative axes differently; count from 0"
+        )
     if len(axes := next(resizing.trials())) < len(resizing.wanted):
         raise Misfit("its result is empty")
     y = n.x if resizing.nearest else g.cast(n.x, widened(n.x.dtype))

@@ -73,7 +73,10 @@ class Survey:
 
     @functools.cached_property
     def _blockers(self) -> dict[ir.Node | None, OrtOpsError]:
-        gone = {found.hit.node for found, _ in self.unblocking} | self._dropped
+        # A rewrite may keep its node, so one that has another fault still stands in the way.
+        own = (each for each in self.found if not each.hit.opsets)
+        stuck = {each.hit.node for each in own if isinstance(self.plan(each), OrtOpsError)}
+        gone = {found.hit.node for found, _ in self.unblocking} - stuck | self._dropped
         failures = self.move.failures if self.move else {}
         return {node: fault for node, fault in failures.items() if node not in gone}
 

@@ -67,6 +67,45 @@ def test_resizes(seed):
     assert_mended(model(f"float{[1, 2, *rng.integers(4, 11, 2).tolist()]} x", node, given, 19))
 
 
+SYMMETRIC = 'mode = "linear", coordinate_transformation_mode = "half_pixel_symmetric"'
+CROP = 'coordinate_transformation_mode = "tf_crop_and_resize", extrapolation_value = 3.0'
+
+
+@pytest.mark.parametrize(
+    ("attributes", "scales"),
+    [
+        (CROP, (1, 1.5)),
+        (CROP, (1.1, 1.1)),
+        ('mode = "linear", antialias = 1', (0.5, 1.1)),
+        (SYMMETRIC, (1.1, 1.1)),
+        (SYMMETRIC, (0.1, 2)),
+        ('coordinate_transformation_mode = "half_pixel_symmetric", nearest_mode = "floor"', (1.3, 0.6)),
+    ],
+)  # fmt: skip
+def test_resizes_that_keep_or_empty_an_axis_or_land_on_a_tie(attributes, scales):
+    constants = f"{floats('s', *scales)}, {floats('r', -0.21, 0.13, 1.27, 0.83)}"
+    node = f"y = Resize <{attributes}, axes = [2, 3]> (x, r, s)"
+    assert_mended(model("float[1, 2, 7, 5] x", node, constants, 19))
+
+
+def test_the_opset_is_not_promised_past_a_node_that_is_mended_only_in_part():
+    node = f'y = Resize <{SYMMETRIC}, axes = [2]> (x, "", s)'
+    findings = ortops.check(model("float[1, 1, n] x", node, floats("s", 1.5), 19), "cann")
+    mendable = {each.rule: each.mendable for each in findings}
+    assert [mendable[name] for name in ("opset", "resize-symmetric", "resize-axes")] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("node", "constants", "rules"),
+    [
+        ('y = Resize <mode = "linear"> (x, "", s)', "float[1, 2] s = {1, 2}", []),
+        ("y = OneHot(x, d, v)", f"int64[0] d = {{}}, {floats('v', 0, 1)}", ["onehot-range"]),
+    ],
+)
+def test_a_constant_of_an_odd_shape_is_no_bug(node, constants, rules):
+    assert [rule for rule, _ in found(model("float[2, 3] x", node, constants))] == rules
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_pools(seed):
     rng = np.random.default_rng(seed)
@@ -212,6 +251,14 @@ def test_a_rule_that_cannot_be_judged_says_so_and_gives_no_empty_advice():
     (finding,) = ortops.check(model("float[6] x, bool[9] k", nodes, ints("zero", 0)), "cann")
     assert "cannot tell, as the rank" in finding.message
     assert "declare" not in str(finding) and "--input_shape" not in str(finding)
+
+
+def test_a_concat_loses_all_its_empty_inputs_at_once():
+    nodes = "e = Slice(x, a, a, a) f = Neg(e) y = Concat <axis = 1> (e, x, none, f, x)"
+    mended = assert_mended(
+        model("float[2, 3] x", nodes, f"{ints('a', 1)}, float[2, 0] none = {{}}")
+    )
+    assert [list(node.input) for node in mended.graph.node] == [["x", "x"]]
 
 
 @pytest.mark.parametrize("axis", ["7", '"1"'])

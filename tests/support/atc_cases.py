@@ -187,6 +187,7 @@ INDEXING = [
       for how in ("add", "mul", "max", "min")),
     Case("scatternd-reduction", SCATTER["inputs"], 'y = ScatterND <reduction = "add"> (x, i, u)', [],
          "int64[2, 1] i = {2, -1}", **N),
+    Case("scatternd-reduction", nodes='y = ScatterND <reduction = "mean"> (x, i, u)', misses=[], **SCATTER, **N),
     Case("onehot-range", "int64[2, 5] x", "y = OneHot <axis = 1> (x, d, v)",
          [("y = OneHot <axis = 1> (x", "i = ArgMax(x) y = OneHot(i")], ONE_HOT, **W),
     Case("onehot-range", "float[4] x", "h = OneHot(i, d, v) y = Mul(h, x)", [("{4, -4}", "{3, -4}")],
@@ -256,6 +257,7 @@ CONVOLUTIONS = [
 MODE, LINEAR = "coordinate_transformation_mode", 'mode = "linear"'
 PYTORCH = f'{MODE} = "asymmetric", nearest_mode = "floor"'
 SIZES, TWICE = ints("s", 1, 2, 5, 12), floats("s", 1, 1, 2, 2)
+FITTED = 'keep_aspect_ratio_policy = "not_larger"'
 AS_PYTORCH = "all = Shape(x) kept = Slice(all, zero, two) s = Concat <axis = 0> (kept, hw)"
 HEIGHT_WIDTH = f"{ints('zero', 0)}, {ints('two', 2)}, {ints('hw', 5, 12)}"
 GRID = f"{IMAGE}, float[1, 3, 3, 2] g"
@@ -263,8 +265,10 @@ RESIZE = [
     Case("resize-axes", IMAGE, f'y = Resize <{LINEAR}, axes = [3, 2]> (x, "", s)', [], floats("s", 2, 3)),
     Case("resize-axes", "float[n, 2, h, 4] x", f'y = Resize <{LINEAR}, axes = [-2]> (x, "", "", s)', [], ints("s", 9)),
     Case("resize-axes", IMAGE,
-         f'y = Resize <{LINEAR}, axes = [2, 3], keep_aspect_ratio_policy = "not_larger"> (x, "", "", s)',
+         f'y = Resize <{LINEAR}, axes = [2, 3], {FITTED}> (x, "", "", s)',
          [], ints("s", 12, 12)),
+    Case("resize-axes", IMAGE, f'y = Resize <{LINEAR}, axes = [-1, -2], {FITTED}> (x, "", "", s)', [],
+         ints("s", 12, 12), **N),
     Case("resize-nearest-axes", IMAGE, f'y = Resize <{PYTORCH}> (x, "", s)', [("1, 3, 2", "1, 1, 2")],
          floats("s", 1, 3, 2, 2)),
     Case("resize-nearest-axes", "float[1, 2, n] x", f'y = Resize <{PYTORCH}> (x, "", s)', [], floats("s", 1, 1, 2),

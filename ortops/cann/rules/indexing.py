@@ -135,6 +135,8 @@ def _scatter_nd(n: Subject) -> Hit | None:
     indices = n.array("indices")
 
     def combined(g: Builder, n: Subject) -> Results:
+        if reduction not in _COMBINERS:
+            raise Misfit(f"ortops knows only the reductions {', '.join(_COMBINERS)}")
         if indices is None:
             raise Misfit("its indices are computed in the run, and may repeat")
         rows = indices.reshape(math.prod(indices.shape[:-1]), -1)
@@ -154,7 +156,7 @@ def _one_hot(n: Subject) -> Hit | None:
     """
     indices, depth = n.array("indices"), n.array("depth")
     sure = indices is not None and depth is not None
-    if depth is not None:
+    if depth is not None and depth.size == 1:
         count = int(depth.item())
         if indices is not None and ((np.trunc(indices) >= -count) & (indices < count)).all():
             return None

@@ -1,5 +1,6 @@
 """Rules on Resize, Upsample, GridSample and RoiAlign."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -46,7 +47,25 @@ def _malformed(n: Subject) -> Hit | None:
 
 
 def _is_modern(n: Subject) -> bool:
-    return n.version >= 11 and _malformed.find(n) is None and n.node not in n.scene.inference.faults
+    """Whether it is a valid Resize of opset 11 or later. An empty result has a rule of its own."""
+    if n.version < 11 or _malformed.find(n) or n.node in n.scene.inference.faults:
+        return False
+    return (y := n.scene.tensor(n.node.outputs[0])) is None or y.size != 0
+
+
+@node_rule("resize-symmetric", "refused", "Resize", _GATHERS, "the ONNX standard")
+def _symmetric(n: Subject) -> Hit | None:
+    """Its coordinates are `half_pixel_symmetric`, which no opset that ATC reads has, and a scale or
+    `keep_aspect_ratio_policy` makes them differ from `half_pixel`.
+    """
+    if not _is_modern(n) or n[MODE] != "half_pixel_symmetric":
+        return None
+    resize = Resizing(n)
+    axes = ((resize.wanted[place], a) for trial in resize.trials() for place, a in trial.items())
+    whole = (scale and math.isclose(a.before * scale, a.after, rel_tol=1e-6) for scale, a in axes)
+    if not resize.policy and (resize.by == "sizes" or all(whole)):
+        return None
+    return Hit("opset 18 has no half_pixel_symmetric", n.rewrite(gathered), open=resize.is_open)
 
 
 @node_rule("resize-axes", "misread", "Resize", "gives the sizes of all axes", NN)

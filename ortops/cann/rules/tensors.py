@@ -150,35 +150,41 @@ def _empty_tensors(scene: Scene) -> Iterator[Hit]:
 def _without(scene: Scene, value: ir.Value, x: TensorType) -> Mend | str:
     node, shape = value.producer(), x.shape or ()
 
-    def is_idle_in(reader: ir.Node) -> bool:
-        if (
-            reader.op_type != "Concat"
-            or not scene.is_sound(reader)
-            or set(reader.inputs) == {value}
-        ):
-            return False
-        return bool(shape[reader.attributes.get_int("axis", 0) or 0] == 0)
-
     def remove(splicer: Splicer) -> None:
-        for reader in filter(is_idle_in, value.consumers()):
-            set_inputs(reader, [each for each in reader.inputs if each is not value])
+        for reader in value.consumers():
+            if parts := _parts(scene, reader):
+                set_inputs(reader, parts)
         if node and node.graph is not None and is_read(value) and known(*shape):
             empty = ir.node("Constant", [], {"value": ir.Tensor(np.zeros(shape, x.dtype.numpy()))})
             splicer.name(label(node), [empty])
             node.prepend(empty)
             (new,) = empty.outputs
             value.replace_all_uses_with(new, replace_graph_outputs=True)
-            new.name, value.name, new.type, new.shape = (
-                value.name,
-                new.name,
-                value.type,
-                value.shape,
-            )
+            new.name, value.name = value.name, new.name
+            new.type, new.shape = value.type, value.shape
 
-    idle = not value.is_graph_output() and all(map(is_idle_in, value.consumers()))
-    if node is None or not (idle or known(*shape)):
+    def is_idle() -> bool:
+        left = (_parts(scene, reader) for reader in value.consumers())
+        return not value.is_graph_output() and all(each and value not in each for each in left)
+
+    if node is None or not (known(*shape) or is_idle()):
         return "export the model without it"
     return lambda: remove
+
+
+def _parts(scene: Scene, node: ir.Node) -> list[ir.Value | None]:
+    """The inputs of a valid Concat that add something along its axis."""
+    if node.op_type != "Concat" or node in scene.inference.faults:
+        return []
+    axis = node.attributes.get("axis")
+    if axis is None or axis.type != ir.AttributeType.INT:
+        return []
+
+    def adds(value: ir.Value | None) -> bool:
+        shape = x.shape if (x := scene.tensor(value)) else None
+        return not shape or not -len(shape) <= axis.value < len(shape) or shape[axis.value] != 0
+
+    return list(filter(adds, node.inputs))
 
 
 @model_rule("constant-sizes", "tidy", "folds them", "Huawei's list of supported operators of 2022")
