@@ -62,6 +62,7 @@ def main() -> None:
             run(scripts / "ortops", command, EXAMPLE)
         run(scripts / "ortops", "dump", EXAMPLE, "-o", "dump")
         run(scripts / "ortops", "compare", "dump", "dump", "--plot", "errors.png")
+        run(scripts / "ortops", "compare", "dump", "dump", "--html", "report.html")
     print("The wheel and the git URL both install and run.")
 
 

@@ -12,6 +12,7 @@ from ortops.cann.options import Options
 from ortops.cli import common
 from ortops.cli.atc_options import atc_options
 from ortops.report import findings as report
+from ortops.report import pages
 
 
 @click.command()
@@ -24,16 +25,23 @@ from ortops.report import findings as report
     help="What the model is meant for. cann is Huawei's compiler, ATC.",
 )
 @common.json_option
+@common.html_option
 @common.ops_option
 @atc_options
 def check(
-    model: Path, target: Literal["onnxruntime", "cann"], as_json: bool, options: Options
+    model: Path,
+    target: Literal["onnxruntime", "cann"],
+    as_json: bool,
+    html: Path | None,
+    options: Options,
 ) -> None:
     """List everything that is wrong with MODEL. Warnings alone leave the status 0."""
     if target != "cann" and options != Options():
         raise click.UsageError("ATC's options need --target cann")
     with common.progress_bar("Checking"):
         findings = check_model(model, target, **dataclasses.asdict(options))
+    if html:
+        pages.findings(findings, target).write(html, model)
     click.echo((report.json if as_json else report.text)(findings, target))
     if any(each.severity == "error" for each in findings):
         raise SystemExit(1)

@@ -43,6 +43,7 @@ OUTPUT_FOLDER = _Output(require_empty_folder)
 
 model_argument = click.argument("model", type=FILE)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+html_option = click.option("--html", type=OUTPUT, help="Also write the report as one HTML page.")
 input_option = click.option(
     "--input",
     "-i",

@@ -13,6 +13,7 @@ from ortops.cann.precision import Precision
 from ortops.cli import common
 from ortops.cli.precision_options import precision_options
 from ortops.report import comparison as report
+from ortops.report import pages
 
 _HELP = {
     "cosine": "The cosine similarity must be above this.",
@@ -52,6 +53,7 @@ def _threshold_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--plot", type=common.OUTPUT, help="Also plot the error along the graph.")
 @_threshold_options
 @common.json_option
+@common.html_option
 @common.ops_option
 @precision_options
 def compare(
@@ -63,6 +65,7 @@ def compare(
     csv: Path | None,
     plot: Path | None,
     as_json: bool,
+    html: Path | None,
     precision: Precision | None,
     **limits: Any,
 ) -> None:
@@ -87,6 +90,8 @@ def compare(
         report.write_csv(found, csv)
     if plot:
         report.write_plot(found, plot)
+    if html:
+        pages.comparison(found).write(html, golden, other)
     click.echo(report.json(found) if as_json else report.text(found))
     if not found.passed:
         raise SystemExit(1)

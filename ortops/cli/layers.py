@@ -8,6 +8,7 @@ from ortops.analysis.layers import MAX_ERROR, ranked
 from ortops.analysis.samples import file_samples
 from ortops.cli import common
 from ortops.report import layers as report
+from ortops.report import pages
 from ortops.runtime.feeds import with_shapes
 
 
@@ -19,6 +20,7 @@ from ortops.runtime.feeds import with_shapes
 @common.seed_option
 @common.drawn_shape_option
 @common.json_option
+@common.html_option
 @common.ops_option
 def layers(
     float_model: Path,
@@ -28,6 +30,7 @@ def layers(
     seed: int,
     input_shape: str | None,
     as_json: bool,
+    html: Path | None,
 ) -> None:
     """Rank the int8 layers of DEPLOY_MODEL by how far each is from its layer in FLOAT_MODEL.
 
@@ -40,6 +43,8 @@ def layers(
             lambda wanted: file_samples(inputs, with_shapes(wanted, input_shape), seed),
             max_error,
         )
+    if html:
+        pages.layers(ranking, float_model).write(html, float_model, deploy_model)
     click.echo((report.json if as_json else report.text)(ranking))
     if not ranking.passed:
         raise SystemExit(1)

@@ -16,6 +16,7 @@ from ortops.cann.precision import Precision
 from ortops.cli import common
 from ortops.cli.precision_options import precision_options
 from ortops.model.ledger import will_write
+from ortops.report import pages
 from ortops.report import precision as report
 from ortops.runtime.feeds import with_shapes
 
@@ -31,6 +32,7 @@ from ortops.runtime.feeds import with_shapes
 @common.seed_option
 @common.drawn_shape_option
 @common.json_option
+@common.html_option
 @common.ops_option
 @precision_options
 def precision(
@@ -41,6 +43,7 @@ def precision(
     seed: int,
     input_shape: str | None,
     as_json: bool,
+    html: Path | None,
     precision: Precision | None,
 ) -> None:
     """Find out whether MODEL survives float16, and which nodes must stay in float32.
@@ -59,6 +62,8 @@ def precision(
             output,
         )
     write_keep_file(plan, output)
+    if html:
+        pages.precision(plan, precision, output).write(html, model)
     click.echo((report.json if as_json else report.text)(plan, precision, output))
     if not plan.passed:
         raise SystemExit(1)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from ortops.analysis.check import Finding
-from ortops.report.text import as_json, as_table
+from ortops.report.text import as_json, as_table, fitted
 
 BASIS = "This rests on reading ATC's parser, not on running ATC."
 _SHOWN = 4
@@ -18,10 +18,10 @@ def json(findings: Sequence[Finding], target: str) -> str:
 
 def text(findings: Sequence[Finding], target: str) -> str:
     if target == "cann":
-        return f"{by_rule(findings)}\n{verdict(findings)}".lstrip()
+        return fitted(f"{by_rule(findings)}\n{verdict(findings)}".lstrip())
     rows = (dataclasses.astuple(each)[:5] for each in findings)
-    table = as_table(("severity", "node", "operator", "cause", "what to do"), rows)
-    return f"{table}\n{_counts(findings)}" if findings else _counts(findings)
+    table = as_table(("severity", "node", "operator", "cause", "what to do"), rows, prose=2)
+    return f"{table}\n{counts(findings)}" if findings else counts(findings)
 
 
 def by_rule(findings: Sequence[Finding]) -> str:
@@ -39,7 +39,11 @@ def by_rule(findings: Sequence[Finding]) -> str:
         )
         for (severity, rule, _), group in sorted(groups.items(), key=lambda item: item[0][0])
     ]
-    return as_table(("severity", "rule", "nodes", "cause", "what to do"), rows) if rows else ""
+    return (
+        as_table(("severity", "rule", "nodes", "cause", "what to do"), rows, prose=2)
+        if rows
+        else ""
+    )
 
 
 def _nodes(group: Sequence[Finding]) -> str:
@@ -59,7 +63,7 @@ def _some(texts: Iterable[str]) -> str:
     return "\n".join(distinct[:_SHOWN] + more)
 
 
-def _counts(findings: Sequence[Finding]) -> str:
+def counts(findings: Sequence[Finding]) -> str:
     errors = sum(each.severity == "error" for each in findings)
     return f"errors: {errors}, warnings: {len(findings) - errors}"
 
@@ -83,4 +87,4 @@ def verdict(findings: Sequence[Finding]) -> str:
     mendable = sum(each.mendable for each in findings)
     share = "all of them" if mendable == len(findings) else f"{mendable} of them"
     next_step = f" `ortops fix MODEL -o OUT` mends {share}." * bool(mendable)
-    return f"{_counts(findings)}. {outlook(findings)}{next_step} {BASIS}"
+    return f"{counts(findings)}. {outlook(findings)}{next_step} {BASIS}"

@@ -4,7 +4,7 @@ import dataclasses
 from json import dumps
 
 from ortops.analysis.layers import Ranking
-from ortops.report.text import as_json, as_table, percent, printable
+from ortops.report.text import as_json, as_table, fitted, percent, printable
 
 
 def json(ranking: Ranking) -> str:
@@ -26,13 +26,13 @@ def text(ranking: Ranking) -> str:
         as_table(("layer", "operator", "own error", "accumulated", "inputs clipped", "wraps"), rows)
     ]
     if ranking.unpaired:
-        parts.append(printable("\n  ".join(["Not measured:", *ranking.unpaired])))
+        parts.append(printable("\n- ".join(["Not measured:", *ranking.unpaired])))
     if ranking.leave_in_float:
         names = printable(dumps(ranking.leave_in_float, ensure_ascii=False))
         parts.append(
             f"Quantise again, and give the quantiser these layers to leave in float:\n  {names}"
         )
-    return "\n\n".join([*parts, verdict(ranking)])
+    return fitted("\n\n".join([*parts, verdict(ranking)]))
 
 
 def verdict(ranking: Ranking) -> str:

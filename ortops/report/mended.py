@@ -7,7 +7,7 @@ from ortops.analysis.agreement import Agreement
 from ortops.analysis.fix import Mended, is_open_input
 from ortops.cann.rule import RULES
 from ortops.report.findings import BASIS, by_rule, outlook
-from ortops.report.text import as_json, as_table, printable
+from ortops.report.text import as_json, as_table, fitted, printable
 
 _DYNAMIC = "\nEach -1 there is an open axis. If you know its size, give fix --input_shape."
 
@@ -44,7 +44,7 @@ def text(result: Mended, output: Path, command: str) -> str:
         ),
         _verdict(result),
     ]
-    return "\n\n".join(filter(None, parts))
+    return fitted("\n\n".join(filter(None, parts)))
 
 
 def _compared(agreement: Agreement) -> str:

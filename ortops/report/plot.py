@@ -33,6 +33,7 @@ def error_figure(title: str, rows: Sequence[tuple[str, float, bool]]) -> Any:
     shown = sorted({*range(0, len(rows), len(rows) // 30 + 1), *failing[:1]})
     names = [rows[index][0][-28:] for index in shown]
     axes.set_xticks(shown, names, rotation=45, ha="right", fontsize=8, parse_math=False)
-    axes.set_title(title[:120], fontsize=10, parse_math=False)
+    heading = "\n".join(line[:120] for line in title.splitlines()[:2])
+    axes.set_title(heading, fontsize=10, parse_math=False)
     axes.legend()
     return made

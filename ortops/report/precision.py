@@ -7,7 +7,7 @@ from pathlib import Path
 from ortops.analysis.output_errors import largest, passes
 from ortops.analysis.precision import PrecisionPlan
 from ortops.cann.precision import Precision, settings_of
-from ortops.report.text import as_json, as_table, percent, printable
+from ortops.report.text import as_json, as_table, fitted, percent, printable
 
 _SHOWN = 12
 
@@ -20,8 +20,8 @@ def json(plan: PrecisionPlan, precision: Precision, keep_file: Path) -> str:
 
 
 def text(plan: PrecisionPlan, precision: Precision, keep_file: Path) -> str:
-    parts = [_errors(plan), _troubles(plan), "\n".join(map(printable, _advice(plan, keep_file)))]
-    return "\n\n".join([*filter(None, parts), verdict(plan, precision)])
+    parts = [_errors(plan), _troubles(plan), "\n".join(map(printable, advice(plan, keep_file)))]
+    return fitted("\n\n".join([*filter(None, parts), verdict(plan, precision)]))
 
 
 def _errors(plan: PrecisionPlan) -> str:
@@ -57,7 +57,7 @@ def _troubles(plan: PrecisionPlan) -> str:
     return "\n".join(lines)
 
 
-def _advice(plan: PrecisionPlan, keep_file: Path) -> Iterator[str]:
+def advice(plan: PrecisionPlan, keep_file: Path) -> Iterator[str]:
     for gap, count in plan.not_simulated.items():
         yield f"Not simulated, at {_nodes(count)}: {gap}."
     if plan.keep_dtype:

@@ -2,35 +2,111 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 
-from rich import box
+from rich.cells import cell_len, chop_cells
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+
+_PIPE_WIDTH, _NARROWEST, _GAP = 120, 40, 3
+_WORDS = re.compile(r" *[^ ]+")
+_WORDS_AND_COMMANDS = re.compile(r" *(?:`[^`]*`[^ ]*|(?:ortops|atc) .*|[^ ]+)")
 
 
 def printable(text: str) -> str:
     """Names come from files, so they must not reach the terminal as control codes."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
-def as_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(_cell(value))) for value in row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 10_000  # Whoever reads a pipe wants each row on one line.
-    with console.capture() as captured:
-        console.print(table)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+def one_line(value: object) -> str:
+    shown = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return printable(shown).replace("\n", "\\n")
 
 
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+def _width() -> int | None:
+    """COLUMNS, or else the terminal's. None in a pipe."""
+    columns = shutil.get_terminal_size((0, 0)).columns
+    return max(columns, _NARROWEST) if columns else None
+
+
+def fitted(text: str) -> str:
+    """Breaks sentences between words. Commands and indented lines are for pasting, and stay whole.
+
+    In a pipe of unknown width nothing is broken, so that a script finds the verdict on one line.
+    """
+    if (width := _width()) is None:
+        return text
+    return "\n".join(
+        line
+        if line.startswith(" ") or cell_len(line) <= width
+        else "\n".join(_filled(_WORDS_AND_COMMANDS.findall(line), width))
+        for line in text.split("\n")
+    )
+
+
+def _filled(words: Iterable[str], width: int) -> Iterator[str]:
+    line = ""
+    for word in words:
+        if line and cell_len(line + word) > width:
+            yield line
+            line, word = "", word.lstrip()
+        line += word
+    yield line
+
+
+def _folded(text: str, width: int) -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    return [cut for line in _filled(_WORDS.findall(text), width) for cut in chop_cells(line, width)]
+
+
+def as_table(headings: Sequence[str], rows: Iterable[Sequence[object]], prose: int = 0) -> str:
+    """A table no wider than the terminal.
+
+    A cell that is too wide for its column runs on, and the rest of its row follows on the next line.
+    That keeps names whole. The last `prose` columns hold sentences, one a line. They go under their
+    row if the table is too wide with them.
+    """
+    width, split = _width() or _PIPE_WIDTH, len(headings) - prose
+    cells = [
+        [*map(one_line, row[:split]), *(printable(str(each)) for each in row[split:])]
+        for row in (headings, *rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    several = any("\n" in each for row in cells for each in row[split:])
+    if not several and sum(widths) + _GAP * (len(widths) - 1) <= width:
+        split = len(headings)
+    widths = _narrowed(widths[:split], width - _GAP * (split - 1))
+    rule = "-" if Console().options.ascii_only else "─"
+    ruled = width if split < len(headings) else sum(widths) + _GAP * (split - 1)
+    lines = [*_laid_out(cells[0][:split], widths, width), rule * ruled]
+    for row in cells[1:]:
+        lines += _laid_out(row[:split], widths, width)
+        for sentence in (each for cell in row[split:] for each in cell.split("\n") if each):
+            first, *rest = _folded(sentence, width - 4)
+            lines += [f"  {first}", *(f"    {each}" for each in rest)]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _narrowed(widths: Sequence[int], room: int) -> list[int]:
+    """The widest columns give way."""
+    caps = range(max(room, 2), 1, -1)
+    cap = next((cap for cap in caps if sum(min(each, cap) for each in widths) <= room), 2)
+    return [min(each, cap) for each in widths]
+
+
+def _laid_out(cells: Sequence[str], widths: Sequence[int], width: int) -> list[str]:
+    lines, start = [""], 0
+    for cell, own in zip(cells, widths, strict=True):
+        for index, part in enumerate(_folded(cell, max(width - start, own)) if cell else ()):
+            if index or (lines[-1] and cell_len(lines[-1]) + 2 > start):
+                lines.append("")
+            lines[-1] += " " * (start - cell_len(lines[-1])) + part
+        start += own + _GAP
+    return lines
 
 
 def percent(share: float) -> str:
