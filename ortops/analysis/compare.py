@@ -14,7 +14,7 @@ from ortops.analysis.closer_look import CloserLook, closer_look
 from ortops.analysis.metrics import UNMEASURED, Metrics, Thresholds, measure
 from ortops.cann.precision import Precision
 from ortops.chip.folders import Entry, Folder, read_folder, read_npy
-from ortops.chip.layouts import restored
+from ortops.chip.layouts import guessed
 from ortops.chip.matching import Matching, match
 from ortops.definition.dtypes import Array
 from ortops.definition.tensor_type import TensorType
@@ -115,7 +115,7 @@ def compare(
         for entry, expected in pairs:
             partner = matching.outputs[entry.node, entry.place]
             found = partner.read()
-            if (fitted := restored(found, expected.shape)) is not None:
+            if (fitted := guessed(found, expected.shape)) is not None:
                 row = _judged(entry, expected, fitted, limits)
                 if row.failures and (looks := looks + 1) <= _LOOKS:
                     row = replace(row, look=closer_look(expected, fitted))
@@ -162,7 +162,7 @@ def _recomputed(
 
     def fitted(entry: Entry | None, like: Any) -> Any:
         found = (
-            restored(entry.read(), like.shape) if entry and isinstance(like, np.ndarray) else None
+            guessed(entry.read(), like.shape) if entry and isinstance(like, np.ndarray) else None
         )
         with np.errstate(all="ignore"):
             return like if found is None else found.astype(like.dtype)
