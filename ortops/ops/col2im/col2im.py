@@ -1,16 +1,17 @@
 """Col2Im in its ONNX, CANN and PyTorch forms."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.base import LeaveAsIs
 from ortops.definition.dims import Dim, agree, equal, exact_div, known, require
 from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
 from ortops.definition.notes import USE_ORTOPS, Notes, error, opsets, stock_refuses, warning
 from ortops.errors import OrtOpsError, warn
 from ortops.ops.checks import untaken_type
-from ortops.ops.col2im import decomposition, kernel
+from ortops.ops.col2im.decomposition import fold
 from ortops.ops.col2im.geometry import Axis, valid_axes
 
 _STANDARD_SINCE = 18
@@ -25,51 +26,43 @@ class Layout(NamedTuple):
     axes: list[Axis]
 
 
-class _Fold(Operator):
-    """What the two spellings share, once each has read its inputs into a Layout."""
+Way = Callable[[Value, Layout], Value]
+"""Takes [N, C·taps, L] to [N, C, *image]."""
+
+
+class _Fold(Formula):
+    """The ways to fold, which the two spellings share."""
 
     source = "CANN `ops-cv`, `col2imv2_onnx_plugin.cpp` and `image/col2im`"
 
-    def _layout(self, *inputs: Any, **_: Any) -> Layout:
+    def _folded(self, g: Builder, way: Way, x: Value, *shapes: Value) -> Value:
         raise NotImplementedError
 
-    def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
-        """`x` as [N, C·taps, L]."""
-        raise NotImplementedError
-
-    def _restored(self, g: Builder, x: Value, y: Value, layout: Layout) -> Value:
-        """`y`, given as [N, C, *image], in the rank that `x` asks for."""
-        return y
-
-    def compute(self, x: Array, *shapes: Array) -> Array:
-        image = kernel.fold(x, *self._layout(*map(TensorType.of, (x, *shapes))), self.site.threads)
-        return image if x.ndim > 2 else image[0]
-
-    def decompose(self, g: Builder, x: Value, *shapes: Value) -> Value:
-        layout = self._layout(x, *shapes)
-        y = decomposition.fold(g, self._columns(g, x, layout), *layout, self.site.threads)
-        return self._restored(g, x, y, layout)
+    def decompose(self, g: Builder, *inputs: Value) -> Value:
+        return self._folded(g, lambda x, layout: fold(g, x, *layout, self.site.threads), *inputs)
 
     def standardize(self, g: Builder, x: Value, *shapes: Value) -> Value:
-        layout = self._layout(x, *shapes)
-        if len(layout.axes) != 2 and any(axis.dilation > 1 for axis in layout.axes):
-            warn(f"node '{self.site.label}' stays a Col2Im, but {_WRONG_ON_STOCK}")
-        if self.site.standard and g.opset >= _STANDARD_SINCE and x.rank == 3:
-            raise LeaveAsIs
-        return self._restored(g, x, _standard_node(g, self._columns(g, x, layout), layout), layout)
+        def kept(columns: Value, layout: Layout) -> Value:
+            if len(layout.axes) != 2 and any(axis.dilation > 1 for axis in layout.axes):
+                warn(f"node '{self.site.label}' stays a Col2Im, but {_WRONG_ON_STOCK}")
+            if self.site.standard and g.opset >= _STANDARD_SINCE and x.rank == 3:
+                raise LeaveAsIs
+            return _standard_node(g, columns, layout)
 
-    def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
-        layout = self._layout(x, *shapes)
-        # ONNX Runtime's kernel is float32 only, and silently wrong on some 1-D and 3-D images.
-        if len(layout.axes) != 2 or x.dtype != DataType.FLOAT or g.opset < _STANDARD_SINCE:
-            return self.decompose(g, x, *shapes)
-        columns = self._columns(g, x, layout)
-        y = g.either(
-            layout.channels > 0,  # It also refuses an input without channels.
-            lambda: _standard_node(g, columns, layout),
-            lambda: g.reshape(columns, [layout.batch, 0, *(axis.image for axis in layout.axes)]),
-        )
-        return self._restored(g, x, y, layout)
+        return self._folded(g, kept, x, *shapes)
+
+    def accelerate(self, g: Builder, *inputs: Value) -> Value:
+        def fastest(x: Value, layout: Layout) -> Value:
+            # ONNX Runtime's kernel is float32 only, and silently wrong on some 1-D and 3-D images.
+            if len(layout.axes) != 2 or x.dtype != DataType.FLOAT or g.opset < _STANDARD_SINCE:
+                return fold(g, x, *layout, self.site.threads)
+            return g.either(
+                layout.channels > 0,  # It also refuses an input without channels.
+                lambda: _standard_node(g, x, layout),
+                lambda: g.reshape(x, [layout.batch, 0, *(axis.image for axis in layout.axes)]),
+            )
+
+        return self._folded(g, fastest, *inputs)
 
 
 def _standard_node(g: Builder, columns: Value, layout: Layout) -> Value:
@@ -108,22 +101,6 @@ class Col2Im(_Fold):
             hints.append(len(self.pads) // 2)
         return next((int(hint) for hint in hints if known(hint)), None)
 
-    def decompose(self, g: Builder, x: Value, *shapes: Value) -> Value:
-        if self._rank(*shapes) is None:
-            if g.target.python_op:
-                return g.python_op(self, x, *shapes)[0]
-            if self.site.standard:
-                raise LeaveAsIs
-        return super().decompose(g, x, *shapes)
-
-    def standardize(self, g: Builder, x: Value, *shapes: Value) -> Value:
-        way = self.decompose if self._rank(*shapes) is None else super().standardize
-        return way(g, x, *shapes)
-
-    def accelerate(self, g: Builder, x: Value, *shapes: Value) -> Value:
-        way = self.decompose if self._rank(*shapes) is None else super().accelerate
-        return way(g, x, *shapes)
-
     def _layout(self, x: TensorType, image: TensorType, block: TensorType) -> Layout:
         rank = self._rank(image, block)
         if rank is None:
@@ -143,15 +120,19 @@ class Col2Im(_Fold):
         # This is 1 if there is no batch axis.
         return Layout(1 + (x.rank - 2) * (x.extent(0) - 1), channels, axes)
 
-    def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
+    def _folded(self, g: Builder, way: Way, x: Value, *shapes: Value) -> Value:
+        if self._rank(*shapes) is None:
+            if g.target.python_op:
+                return g.python_op(self, x, *shapes)[0]
+            if self.site.standard:
+                raise LeaveAsIs
+        layout = self._layout(x, *shapes)
         if x.shape is None:
-            return g.Expand(x, [1, 1, 1])
-        return x if x.rank == 3 else g.Unsqueeze(x, axes=[0])
-
-    def _restored(self, g: Builder, x: Value, y: Value, layout: Layout) -> Value:
-        if x.shape is None:
+            y = way(g.Expand(x, [1, 1, 1]), layout)
             return g.reshape(y, [g.Slice(g.Shape(y), [3 - x.rank], [len(layout.axes) + 2])])
-        return y if x.rank == 3 else g.Squeeze(y, axes=[0])
+        if x.rank == 3:
+            return way(x, layout)
+        return g.Squeeze(way(g.Unsqueeze(x, axes=[0]), layout), axes=[0])
 
     def caveats(self, *inputs: TensorType) -> Notes:
         pads, exported = self.pads, self.site.producer == "pytorch"
@@ -209,9 +190,9 @@ class Col2im(_Fold):
         _require_positions(positions, axes)
         return Layout(batch, channels, axes)
 
-    def _columns(self, g: Builder, x: Value, layout: Layout) -> Value:
+    def _folded(self, g: Builder, way: Way, x: Value, *shapes: Value) -> Value:
         batch, channels, taps, positions = x.dims(4)
-        return g.reshape(x, [batch, channels * taps, positions])
+        return way(g.reshape(x, [batch, channels * taps, positions]), self._layout(x, *shapes))
 
     def on_cann(self, x: TensorType, output_size: TensorType) -> Notes:
         if output_size.constant is None or output_size.dtype != DataType.INT32:
