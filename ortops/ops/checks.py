@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, TensorType, Value
+from ortops.definition import Builder, DataType, TensorType, Value
 from ortops.definition.dims import Dim, equal, exact_div, known, require
 from ortops.definition.dtypes import SINGLE_OR_HALF, type_name
 from ortops.definition.notes import Notes, error, warning
 from ortops.errors import Unsupported
 from ortops.limits import MAX_ELEMENTS
-
-_NOT_FINITE = "holds a NaN or an infinity, expected finite coordinates"
 
 
 def one_float_type(first: TensorType, *others: TensorType | None) -> DataType:
@@ -70,13 +68,10 @@ def result(dtype: DataType, shape: Sequence[Dim]) -> TensorType:
     return TensorType(dtype, shape)
 
 
-def require_finite(x: Array, name: str) -> None:
-    require(bool(np.isfinite(x).all()), f"{name} {_NOT_FINITE}")
-
-
 def finite(g: Builder, x: Value, name: str) -> Value:
-    """`x`, after the same check as nodes. ONNX Runtime's kernels would use such a value as an index."""
-    return g.checked(x, g.Abs(x) < np.inf, f"{name} {_NOT_FINITE}")
+    """`x`, which must be finite. ONNX Runtime's kernels would use any other value as an index."""
+    message = f"{name} holds a NaN or an infinity, expected finite coordinates"
+    return g.checked(x, g.Abs(x) < np.inf, message)
 
 
 def ignored_by_parser(**attributes: tuple[object, object]) -> Notes:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Operator, TensorType, Value, operator
+from ortops.definition import Array, Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, agree, require
+from ortops.definition.evaluation import ArrayBuilder
 from ortops.definition.notes import Notes, error, opsets
-from ortops.ops.checks import at_least, divided, finite, one_float_type, positive, require_finite
+from ortops.ops.checks import at_least, divided, finite, one_float_type, positive
 from ortops.ops.col2im.geometry import Axis
 from ortops.ops.non_finite import redone_unless_finite, without_leaks
 
@@ -25,7 +26,7 @@ class Window(NamedTuple):
 
 
 @operator()
-class DeformableConv2D(Operator):
+class DeformableConv2D(Formula):
     """Convolve samples that are moved by learnt offsets and weighted by a mask (DCNv2).
 
     Data is NCHW whatever `data_format` says. `offsets` is [N, 3·G·K, Ho, Wo] for G deformable groups
@@ -87,13 +88,10 @@ class DeformableConv2D(Operator):
         if "groups" not in self.site.attributes and not self.alias_of:
             yield error("without groups, the parser takes 0, which is unusable", "set groups to 1")
 
-    def compute(
-        self, x: Array, weight: Array, offsets: Array, bias: Array | None = None
-    ) -> list[Array]:
+    def _compute(self, x: Array, weight: Array, offsets: Array, bias: Array | None) -> Array:
         (filters, _, *kernel), size = weight.shape, offsets.shape[2:]
         groups, taps, pixels = self.deformable_groups, kernel[0] * kernel[1], size[0] * size[1]
         offsets = offsets.reshape(len(x), 2 + self.modulated, groups, taps, *size)
-        require_finite(offsets[:, :2], "offsets")
         y = np.empty((len(x), self.groups, filters // self.groups, pixels), np.float32)
         columns = np.empty((groups, x.shape[1] // groups, taps, pixels), np.float32)
         for image, own in enumerate(offsets):
@@ -105,7 +103,7 @@ class DeformableConv2D(Operator):
         y = y.reshape(len(x), filters, *size)
         if bias is not None:
             y += bias[:, None, None]
-        return [y, np.zeros((), np.float32)]
+        return y
 
     def _sample(self, planes: Array, offsets: Array, kernel: list[int], columns: Array) -> None:
         """Fill `columns`, [channels, taps, pixels], for one deformable group."""
@@ -140,6 +138,8 @@ class DeformableConv2D(Operator):
         # ONNX wants each tap's y offset and then its x offset.
         order = g.Reshape(g.Unsqueeze(g.Range(0, count, 1), axes=[1]) + g.tensor([count, 0]), [-1])
         moves = finite(g, g.Gather(offsets, order, axis=1), "offsets")
+        if isinstance(g, ArrayBuilder):
+            return [g.call(self._compute, x.dtype, x, weight, offsets, bias), g.constant(0.0)]
         mask = g.Slice(offsets, [2 * count], [3 * count], [1]) if self.modulated else None
         groups = {"group": self.groups, "offset_group": self.deformable_groups}
         y = g.DeformConv(x, weight, moves, bias, mask, **groups, **window._asdict())
