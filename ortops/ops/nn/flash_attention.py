@@ -13,7 +13,6 @@ from ortops.ops.checks import (
     one_or,
     positive,
     supported,
-    within,
 )
 from ortops.ops.nn.attention import Attention, Band, Sizes, attend
 
@@ -156,7 +155,7 @@ class NPUPromptFlashAttention(_Flash):
     input_layout: Literal["BSH", "BNSD", "BSND", "BNSD_BSND"] = "BSH"
     pre_tokens: int = 2**31 - 1
     next_tokens: int = 0
-    sparse_mode: int = 0
+    sparse_mode: Literal[0, 1, 2, 3, 4] = 0
     inner_precise: int = 1
 
     def infer(
@@ -176,7 +175,6 @@ class NPUPromptFlashAttention(_Flash):
     ) -> TensorType:
         quantised = any((deq_scale1, quant_scale1, deq_scale2, quant_scale2, quant_offset2))
         supported(not quantised, "found quantisation scales, but int8 attention is not supported")
-        within(0, 4, sparse_mode=self.sparse_mode)
         extras = self._extras(pse_shift, atten_mask, actual_seq_lengths, actual_seq_lengths_kv)
         require(self.sparse_mode != 1 or extras.mask is not None, "sparse_mode 1 needs a mask")
         return self._infer(query, key, value, extras)

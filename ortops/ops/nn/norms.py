@@ -1,6 +1,5 @@
 """Normalisation over the last axes, and over groups of channels."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,19 +32,19 @@ def _last_axes(rank: Any) -> tuple[int, ...]:
     return tuple(range(-rank, 0))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _RmsNorm(Formula):
-    """Of one input or of the sum of two. The last input is gamma."""
+@operator(domain="npu")
+class NPUAddRmsNorm(Formula):
+    """NPURmsNorm of `x1 + x2`. The sum is not rounded first, as on chips after the Ascend 910B."""
 
+    source = "CANN `ops-nn`, `norm/add_rms_norm`"
     outputs = ("y", "rstd", "sum")
     cann_opsets = NPU_OPSETS
 
     epsilon: float = 1e-6
 
-    def _infer(self, *inputs: TensorType | None) -> list[TensorType]:
-        x, *more, gamma = (each for each in inputs if each is not None)
-        y, rstd = _normalised(more[0].require_like(x) if more else x, gamma)
-        return [y, rstd, *[y] * len(more)]
+    def infer(self, x1: TensorType, x2: TensorType, gamma: TensorType, /) -> Sequence[TensorType]:
+        y, rstd = _normalised(x2.require_like(x1), gamma)
+        return [y, rstd, y]
 
     def on_cann(self, *inputs: TensorType | None) -> Notes:
         return ignored_by_parser(epsilon=(self.epsilon, 1e-6))
@@ -67,7 +66,7 @@ class _RmsNorm(Formula):
 
 
 @operator(domain="npu")
-class NPURmsNorm(_RmsNorm):
+class NPURmsNorm(NPUAddRmsNorm):
     """`x / sqrt(mean(x²) + epsilon) * gamma`, over the last axes that `gamma` spans.
 
     `rstd` is always float32. With three inputs the node is an NPUAddRmsNorm, as the exporter writes it.
@@ -77,24 +76,14 @@ class NPURmsNorm(_RmsNorm):
 
     def infer(
         self, x: TensorType, gamma: TensorType, gamma_of_sum: TensorType | None = None
-    ) -> list[TensorType]:
-        return self._infer(x, gamma, gamma_of_sum)
+    ) -> Sequence[TensorType]:
+        return super().infer(x, gamma, gamma_of_sum) if gamma_of_sum else _normalised(x, gamma)
 
     def on_cann(self, *inputs: TensorType | None) -> Notes:
         if sum(each is not None for each in inputs) == 3:
             cause = "with three inputs, the parser needs the name NPUAddRmsNorm"
             yield error(cause, "rename the node's type", "dialect-other-name")
         yield from super().on_cann(*inputs)
-
-
-@operator(domain="npu")
-class NPUAddRmsNorm(_RmsNorm):
-    """NPURmsNorm of `x1 + x2`. The sum is not rounded first, as on chips after the Ascend 910B."""
-
-    source = "CANN `ops-nn`, `norm/add_rms_norm`"
-
-    def infer(self, x1: TensorType, x2: TensorType, gamma: TensorType) -> list[TensorType]:
-        return self._infer(x1, x2, gamma)
 
 
 @operator(domain="npu")

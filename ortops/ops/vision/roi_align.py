@@ -7,7 +7,7 @@ import numpy as np
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import agree, require
 from ortops.definition.notes import NPU_OPSETS, Notes, opsets, warning
-from ortops.ops.checks import at_least, finite, one_float_type, result, within
+from ortops.ops.checks import at_least, finite, one_float_type, result
 from ortops.ops.vision.pooling import Pooling
 
 
@@ -41,7 +41,7 @@ class NPURoiAlign(Formula):
     pooled_height: int
     pooled_width: int
     sample_num: int = 2
-    roi_end_mode: int = 1
+    roi_end_mode: Literal[0, 1, 2, 3] = 1
 
     @property
     def _pooling(self) -> Pooling:
@@ -49,7 +49,6 @@ class NPURoiAlign(Formula):
         return Pooling(self.pooled_height, self.pooled_width, self.sample_num, half_pixel)
 
     def infer(self, x: TensorType, rois: TensorType) -> TensorType:
-        within(0, 3, roi_end_mode=self.roi_end_mode)
         return _pooled_type(self._pooling, rois, x)
 
     def decompose(self, g: Builder, x: Value, rois: Value) -> Value:
