@@ -1,6 +1,5 @@
 """Whether a rewritten model gives the results of its original."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,7 +11,6 @@ import onnxruntime
 from ortops.analysis.metrics import Thresholds, measure
 from ortops.analysis.outputs import tensors
 from ortops.cann.options import Options, Sizes
-from ortops.cann.subject import set_attributes
 from ortops.definition.dtypes import Array
 from ortops.definition.nesting import with_nested
 from ortops.errors import InternalError, OrtOpsError, suggestion
@@ -22,6 +20,7 @@ from ortops.model.support import is_runtime_error
 from ortops.model.tensors import external_tensors
 from ortops.runtime.feeds import Draw, Input, completed, declared_inputs
 from ortops.runtime.options import share_external_data
+from ortops.runtime.seeds import pin_seeds
 from ortops.runtime.session import InferenceSession
 
 Feeds = Mapping[str, Array]
@@ -106,10 +105,7 @@ def _different(how: str) -> OrtOpsError:
 
 def _session(model: ir.Model) -> InferenceSession:
     """Without graph optimisations, which change numbers, and with a seed on each random node."""
-    for node in filter(is_random, model.graph.all_nodes()):
-        if not node.attributes.get("seed", ir.AttrInt64("seed", 0)).value:
-            seed = 1 + zlib.crc32(label(node).encode()) % 2**20
-            set_attributes(node, {"seed": seed if node.op_type == "Dropout" else float(seed)})
+    pin_seeds(model)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena, options.log_severity_level = False, 4

@@ -43,6 +43,8 @@ _WITHOUT_NAN = frozenset({
 })  # fmt: skip
 # From this place on, inputs say how large the result is. The compiler reads those itself.
 _SIZING = {"Shape": 0, "Size": 0, "Range": 0, "Resize": 1, "Upsample": 1, "CastLike": 1}
+WITH_STEPS = ("Softmax", "LayerNormalization")
+"""Their kernels are known to round on the way."""
 
 
 class Settings(NamedTuple):
@@ -77,6 +79,7 @@ class Chooser:
 
     def __init__(self, inference: Inference, settings: Settings) -> None:
         self._types, self.settings = inference.types, settings
+        self._softmax_axis = 1 if inference.model.opset_imports[""] < 13 else -1
         self.family, self.constants = settings.chip.family, Constants(inference)
         self.units, self.names = (
             units(inference, self.constants),
@@ -253,6 +256,8 @@ class Chooser:
                 held[y] = dtype
             may_be_nan = node.op_type not in _WITHOUT_NAN or unit.types[0] == "LayerNorm"
             outputs.append(None if exact else self._format(dtype, may_be_nan=may_be_nan))
+        if node.op_type == "ConstantOfShape" and outputs[0] and types[1] != origin:
+            outputs[0] = Format(types[1], True)  # ATC makes a constant of its value.
         if node.op_type == "Gather" and inputs[0]:  # Fewer elements come out than a table holds.
             inputs[0], outputs[0] = None, inputs[0]
         inside = self._format(types[0], may_be_nan=False) if self._has_inside(node, unit) else None
@@ -261,8 +266,12 @@ class Chooser:
 
     def _has_inside(self, node: ir.Node, unit: Unit) -> bool:
         x = self._types.get(node.inputs[0]) if node.inputs and node.inputs[0] else None
-        if node.domain or not isinstance(x, TensorType) or x.shape is None:
+        if node.domain or not isinstance(x, TensorType):
             return False
         if node.op_type == "ReduceMean":
             return len(unit.nodes) == 1 and self.family in ge_types.SUMMING_IN_HALVES
-        return node.op_type in ("Softmax", "LayerNormalization")
+        if node.op_type not in WITH_STEPS:
+            return False
+        # An axis that is counted from the front tells the axes after it only with the rank.
+        usual = self._softmax_axis if node.op_type == "Softmax" else -1
+        return x.shape is not None or (node.attributes.get_int("axis", usual) or 0) < 0

@@ -6,7 +6,7 @@ from onnx_ir import DataType
 
 from ortops.cann.ge_types import SUMMING_IN_HALVES
 from ortops.cann.plugins import plugin_for
-from ortops.cann.precision_choice import Choice, Chooser
+from ortops.cann.precision_choice import WITH_STEPS, Choice, Chooser
 from ortops.model.nodes import definition_of
 
 # Kernels of several steps, of which no public source tells the types.
@@ -22,6 +22,8 @@ def unsimulated(chooser: Chooser, choice: Choice) -> Iterator[str]:
     for node, unit in chooser.units.items():
         narrow = DataType.FLOAT not in choice.types.get(unit, (DataType.FLOAT,))[:1]
         compound = node.op_type in _COMPOUND or not plugin_for(node.domain, node.op_type)
+        if node.op_type in WITH_STEPS and node in choice.roundings:
+            compound |= not choice.roundings[node].inside
         if not all(chooser.is_typed(y) for y in node.outputs if y.name):
             yield "the type of the result is unknown or no tensor, so it is not rounded"
         elif narrow and (compound or definition_of(node)):

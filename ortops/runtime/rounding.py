@@ -7,6 +7,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from ortops.definition.builder import Builder
+from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
 
 HF32 = DataType.FLOAT
@@ -32,8 +33,13 @@ class Rounding(NamedTuple):
 
 
 def rounded(g: Builder, x: Value, form: Format | None) -> Value:
+    """`x` is float32. The result has its shape, which the steps within an operator may need."""
     if form is None:
         return x
+    return g.adopt(_rounded(g, x, form).handle, TensorType(DataType.FLOAT, x.shape))
+
+
+def _rounded(g: Builder, x: Value, form: Format) -> Value:
     if form.zeroes_nan:
         x = g.Where(g.IsNaN(x), 0.0, x)
     if form.dtype == HF32:  # Veltkamp's splitting, where the product stays finite.

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ortops.definition.dtypes import Array
 from ortops.definition.nesting import subgraphs, with_nested
 from ortops.definition.tensor_type import MAX_FOLLOWED
+from ortops.errors import InternalError, OrtOpsError
 from ortops.model.nodes import definition_of, is_random
 from ortops.runtime.session import InferenceSession
 from ortops.runtime.simulation import UNROUNDED, Roundings
@@ -25,12 +26,13 @@ class _Opened(NamedTuple):
 class SharingRunner(NodeRunner):
     """Keeps its sessions. Standard nodes that are alike share one, which takes weights as inputs.
 
-    A random node gets a new session each time, and so draws the same again if it has a seed.
+    A random node gets a new session each time, and so draws the same again if it has a seed. So
+    does one that opens only if it knows its inputs' sizes, as Resize with `sizes` does at opset 11.
     """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._by_use: dict[object, _Opened] = {}
+        self._by_use: dict[object, _Opened | None] = {}
         self._by_content: dict[bytes, InferenceSession] = {}
         self._weights: dict[ir.Value, Array] = {}
 
@@ -47,13 +49,20 @@ class SharingRunner(NodeRunner):
         )
         if not places or any(map(is_random, nested)):
             return super().run(node, reads, inputs, roundings)
+        fed = inputs
         if shares := not definition_of(node) and next(subgraphs(node), None) is None:
-            inputs = {x: array for x in reads if (array := self._fed(x, inputs)) is not None}
-        ranks = [(x, getattr(array, "ndim", None)) for x, array in inputs.items()]
+            fed = {x: array for x in reads if (array := self._fed(x, inputs)) is not None}
+        ranks = [(x, getattr(array, "ndim", None)) for x, array in fed.items()]
         if (key := (node, *ranks, *map(roundings.get, nested))) not in self._by_use:
-            self._by_use[key] = self._opened(node, reads, inputs, roundings, shares=shares)
-        session, names = self._by_use[key]
-        results = session.run(None, dict(zip(names, inputs.values(), strict=True)))
+            try:
+                self._by_use[key] = self._opened(node, reads, fed, roundings, shares=shares)
+            except InternalError:
+                raise
+            except OrtOpsError:
+                self._by_use[key] = None
+        if (opened := self._by_use[key]) is None:
+            return super().run(node, reads, inputs, roundings)
+        results = opened.session.run(None, dict(zip(opened.names, fed.values(), strict=True)))
         return dict(zip(places, results, strict=True))
 
     def _fed(self, value: ir.Value, inputs: Mapping[ir.Value, Any]) -> Any:

@@ -239,3 +239,16 @@ def test_run_says_that_a_session_hides_overflows(folder):
     assert "hides overflows" in ortops_command("run", "half.onnx").stderr
     assert not ortops_command("run", "half.onnx", "--precision_mode", "origin").stderr
     assert not ortops_command("run", "my model.onnx").stderr
+
+
+def test_a_resize_to_computed_sizes_as_pytorch_exports_it_at_opset_11():
+    nodes = "s = Shape(x) t = Add(s, s) y = Resize(x, none, none, t)"
+    source = model("float[n, 8] x", nodes, "float[0] none = {}", 11)
+    (x,) = (given := samples(1))[0].values()
+    error = np.linalg.norm(x.astype(np.float16) - x) / np.linalg.norm(x)
+    assert ortops.plan_precision(source, given).errors[0].error == pytest.approx(error, rel=1e-4)
+
+
+def test_a_norm_whose_axes_are_unknown_is_counted_as_not_simulated():
+    source = model("float[] x", "y = LayerNormalization <axis = 1> (x, g)", "float[1] g = {1}")
+    assert list(ortops.plan_precision(source, samples(1)).not_simulated.values()) == [1]

@@ -344,3 +344,33 @@ def test_a_quantised_layer_stays_exact_between_rounded_ends():
         "float[1, 2] x", nodes, "int8[2, 1] w = {127, 2}, uint64[1] s = {1065353216}", 11, "a, y"
     )
     assert [y.item() for y in simulated(source, Precision(), x=F32([[101, 1]]))] == [12829, 12832]
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "axes"),
+    [
+        (9, "Softmax", (1, 2)),
+        (11, "Softmax <axis = 1>", (1, 2)),
+        (12, "Softmax <axis = 2>", (2,)),
+        (13, "Softmax <axis = 1>", (1,)),
+    ],
+)
+def test_softmax_along_axes_that_are_counted_from_the_front(opset, node, axes):
+    source = model("float[2, 3, 4] x", f"y = {node} (x)", opset=opset)
+    x = half(drawn(source)["x"] * 3)
+    powers = np.exp(half(x - x.max(axes, keepdims=True)))
+    expected = half(powers / powers.sum(axes, keepdims=True))
+    assert_same(simulated(source, Precision(), x=x), [expected], 1e-3)
+
+
+@pytest.mark.parametrize(("inputs", "axis"), [("float[1, 2] x", 1), ("float[] x", -1)])
+def test_the_variance_of_a_layer_norm_overflows_however_its_axis_is_given(inputs, axis):
+    source = model(inputs, f"y = LayerNormalization <axis = {axis}> (x, g)", "float[2] g = {1, 1}")
+    x = F32([[-1000, 1000]])
+    assert_same(simulated(source, Precision(), x=x), [half(x / np.sqrt(65504))])
+
+
+def test_the_value_of_a_fill_is_clamped_like_any_constant():
+    nodes = "s = Shape(x) y = ConstantOfShape <value = float[1] {-3.4e38}> (s)"
+    (y,) = simulated(model("float[n] x", nodes), Precision(soc=NEW), x=F32([1]))
+    assert y.item() == -65504

@@ -159,6 +159,10 @@ def mends(case):
 
 def assert_simulated(case):
     """Every mode opens, and one that leaves float32 alone gives the usual results."""
+    if case.opset == 8 and any(node.op_type == "Scan" for node in case.model.graph.node):
+        with np.testing.assert_raises(ConversionError):  # A simulation needs opset 11.
+            ortops.InferenceSession(case.model, precision=ortops.Precision())
+        return
     for mode in ("origin", "fp16") if case.opset >= 7 else ():
         precision = ortops.Precision(mode, "Ascend910B3" if mode == "fp16" else "Ascend310P3")
         found = ortops.InferenceSession(case.model, options(), precision=precision).run(
