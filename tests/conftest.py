@@ -1,8 +1,13 @@
+import os
+
 import onnxruntime
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 onnxruntime.set_default_logger_severity(4)
+# Reports are broken into lines of that width. readline sets it for children, unseen by os.environ.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
 
 
 def pytest_addoption(parser):

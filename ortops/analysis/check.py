@@ -19,6 +19,7 @@ from ortops.model.functions import inline
 from ortops.model.load import load
 from ortops.model.nodes import label
 from ortops.model.source import ModelSource
+from ortops.progress import counted
 from ortops.shapes.input_ranges import InputRanges
 
 TARGETS = ("onnxruntime", "cann")
@@ -120,7 +121,7 @@ def _runtime_findings(source: ModelSource) -> Iterator[Finding]:
     rules = RuntimeRules(model)
     for note in rules.of_model():
         yield Finding(note.severity, "", "", note.cause, note.advice, note.rule)
-    for node in model.graph.all_nodes():
+    for node in counted(list(model.graph.all_nodes()), "nodes"):
         where = (label(node), node.op_type)
         try:
             for note in rules.of_node(node):

@@ -3,6 +3,7 @@
 import functools
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import Any
 import click
 import onnxruntime
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
 from ortops.errors import OrtOpsError, OrtOpsWarning, unexpected
 from ortops.model import save
 from ortops.model.atomic import require_empty_folder
 from ortops.model.ledger import ledger, will_write
 from ortops.plugins import load_file
+from ortops.progress import watched
 from ortops.report.text import printable
 from ortops.runtime.prepare import BACKENDS
 
@@ -132,8 +134,18 @@ def _complain(kind: str, message: object) -> None:
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[save.Progress]:
-    """Shown only on a terminal."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    """Shown only on a terminal. A search takes an unknown number of passes, so they are counted."""
+    console, passes = Console(stderr=True), Counter[str]()
+    columns = "{task.description}", BarColumn(20), TimeElapsedColumn(), "{task.fields[count]}"
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task(description, total=None, count="")
+
+    def show(done: int, total: int, called: str) -> None:
+        passes[called] += not done
+        again = f", pass {passes[called]}" * (passes[called] > 1)
+        bar.update(
+            task, completed=done, total=total, count=f"{done + 1} of {total} {called}{again}"
+        )
+
+    with bar, watched(show):
+        yield lambda done, total: bar.update(task, completed=done, total=total, count="")

@@ -4,7 +4,9 @@ import dataclasses
 from json import dumps
 
 from ortops.analysis.layers import Ranking
-from ortops.report.text import as_json, as_table, fitted, percent, printable
+from ortops.report.text import as_json, as_table, fitted, percent, printable, rest_of
+
+_SHOWN, _UNPAIRED = 12, 5
 
 
 def json(ranking: Ranking) -> str:
@@ -13,6 +15,7 @@ def json(ranking: Ranking) -> str:
 
 
 def text(ranking: Ranking) -> str:
+    """Layers that wrap come first, and then the worst."""
     rows = [
         (
             row.node,
@@ -20,13 +23,13 @@ def text(ranking: Ranking) -> str:
             *map(percent, (row.error, row.accumulated, row.clipped)),
             "yes" * row.wraps,
         )
-        for row in ranking
+        for row in sorted(ranking, key=lambda each: not each.wraps)[:_SHOWN]
     ]
-    parts = [
-        as_table(("layer", "operator", "own error", "accumulated", "inputs clipped", "wraps"), rows)
-    ]
+    headings = ("layer", "operator", "own error", "accumulated", "inputs clipped", "wraps")
+    parts = ["\n".join([as_table(headings, rows), *rest_of(ranking, _SHOWN)])]
     if ranking.unpaired:
-        parts.append(printable("\n- ".join(["Not measured:", *ranking.unpaired])))
+        listed = [*ranking.unpaired[:_UNPAIRED], *rest_of(ranking.unpaired, _UNPAIRED)]
+        parts.append(printable("\n- ".join(["Not measured:", *listed])))
     if ranking.leave_in_float:
         names = printable(dumps(ranking.leave_in_float, ensure_ascii=False))
         parts.append(

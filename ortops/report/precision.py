@@ -7,7 +7,7 @@ from pathlib import Path
 from ortops.analysis.output_errors import largest, passes
 from ortops.analysis.precision import PrecisionPlan
 from ortops.cann.precision import Precision, settings_of
-from ortops.report.text import as_json, as_table, fitted, percent, printable
+from ortops.report.text import as_json, as_table, fitted, percent, printable, rest_of
 
 _SHOWN = 12
 
@@ -25,12 +25,15 @@ def text(plan: PrecisionPlan, precision: Precision, keep_file: Path) -> str:
 
 
 def _errors(plan: PrecisionPlan) -> str:
+    """The outputs that fail come first."""
     if plan.planned_errors == plan.errors:
-        rows = [(each.name, percent(each.error), ", ".join(each.failures)) for each in plan.errors]
-        return as_table(("output", "error", "fails on"), rows)
-    after = {each.name: percent(each.error) for each in plan.planned_errors}
-    rows = [(each.name, percent(each.error), after.get(each.name, "")) for each in plan.errors]
-    return as_table(("output", "error", f"with {len(plan.keep_dtype)} nodes kept"), rows)
+        heading, last = "fails on", {each.name: ", ".join(each.failures) for each in plan.errors}
+    else:
+        heading = f"with {_nodes(len(plan.keep_dtype))} kept"
+        last = {each.name: percent(each.error) for each in plan.planned_errors}
+    shown = sorted(plan.errors, key=lambda each: not each.failures)[:_SHOWN]
+    rows = [(each.name, percent(each.error), last.get(each.name)) for each in shown]
+    return "\n".join([as_table(("output", "error", heading), rows), *rest_of(plan.errors, _SHOWN)])
 
 
 def _troubles(plan: PrecisionPlan) -> str:
@@ -50,9 +53,8 @@ def _troubles(plan: PrecisionPlan) -> str:
     ]
     if not rows:
         return ""
-    hidden = len(plan.troubles) - len(rows)
     lines = [as_table(("role", "node", "operator", "in float16", "value"), rows)]
-    lines += [f"and {hidden} more; --json lists all"] * bool(hidden)
+    lines += rest_of(plan.troubles, len(rows))
     lines += ["On these samples, none of this spoils the outputs."] * passes(plan.errors)
     return "\n".join(lines)
 

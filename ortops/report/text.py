@@ -4,7 +4,7 @@ import json
 import math
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -12,6 +12,7 @@ from rich.console import Console
 _PIPE_WIDTH, _NARROWEST, _GAP = 120, 40, 3
 _WORDS = re.compile(r" *[^ ]+")
 _WORDS_AND_COMMANDS = re.compile(r" *(?:`[^`]*`[^ ]*|(?:ortops|atc) .*|[^ ]+)")
+_ARGUMENTS = re.compile(r""" *(?:'[^']*'|"(?:\\.|[^"\\])*"|[^ ])+""")
 
 
 def printable(text: str) -> str:
@@ -33,18 +34,23 @@ def _width() -> int | None:
 
 
 def fitted(text: str) -> str:
-    """Breaks sentences between words. Commands and indented lines are for pasting, and stay whole.
+    """Breaks lines between words, and never inside a name or a command in backticks.
 
     In a pipe of unknown width nothing is broken, so that a script finds the verdict on one line.
     """
     if (width := _width()) is None:
         return text
     return "\n".join(
-        line
-        if line.startswith(" ") or cell_len(line) <= width
-        else "\n".join(_filled(_WORDS_AND_COMMANDS.findall(line), width))
-        for line in text.split("\n")
+        line if cell_len(line) <= width else _broken(line, width) for line in text.split("\n")
     )
+
+
+def _broken(line: str, width: int) -> str:
+    """An indented line is a command or a JSON list, and means the same when it is pasted."""
+    if not line.startswith(" "):
+        return "\n".join(_filled(_WORDS_AND_COMMANDS.findall(line), width))
+    joint = "\n   " if line.lstrip().startswith("[") else " \\\n    "
+    return joint.join(_filled(_ARGUMENTS.findall(line), width - len(joint) + 1))
 
 
 def _filled(words: Iterable[str], width: int) -> Iterator[str]:
@@ -79,23 +85,31 @@ def as_table(headings: Sequence[str], rows: Iterable[Sequence[object]], prose: i
     several = any("\n" in each for row in cells for each in row[split:])
     if not several and sum(widths) + _GAP * (len(widths) - 1) <= width:
         split = len(headings)
-    widths = _narrowed(widths[:split], width - _GAP * (split - 1))
-    rule = "-" if Console().options.ascii_only else "─"
-    ruled = width if split < len(headings) else sum(widths) + _GAP * (split - 1)
+    choices = _narrowed(widths[:split], width - _GAP * (split - 1), cells[0])
+    lines = min((_table_lines(cells, each, width) for each in choices), key=len)
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _table_lines(cells: Sequence[Sequence[str]], widths: Sequence[int], width: int) -> list[str]:
+    rule, split = "-" if Console().options.ascii_only else "─", len(widths)
+    ruled = width if split < len(cells[0]) else sum(widths) + _GAP * (split - 1)
     lines = [*_laid_out(cells[0][:split], widths, width), rule * ruled]
     for row in cells[1:]:
         lines += _laid_out(row[:split], widths, width)
         for sentence in (each for cell in row[split:] for each in cell.split("\n") if each):
             first, *rest = _folded(sentence, width - 4)
             lines += [f"  {first}", *(f"    {each}" for each in rest)]
-    return "\n".join(line.rstrip() for line in lines)
+    return lines
 
 
-def _narrowed(widths: Sequence[int], room: int) -> list[int]:
-    """The widest columns give way."""
+def _narrowed(widths: Sequence[int], room: int, headings: Sequence[str]) -> Iterator[list[int]]:
+    """The widest columns give way together, or the very widest does alone."""
     caps = range(max(room, 2), 1, -1)
     cap = next((cap for cap in caps if sum(min(each, cap) for each in widths) <= room), 2)
-    return [min(each, cap) for each in widths]
+    yield [min(each, cap) for each in widths]
+    widest, excess = widths.index(max(widths)), sum(widths) - room
+    if 0 < excess <= widths[widest] - len(headings[widest]):
+        yield [each - excess * (place == widest) for place, each in enumerate(widths)]
 
 
 def _laid_out(cells: Sequence[str], widths: Sequence[int], width: int) -> list[str]:
@@ -107,6 +121,11 @@ def _laid_out(cells: Sequence[str], widths: Sequence[int], width: int) -> list[s
             lines[-1] += " " * (start - cell_len(lines[-1])) + part
         start += own + _GAP
     return lines
+
+
+def rest_of(rows: Sized, shown: int) -> list[str]:
+    """The line under a list that was cut short, if it was."""
+    return [f"and {len(rows) - shown} more; --json and --html list all"] * (len(rows) > shown)
 
 
 def percent(share: float) -> str:

@@ -15,6 +15,7 @@ from ortops.model.load import load
 from ortops.model.nodes import label, reads_of
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
+from ortops.progress import counted
 from ortops.runtime.prepare import Backend
 from ortops.runtime.shared_sessions import SharingRunner
 from ortops.runtime.simulation import Rounder, Roundings, Simulation
@@ -148,7 +149,7 @@ class Run:
         for value, node in last_use.items():
             if value.graph is graph and value not in self._policy.keep and value not in results:
                 dying[node].append(value)
-        for node in graph:
+        for node in counted(reads, "nodes") if graph is self._runner.model.graph else graph:
             yield from self._step(node, reads[node])
             for value in dying[node]:
                 self.live.pop(value, None)
