@@ -28,6 +28,7 @@ from ortops.model.atomic import atomic_write
 from ortops.model.collector import collector_paused
 from ortops.model.ledger import ledger, will_write
 from ortops.model.marks import file_imports
+from ortops.model.origins import origin_of
 from ortops.model.source import ModelSource, path_of
 from ortops.runtime.executor import Executor
 from ortops.runtime.feeds import Input, declared_inputs
@@ -143,8 +144,7 @@ def planned(
     if not passes(errors):
         units, errors = _search(trials, troubles) or (units, errors)
         plain_mode = next(_passing_modes(trials, {settings.mode, *chooser.forbidden}), "")
-    nodes = chooser.kept.union(*(unit.nodes for unit in units))
-    kept = [node for node in chooser.units if node in nodes]
+    kept = chooser.kept.union(*(unit.nodes for unit in units))
     mixlist = (
         precision.mixlist if isinstance(precision.mixlist, str | os.PathLike) else "mixlist.json"
     )
@@ -155,23 +155,22 @@ def planned(
         keep_dtype=keep_file if kept else None,
         modify_mixlist=None if precision.mixlist is None else mixlist,
     )
-    imports = file_imports(executor.model)
+    imports, origins = file_imports(executor.model), set(map(origin_of, chooser.units))
+    on_core = {
+        x for x in kept if ge_types.has_float32_kernel(chooser.units[x].types[0], chooser.family)
+    }
     return PrecisionPlan(
         passed=passes(errors),
-        keep_dtype=[chooser.names[node] for node in kept],
+        keep_dtype=chooser.named(kept),
         command=command,
         errors=trials.errors,
         planned_errors=errors,
         troubles=troubles.found,
         plain_mode=plain_mode,
-        off_core=[
-            chooser.names[node]
-            for node in kept
-            if not ge_types.has_float32_kernel(chooser.units[node].types[0], chooser.family)
-        ],
+        off_core=chooser.named(kept - on_core),
         not_simulated=dict(Counter(unsimulated(chooser, trials.choose(units)))),
-        unparsed=sum(not is_parsed(node.domain, node.op_type, imports) for node in chooser.units),
-        nodes=len(chooser.units),
+        unparsed=sum(x.inlined or not is_parsed(x.domain, x.op_type, imports) for x in origins),
+        nodes=len(origins),
         drawn=samples.drawn,
     )
 

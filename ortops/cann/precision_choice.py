@@ -1,6 +1,5 @@
 """Which float type ATC gives each node, and how a simulation must then round it."""
 
-import itertools
 from collections.abc import Collection, Mapping, Set
 from typing import Literal, NamedTuple
 
@@ -18,6 +17,7 @@ from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError, suggestion, warn
 from ortops.model.marks import marks
 from ortops.model.nodes import definition_of
+from ortops.model.origins import origin_of
 from ortops.runtime.rounding import HF32, Format, Rounding
 from ortops.shapes.inference import Inference
 
@@ -61,19 +61,6 @@ class Choice(NamedTuple):
     """Of each float unit's inputs and of its results."""
 
 
-def compiled_names(graph: ir.Graph) -> dict[ir.Node, str]:
-    """The names that ATC's options know the nodes by."""
-    names, unnamed, graphs = {}, itertools.count(), [("", graph)]
-    for prefix, body in graphs:
-        for node in body:
-            names[node] = prefix + (node.name or f"{node.op_type}_{next(unnamed)}")
-            for name in ("then_branch", "else_branch", "body"):
-                if name in node.attributes and node.attributes[name].type == ir.AttributeType.GRAPH:
-                    inside = f"{names[node]}_{int(name == 'else_branch')}_{name}/"
-                    graphs.append((inside, node.attributes[name].as_graph()))
-    return names
-
-
 class Chooser:
     """It warns of each entry of the settings that matches no node."""
 
@@ -81,10 +68,9 @@ class Chooser:
         self._types, self.settings = inference.types, settings
         self._softmax_axis = 1 if inference.model.opset_imports[""] < 13 else -1
         self.family, self.constants = settings.chip.family, Constants(inference)
-        self.units, self.names = (
-            units(inference, self.constants),
-            compiled_names(inference.model.graph),
-        )
+        self.units = units(inference, self.constants)
+        self.names = {node: origin_of(node).name for node in self.units}
+        """As ATC's options know the nodes. Those that stand for one node of the file share its name."""
         self.kept = self._kept()
         """The nodes that the settings name."""
         quantised = any(node.op_type == "AscendQuant" for node in self.units)
@@ -137,8 +123,12 @@ class Chooser:
         """ATC computes those before it narrows anything."""
         return value.is_initializer() or value in self.constants
 
+    def named(self, nodes: Collection[ir.Node]) -> list[str]:
+        """In graph order."""
+        return list(dict.fromkeys(name for node, name in self.names.items() if node in nodes))
+
     def choose(self, kept: Collection[ir.Node], mode: Mode | None = None) -> Choice:
-        choice, held = Choice({}, {}), dict[ir.Value, DataType]()
+        choice, held, names = Choice({}, {}), dict[ir.Value, DataType](), set(self.named(kept))
         for node, unit in self.units.items():
             origin = next(filter(None, map(self.meant, (*node.inputs, *node.outputs))), None)
             passes_on = node.op_type == "Constant" or next(subgraphs(node), None) is not None
@@ -148,7 +138,7 @@ class Chooser:
                 rounding = self._of_own_type(node, unit, held)
             else:
                 if unit not in choice.types:
-                    keeps = all(each in kept for each in unit.nodes)
+                    keeps = all(self.names[each] in names for each in unit.nodes)
                     feeding = self._feeding(node, held) or origin
                     chosen = self._chosen(unit, mode or self.settings.mode, origin, feeding)
                     choice.types[unit] = (origin, origin) if keeps else chosen

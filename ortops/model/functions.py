@@ -10,6 +10,7 @@ from ortops.definition.nesting import subgraphs, with_nested
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError
 from ortops.limits import MAX_DEPTH, MAX_EXPANDED_NODES
+from ortops.model.marks import marks
 from ortops.model.nodes import definition_of, label
 
 
@@ -63,6 +64,7 @@ def inline(model: ir.Model, chosen: Collection[ir.OperatorIdentifier]) -> None:
         function = model.functions[key]
         for node in function.all_nodes():
             node.name = f"{function.name}/{label(node)}"
+            marks(node).inlined = True
         _adopt_opsets(function, model)
     try:
         InlinePass(lambda function: function.identifier() in chosen)(model)

@@ -13,6 +13,8 @@ _KEY = "ortops.marks"
 class Marks:
     position: int | None = None
     """Among the nodes of its graph, in the file."""
+    inlined: bool = False
+    """Whether it came out of a local function."""
     definition: type[Operator] | None = None
     """The integer layer that a standard node of a deploy model stands for."""
     implied: dict[str, ir.Attr] = field(default_factory=dict)

@@ -22,6 +22,7 @@ from ortops.lowering.opsets.convert import conversions
 from ortops.model.collector import collector_paused
 from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label, values_of
+from ortops.model.origins import hand_on_origin, record_origins
 from ortops.model.splice import Splicer
 from ortops.runtime.rounding import INSIDES, Rounding, rounded, rounded_filters
 from ortops.shapes.annotate import repair_declarations
@@ -48,6 +49,7 @@ class Simulation:
             raise OrtOpsError(f"precision is {precision!r}, expected an ortops.Precision")
         self.model = model
         inline(model, model.functions.keys())
+        record_origins(model.graph)
         self.inference = Inference(model)
         """With the types that the model means, and not those that carry them."""
         if _raise_opset(self.inference, precision.least_opset) | self._relay_sources():
@@ -175,6 +177,7 @@ class Simulation:
                 return None
             added.append(copy := ir.node("Identity", [value]))
             splicer.name(label(origin), [copy])
+            hand_on_origin(origin, [copy])
             return copy
 
         for node in list(self.model.graph.all_nodes()):
@@ -205,6 +208,9 @@ def _raise_opset(inference: Inference, opset: int) -> bool:
     for node in model.graph.all_nodes():
         node.name = label(node)
     dialect = set(filter(definition_of, model.graph.all_nodes()))
-    Splicer(model).replace_all(conversions(inference, opset, dialect))
+    splicer = Splicer(model)
+    for node, fragment in conversions(inference, opset, dialect).items():
+        if node.graph is not None:  # A constant goes with its last reader.
+            hand_on_origin(node, splicer.replace(node, fragment))
     model.opset_imports[""] = opset
     return True

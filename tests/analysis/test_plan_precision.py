@@ -252,3 +252,27 @@ def test_a_resize_to_computed_sizes_as_pytorch_exports_it_at_opset_11():
 def test_a_norm_whose_axes_are_unknown_is_counted_as_not_simulated():
     source = model("float[] x", "y = LayerNormalization <axis = 1> (x, g)", "float[1] g = {1}")
     assert list(ortops.plan_precision(source, samples(1)).not_simulated.values()) == [1]
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes", "kept"),
+    [
+        (9, "[first] r = Relu(x) s = Mul(r, r) y = Div(s, x)", ["Mul_0", "Div_1"]),
+        (9, "s = Mul(x, x) c = Clip <min = 0.0> (s) y = Div(c, x)", ["Mul_0", "Clip_1", "Div_2"]),
+        (18, "y = Div(s, x) s = Mul(r, r) r = Relu(x)", ["Mul_1", "Div_0"]),
+    ],
+    ids=["old opset", "converted", "unsorted"],
+)
+def test_unnamed_nodes_are_numbered_as_the_file_has_them(opset, nodes, kept):
+    source, given = model(X, nodes, opset=opset), samples(1000)
+    plan = ortops.plan_precision(source, given)
+    assert (plan.keep_dtype, plan.nodes, plan.unparsed) == (kept, 3, 0)
+    assert_proven(source, plan, given)
+
+
+def test_the_nodes_of_a_function_are_not_for_atc_until_it_is_inlined():
+    source = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18, "own": 1]>
+        g ({X}) => (y) {{ [one] a = own.F(x) [two] b = own.F(a) [last] y = Relu(b) }}
+        <domain: "own", opset_import: ["": 18]> F (a) => (b) {{ s = Mul(a, a) b = Div(s, a) }}""")
+    plans = [ortops.plan_precision(each, samples(1000)) for each in (source, ortops.fix(source))]
+    assert [(len(plan.keep_dtype), plan.unparsed) for plan in plans] == [(4, 4), (4, 0)]
