@@ -2,13 +2,15 @@
 
 from ortops import ops as _ops  # noqa: F401  (defines the operators)
 from ortops.analysis.check import Finding, check
-from ortops.analysis.compare import Comparison, compare
+from ortops.analysis.compare import compare
+from ortops.analysis.comparison import Comparison
 from ortops.analysis.dump import dump
 from ortops.analysis.fix import fix
 from ortops.analysis.layers import rank_layers
 from ortops.analysis.metrics import Thresholds
 from ortops.analysis.precision import plan_precision
 from ortops.cann.precision import Precision
+from ortops.chip.folders import read_dump
 from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
 from ortops.lowering.lower import lower
 from ortops.plugins import load_installed as _load_installed
@@ -38,6 +40,7 @@ __all__ = [
     "lower",
     "plan_precision",
     "rank_layers",
+    "read_dump",
     "register_schemas",
 ]
 

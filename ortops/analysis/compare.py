@@ -1,78 +1,51 @@
-"""`compare`: the first node at which two dumps part."""
+"""`compare`: the first node at which a dump parts from the reference."""
 
-import math
 import os
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from ortops.analysis.closer_look import CloserLook, closer_look
-from ortops.analysis.metrics import UNMEASURED, Metrics, Thresholds, measure
+from ortops.analysis import neighbours
+from ortops.analysis.comparison import Comparison
+from ortops.analysis.diagnosis import Diagnosis
+from ortops.analysis.judging import Judge
+from ortops.analysis.metrics import Thresholds
+from ortops.analysis.recompute import Recomputer
+from ortops.analysis.recorded import in_shape_of, recorded_inputs
+from ortops.analysis.reference import Reference, folder_reference, key_of, model_reference
 from ortops.cann.precision import Precision
-from ortops.chip.folders import Entry, Folder, read_folder, read_npy
-from ortops.chip.layouts import guessed
-from ortops.chip.matching import Matching, match
+from ortops.chip.choice import Choice, choose
+from ortops.chip.compiled import CompiledModel, read_compiled
+from ortops.chip.contents import FileError, Key
+from ortops.chip.files import read_files
+from ortops.chip.folders import Run, find_runs
+from ortops.chip.manifest import MANIFEST
+from ortops.chip.matching import INPUT, match
 from ortops.definition.dtypes import Array
-from ortops.definition.tensor_type import TensorType
 from ortops.errors import NodeError, OrtOpsError
-from ortops.model.nodes import label
-from ortops.model.source import ModelSource
-from ortops.report.plot import error_figure
-from ortops.runtime.executor import Executor, Policy
+from ortops.model.arrays import in_native_order
+from ortops.model.source import ModelSource, path_of
+from ortops.progress import counted
+from ortops.runtime.executor import Executor
+from ortops.runtime.feeds import declared_inputs
 
-_LOOKS = 20
-_ACCUMULATING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
-
-
-@dataclass(frozen=True)
-class Row:
-    node: str
-    operator: str
-    index: int
-    metrics: Metrics
-    failures: tuple[str, ...]
-    """The measures that are beyond their thresholds."""
-    look: CloserLook | None = None
-    """Only for the first few rows that fail."""
-    before: tuple[str, ...] = ()
-    """The nearest compared nodes that feed this one. Empty if the model was not given."""
-    after: tuple[str, ...] = ()
-    """The nearest compared nodes that read it."""
+INPUTS = "INPUTS.npz"
+"""Stands in advice for inputs that were given as arrays."""
 
 
-@dataclass(frozen=True)
-class Comparison:
-    rows: list[Row]
-    """In graph order."""
-    unmatched: list[str]
-    """Each tensor that was not compared, with the reason."""
-
-    @property
-    def first_failure(self) -> Row | None:
-        return next((row for row in self.rows if row.failures), None)
-
-    @property
-    def passed(self) -> bool:
-        return bool(self.rows) and self.first_failure is None
-
-    def figure(self) -> Any:
-        """A matplotlib figure of the error along the graph."""
-        errors = [(row.node, row.metrics.euclidean, bool(row.failures)) for row in self.rows]
-        return error_figure(self.verdict(), errors)
-
-    def verdict(self) -> str:
-        if row := self.first_failure:
-            return f"FAIL: the first failing node is '{row.node}' (output {row.index}): {', '.join(row.failures)}"
-        counts = f"{len(self.rows)} tensors agree, and {len(self.unmatched)} were not compared"
-        return f"PASS: {counts}" if self.rows else "FAIL: no tensor could be compared"
+def is_folder(golden: ModelSource) -> bool:
+    """A path that does not exist is taken for what its name suggests."""
+    path = path_of(golden)
+    return path is not None and (path.is_dir() or not (path.exists() or path.suffix))
 
 
 def compare(
-    golden: str | os.PathLike[str],
+    golden: ModelSource,
     other: str | os.PathLike[str],
     *,
     model: ModelSource | None = None,
@@ -80,115 +53,204 @@ def compare(
     stand_ins: Collection[str] = (),
     thresholds: Thresholds | None = None,
     precision: Precision | None = None,
+    inputs: Mapping[str, Array] | None = None,
+    om: str | os.PathLike[str] | None = None,
 ) -> Comparison:
-    """Hold a dump, ours or a chip's, against the reference that `dump` wrote.
+    """Hold a dump, a chip's or ours, against a model or against the folder that `dump` wrote.
 
     Args:
-        model: The model that was dumped, for `isolate` and `stand_ins`.
+        other: A folder with the dump at any depth, or one file.
+        model: The model that `golden` is a dump of, to find a failure's cause and for the next two.
         isolate: Compute each node anew from the other dump's inputs, so that errors do not add up.
         stand_ins: Nodes or tensors to take from the other dump unjudged, such as random ones.
-        precision: Round the nodes that are computed anew as that chip would.
+        precision: Round the nodes that are computed as that chip would.
+        inputs: For a `golden` that is a model. Any other input is taken from the dump.
+        om: The compiled model or its JSON, which says what a converted file holds.
     """
-    limits, reference = thresholds or Thresholds(), read_folder(Path(golden))
-    reference = reference._replace(
-        entries=[each for each in reference.entries if not each.is_input]
-    )
-    matching = match(reference, theirs := read_folder(Path(other)))
-    if isolate or stand_ins:
-        if model is None or not reference.exact_names:
-            raise OrtOpsError(
-                "isolating and stand-ins need the model, and a reference from `ortops dump`"
-            )
-        names = [stand_ins] if isinstance(stand_ins, str) else stand_ins
-        executor = Executor(model, precision=precision)
-        pairs = _recomputed(executor, reference, matching, names, isolate=isolate)
-    elif precision is not None:
-        raise OrtOpsError(
-            "precision is for nodes that are computed anew; give it to `dump` instead"
-        )
+    stand_ins = [stand_ins] if isinstance(stand_ins, str) else stand_ins
+    folder = path_of(golden) if is_folder(golden) else None
+    computes = folder is None or isolate or bool(stand_ins)
+    _require_consistent(folder, model, inputs, precision, computes)
+    source = model if folder else golden
+    executor = None if source is None else Executor(source, precision=precision)
+    if folder or not executor:
+        reference = folder_reference(folder or Path())
     else:
-        pairs = ((each, each.read()) for each in reference.entries if each[:2] in matching.outputs)
-    rows, looks = list[Row](), 0
-    lacking = (each for each in reference.entries if each[:2] not in matching.outputs)
-    left = [f"'{each.node}' (output {each.place}): the other dump lacks it" for each in lacking]
-    try:
-        for entry, expected in pairs:
-            partner = matching.outputs[entry.node, entry.place]
-            found = partner.read()
-            if (fitted := guessed(found, expected.shape)) is not None:
-                row = _judged(entry, expected, fitted, limits)
-                if row.failures and (looks := looks + 1) <= _LOOKS:
-                    row = replace(row, look=closer_look(expected, fitted))
-                rows.append(row)
-                continue
-            shapes = f"its shape {list(found.shape)} is no layout of {list(expected.shape)}"
-            left.append(f"{partner.path.name}: {shapes}")
-            # A layout that is unknown here would at least keep the size or change the rank.
-            if theirs.exact_names or (found.ndim == expected.ndim and found.size != expected.size):
-                rows.append(Row(entry.node, entry.operator, entry.place, UNMEASURED, ("shape",)))
-    except NodeError as refusal:
-        if not any(row.failures for row in rows):
-            raise
-        left.append(
-            f"all after '{refusal.node}', which refuses the other dump's values: {refusal.cause}"
-        )
-    return Comparison(rows, left + matching.unmatched)
+        reference = model_reference(executor.model.graph, in_native_order(inputs or {}))
+    compiled = read_compiled(Path(om)) if om else None
+    judge = Judge(reference.operators, thresholds or Thresholds())
+    choice = _chosen(Path(other), folder, reference, compiled, judge)
+    recomputer, feeds = None, reference.inputs
+    if executor and (computes or (folder and (folder / MANIFEST).exists())):
+        recomputer = _recomputer(executor, reference, choice)
+        feeds = {name: partial(recomputer.feeds.__getitem__, name) for name in recomputer.feeds}
+    recorded, other_inputs = choice.matching.outputs, []
+    for name, read in feeds.items():
+        if (copies := recorded.get((name, INPUT))) and copies[0].kind != "ortops":
+            judge.add((name, INPUT), np.asarray(read()), copies)
+        elif copies and not _agree(judge, name, read(), choice):
+            other_inputs.append(name)
+    trusted = {y for name in stand_ins if executor for y in executor.outputs_called(name)}
+    if recomputer and computes:
+        results = recomputer.results(trusted, isolate)
+    else:
+        results = _stored(reference, recorded, recomputer)
+    expected = _judge_all(judge, results, reference, choice, feeds)
+    unjudged = sorted(map(key_of, trusted))
+    judge.left += [f"'{node}' (output {place}): it is a stand-in" for node, place in unjudged]
+    found = _comparison(judge, reference, choice, recomputer, {*judge.rows, *unjudged})
+    if found.passed:
+        return found
+    command = [str(path_of(golden) or "MODEL.onnx"), str(other)]
+    command += ["--model", str(path_of(model) or "MODEL.onnx")] if model is not None else []
+    command += [*(["--om", str(om)] if om else []), *["--isolate"] * isolate]
+    command += [word for name in stand_ins for word in ("--stand-in", name)]
+    has_inputs = all((name, INPUT) in recorded for name in feeds)
+    command += [] if folder or has_inputs else ["--input", INPUTS]
+    sample = str(folder or (choice.path if has_inputs else INPUTS))
+    soc = precision.soc if precision else compiled.soc if compiled else ""
+    diagnosis = Diagnosis(
+        judge, choice.contents, choice.matching, expected, source, recomputer, command, sample, soc
+    )
+    failing = next((key for key, row in judge.rows.items() if row.failures), None)
+    kind, cause, advice, suspects = (
+        diagnosis.cause(failing, other_inputs) if failing else diagnosis.lack(found.missing_outputs)
+    )
+    return replace(found, cause=cause, cause_kind=kind, advice=advice, suspects=suspects)
 
 
-def _judged(entry: Entry, expected: Array, found: Array, limits: Thresholds) -> Row:
-    if expected.dtype == np.int32 and entry.operator in _ACCUMULATING:
-        # One input that rounds the other way moves an accumulator by a whole weight.
-        limits = replace(limits, rmse=math.inf)
-    metrics = measure(expected, found, limits)
-    return Row(entry.node, entry.operator, entry.place, metrics, metrics.failures(limits))
+def _require_consistent(
+    folder: Path | None, model: object, inputs: object, precision: object, computes: bool
+) -> None:
+    if folder is None and model is not None:
+        raise OrtOpsError("the reference is a model already; `model` goes with a folder")
+    if folder and inputs:
+        raise OrtOpsError(f"{folder}: a dump has its own inputs; give the model in its place")
+    if folder and computes and (model is None or not (folder / MANIFEST).exists()):
+        needs = "the model, and a reference from `ortops dump`"
+        raise OrtOpsError(f"isolating and stand-ins need {needs}")
+    if precision is not None and not computes:
+        advice = "give it to `dump` instead"
+        raise OrtOpsError(f"precision is for nodes that are computed anew; {advice}")
 
 
-def _recomputed(
-    executor: Executor,
-    reference: Folder,
-    matching: Matching,
-    stand_ins: Collection[str],
-    *,
-    isolate: bool,
-) -> Iterator[tuple[Entry, Array]]:
-    entries = {(entry.node, entry.place): entry for entry in reference.entries}
-    if strangers := entries.keys() - executor.keys():
-        node_name, place = min(strangers)
+def _chosen(
+    other: Path,
+    golden: Path | None,
+    reference: Reference,
+    compiled: CompiledModel | None,
+    judge: Judge,
+) -> Choice:
+    pair = partial(match, reference.names, compiled=compiled)
+
+    def has_our_inputs(run: Run) -> bool:
+        data = read_files(each for each in run.files if each[1].startswith("Data."))
+        choice = Choice(run.path, data, pair(data.tensors), "")
+        return all(_agree(judge, name, read(), choice) for name, read in reference.inputs.items())
+
+    def is_apart(run: Run) -> bool:
+        is_golden = golden is not None and run.path.resolve() == golden.resolve()
+        return run.path != other and (is_golden or run.path.name == "input")
+
+    runs = [run for run in find_runs(other) if not is_apart(run)]
+    choice = choose(other, runs, pair, has_our_inputs)
+    faults = [each for each in choice.contents.unread if each.file in (other, other / MANIFEST)]
+    if faults and not choice.contents.tensors:
+        raise faults[0]
+    return choice
+
+
+def _agree(judge: Judge, name: str, given: Array, choice: Choice) -> bool:
+    """Unless the dump shows otherwise."""
+    for tensor in choice.matching.outputs.get((name, INPUT), [])[:1]:
+        with suppress(FileError):
+            return not judge.measured((name, INPUT), given, in_shape_of(tensor, given))[1]
+        return False
+    return True
+
+
+def _recomputer(executor: Executor, reference: Reference, choice: Choice) -> Recomputer:
+    if strangers := reference.stored.keys() - executor.keys():
+        node, place = min(strangers)
+        raise OrtOpsError(f"the model is not the dumped one: it lacks output {place} of '{node}'")
+    declared = declared_inputs(executor.model)
+    feeds = {name: read() for name, read in reference.inputs.items()}
+    if reference.stored:  # A file holds bfloat16 as float32.
+        feeds |= {n: feeds[n].astype(x.dtype.numpy()) for n, x in declared.items() if n in feeds}
+    lacking = {name: x for name, x in declared.items() if x.required and name not in feeds}
+    feeds |= recorded_inputs(lacking, choice.matching)
+    for name in (name for name in lacking if name not in feeds):
+        unread = choice.contents.unread
+        why = f"; {len(unread)} files were not read, such as {unread[0]}" if unread else ""
         raise OrtOpsError(
-            f"the model is not the dumped one: it lacks output {place} of '{node_name}'"
+            f"{choice.path}: no Data node holds the input '{name}'; give it with --input{why}"
         )
-    trusted = {value for name in stand_ins for value in executor.outputs_called(name)}
-    recorded: set[ir.Value | None] = set()
+    executor.run(feeds)
+    return Recomputer(executor, choice.matching, feeds)
 
-    def fitted(entry: Entry | None, like: Any) -> Any:
-        found = (
-            guessed(entry.read(), like.shape) if entry and isinstance(like, np.ndarray) else None
-        )
-        with np.errstate(all="ignore"):
-            return like if found is None else found.astype(like.dtype)
 
-    def output(node: ir.Node, place: int, computed: Any) -> Any:
-        value, entry = node.outputs[place], matching.outputs.get((label(node), place))
-        used = fitted(entry, computed) if isolate or value in trusted else computed
-        if used is not computed:
-            recorded.add(value)
-        elif value in trusted:
-            raise OrtOpsError(f"the other dump has no tensor that can stand in for '{label(node)}'")
-        return used
+def _stored(
+    reference: Reference, recorded: Collection[Key], recomputer: Recomputer | None
+) -> Iterator[tuple[Key, Array]]:
+    for key in counted([key for key in reference.stored if key in recorded], "tensors"):
+        array = reference.stored[key]()
+        if recomputer:
+            recomputer.saw(key, array)
+        yield key, array
 
-    def unrecorded_input(node: ir.Node, place: int, array: Any) -> Any:
-        missing = isolate and node.inputs[place] not in recorded
-        return fitted(matching.inputs.get((label(node), place)), array) if missing else array
 
-    types = {
-        value.name: executor.inference.types.get(value) for value in executor.model.graph.inputs
-    }
-    feeds = {name: read_npy(path) for name, path in reference.inputs.items()}
-    for name, array in feeds.items():
-        if isinstance(wanted := types.get(name), TensorType):
-            feeds[name] = array.astype(wanted.dtype.numpy())
-    policy = Policy(input_stand_in=unrecorded_input, stand_in=output)
-    for node, place, array, _ in executor.run(feeds, policy):
-        key = label(node), place
-        if key in entries and key in matching.outputs and node.outputs[place] not in trusted:
-            yield entries[key], array
+def _judge_all(
+    judge: Judge,
+    results: Iterator[tuple[Key, Any]],
+    reference: Reference,
+    choice: Choice,
+    feeds: Mapping[str, Callable[[], Array]],
+) -> Array | None:
+    """Gives the reference of the first tensor that fails."""
+    first = next((feeds[key[0]]() for key, row in judge.rows.items() if row.failures), None)
+    try:
+        for key, array in results:
+            if key in reference.operators and key in choice.matching.outputs:
+                judge.add(key, array, choice.matching.outputs[key])
+                if first is None and key in judge.rows and judge.rows[key].failures:
+                    first = array
+    except NodeError as refusal:
+        if first is None:
+            raise
+        refuses = f"which refuses the other dump's values: {refusal.cause}"
+        judge.left.append(f"all after '{refusal.node}', {refuses}")
+    return first
+
+
+def _comparison(
+    judge: Judge,
+    reference: Reference,
+    choice: Choice,
+    recomputer: Recomputer | None,
+    settled: Collection[Key],
+) -> Comparison:
+    rows = dict(judge.rows)
+    for key, row in rows.items():
+        if row.failures and recomputer and (value := recomputer.values.get(key)):
+            near = neighbours.before(value, rows), neighbours.after(value, rows)
+            rows[key] = replace(row, before=near[0], after=near[1])
+    lacking = [key for key in reference.wanted if key not in choice.matching.outputs]
+    unread = [*choice.contents.unread, *reference.unread]
+    left = [
+        *(f"'{node}' (output {place}): the other dump lacks it" for node, place in lacking),
+        *judge.left,
+        *(f"{error.file.name}: {error.cause}" for error in unread),
+        *choice.matching.unmatched,
+    ]
+    constants = reference.operators.keys() - reference.wanted
+    missing = [
+        name
+        for name, key in reference.names.outputs.items()
+        if key not in settled and key not in constants and key[1] != INPUT
+    ]
+    overflows = [
+        f"The chip reports an overflow in '{node or f'task {record.task}'}': {record.what}."
+        for record, node in choice.contents.offenders()
+    ]
+    notes = tuple(filter(None, [choice.note, *overflows[:3]]))
+    return Comparison(list(rows.values()), left, tuple(missing), notes)

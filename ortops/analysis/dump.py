@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortops.analysis.reference import output_keys
 from ortops.cann.precision import Precision
-from ortops.chip.folders import MANIFEST, VERSION, file_stem
+from ortops.chip.manifest import MANIFEST, VERSION, file_stem
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 from ortops.model.arrays import in_native_order, storable
@@ -94,6 +95,10 @@ def write_dump(
             "inputs": _write_inputs(executor, inputs, scratch),
             "tensors": tensors,
             "graph": executor.keys(),
+            "outputs": [
+                {"name": name, "node": node, "index": place}
+                for name, (node, place) in output_keys(executor.model.graph).items()
+            ],
         }
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1))
     return len(tensors)

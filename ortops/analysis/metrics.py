@@ -1,6 +1,7 @@
 """How far two tensors are apart. The first five measures are msprobe's, corners included."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,6 +48,8 @@ class Metrics:
     """Elements that are NaN or infinite on one side, and not the same on the other."""
 
     def failures(self, limits: Thresholds) -> tuple[str, ...]:
+        if self.max_error == self.outliers == self.not_finite == 0:
+            return ()
         below = ("euclidean", "divergence", "rmse", "mean_relative")
         passed = {
             "cosine": self.cosine > limits.cosine,
@@ -61,7 +64,8 @@ class Metrics:
 UNMEASURED = Metrics(math.nan, math.nan, math.nan, math.nan, math.nan, math.nan, 0, 0)
 
 
-def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
+def measure(reference: Array, other: Array, limits: Thresholds, *, exact: bool = False) -> Metrics:
+    """With `exact`, each element that differs is an outlier."""
     if {reference.dtype.kind, other.dtype.kind} & set("OSU"):
         return Metrics(1, 0, 0, 0, 0, 0, int((reference.astype(str) != other.astype(str)).sum()), 0)
     a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
@@ -71,29 +75,38 @@ def measure(reference: Array, other: Array, limits: Thresholds) -> Metrics:
     if not a.size:
         return replace(UNMEASURED, not_finite=odd) if odd else Metrics(1, 0, 0, 0, 0, 0, 0, 0)
     with np.errstate(all="ignore"):
-        error, size, own_size = np.abs(b - a), float(np.linalg.norm(a)), float(np.linalg.norm(b))
-        distance, atol = float(np.linalg.norm(error)), limits.atol
+        error, atol = np.abs(b - a), limits.atol
         if atol is None:  # Older chips quantise in float16, and can be one step off.
             atol = max(limits.rtol * _typical(a), reference.dtype == np.int8)
+        outliers = reference != other if exact else error > atol + limits.rtol * np.abs(a)
+        distance, size, own_size = _norm(error), _norm(a), _norm(b)
         p, q = _distribution(b), _distribution(a)
         return Metrics(
             cosine=1.0
             if reference.size == 1 or max(size, own_size) <= _TINY
-            else float(np.minimum(a @ b / size / own_size, 1)),
+            else float(np.minimum((a / size) @ (b / own_size), 1)),
             euclidean=distance / size if size > _TINY else 0.0,
             divergence=max(float(p @ np.log(p / q)), 0.0),
             rmse=distance / math.sqrt(a.size),
             mean_relative=float(np.where(np.abs(a) > _TINY, error / np.abs(a), 0).mean()),
             max_error=float(error.max()),
-            outliers=int((error > atol + limits.rtol * np.abs(a)).sum()),
+            outliers=int(np.sum(outliers)),
             not_finite=odd,
         )
+
+
+def _norm(x: Array) -> float:
+    """Also where the squares overflow, as those of a float64 mask do."""
+    if math.isfinite(norm := float(np.linalg.norm(x))):
+        return norm
+    return min(float(np.linalg.norm(x * 2.0**-600)) * 2.0**600, sys.float_info.max)
 
 
 def _typical(a: Array) -> float:
     """The root mean square, unless a few huge elements, such as a mask's, make it up."""
     sizes = np.abs(a[a != 0])
-    return float(min(np.sqrt(np.mean(a * a)), 16 * np.quantile(sizes, 0.25))) if sizes.size else 0
+    mean = _norm(a) / math.sqrt(a.size)
+    return min(mean, 16 * float(np.quantile(sizes, 0.25))) if sizes.size else 0
 
 
 def _distribution(x: Array) -> Array:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ortops.analysis.recorded import dumped_inputs
+from ortops.chip.manifest import MANIFEST
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, OrtOpsWarning
 from ortops.model.arrays import in_native_order
 from ortops.runtime.executor import Executor
-from ortops.runtime.feeds import Input, completed, read_feeds
+from ortops.runtime.feeds import Input, completed, given_feeds, read_feeds
 
 Feeds = Mapping[str, Array]
 
@@ -58,25 +60,36 @@ def given_samples(given: Sequence[Feeds] | Feeds | None, inputs: dict[str, Input
 
 
 def file_samples(arguments: Sequence[str], inputs: dict[str, Input], seed: int) -> Samples:
-    """Each file, or each in a folder, is a sample. A NAME=FILE belongs to all of them."""
+    """Each file, each in a folder, and each dump is a sample. A NAME=FILE belongs to all of them."""
     shared = [each for each in arguments if "=" in each and not Path(each).exists()]
-    files = [file for each in arguments if each not in shared for file in _files(Path(each))]
-    parts = [[file, *shared] for file in files] or [shared]
-    required = {name for name, each in inputs.items() if each.required}
-    drawn = sum(not required <= read_feeds(inputs, each, seed).keys() for each in parts)
+    files = [file for each in arguments if each not in shared for file in _files(each, inputs)]
+
+    def given(index: int) -> Feeds:
+        if files and (path := Path(files[index])).is_dir():
+            return dumped_inputs(path, inputs) | given_feeds(inputs, shared)
+        return read_feeds(inputs, [*files[index : index + 1], *shared], seed)
 
     def read(index: int) -> Feeds:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", OrtOpsWarning)  # They have been given once.
-            return completed(inputs, read_feeds(inputs, parts[index], seed), seed + index)
+            return completed(inputs, given(index), seed + index)
 
-    return Samples(files or ["the sample"], read, drawn > 0)
+    names = files or ["the sample"]
+    required = {name for name, each in inputs.items() if each.required}
+    drawn = sum(not required <= given(index).keys() for index in range(len(names)))
+    return Samples(names, read, drawn > 0)
 
 
-def _files(path: Path) -> list[str]:
-    if not path.is_dir():
+def _files(argument: str, inputs: dict[str, Input]) -> list[str]:
+    if not (path := Path(argument)).is_dir() or _is_dump(path, inputs):
         return [str(path)]
     visible = (each for each in sorted(path.iterdir()) if not each.name.startswith("."))
     if not (files := [str(each) for each in visible if each.suffix.lower() in _SUFFIXES]):
-        raise OrtOpsError(f"{path}: holds no sample, expected .npz files")
+        raise OrtOpsError(f"{path}: holds no sample, expected .npz files or a dump")
     return files
+
+
+def _is_dump(folder: Path, inputs: dict[str, Input]) -> bool:
+    """One with inputs. A plain `x.npy` among samples is not the whole of input x."""
+    is_marked = (folder / MANIFEST).exists() or any(folder.rglob("Data.*.*.*"))
+    return is_marked and bool(dumped_inputs(folder, inputs))

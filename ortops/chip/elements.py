@@ -72,10 +72,14 @@ _TABLES: dict[str, Array] = {
 }
 
 
+def is_known(dtype: str) -> bool:
+    return dtype in _NUMPY or dtype in _TABLES or dtype == "complex32"
+
+
 def _bits(dtype: str) -> int:
     if dtype in _TABLES:
         return len(_TABLES[dtype]).bit_length() - 1
-    if dtype not in _NUMPY and dtype != "complex32":
+    if not is_known(dtype):
         raise OrtOpsError(f"its data type is {dtype}, whose encoding ortops does not know")
     return 8 * _NUMPY[dtype].itemsize if dtype in _NUMPY else 32
 

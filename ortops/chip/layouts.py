@@ -1,6 +1,8 @@
 """Undoes the memory layouts of Ascend chips."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -31,6 +33,13 @@ _AXES = "NCDHW"
 
 def undone(array: Array, layout: str, shape: Shape, original: str = "", groups: int = 1) -> Array:
     """An array in the chip's `layout`, as the model has it: `shape`, in the layout `original`."""
+    if (
+        layout == "FRACTAL_NZ"
+        and array.ndim == 4
+        and array.shape[2] > 16
+        and not array.shape[2] % 16
+    ):
+        array = array.reshape(*array.shape[:2], array.shape[2] // 16, 16, array.shape[3])  # ATB's
     if layout.startswith("FRACTAL_NZ") or layout == "FRACTAL_ZZ":
         found = _matrices(array, shape, by_rows=layout == "FRACTAL_ZZ")
     elif layout == "FRACTAL_Z" and len(shape) == 2:
@@ -50,8 +59,8 @@ def undone(array: Array, layout: str, shape: Shape, original: str = "", groups: 
 
 
 def is_plain(layout: str) -> bool:
-    """Whether it has no blocks and no padding, so that the chip's shape is one of the tensor."""
-    return layout in _PLAIN or layout in _ORDERS
+    """Whether the elements lie as they do in ONNX."""
+    return layout in _PLAIN
 
 
 def _image(array: Array, layout: str, shape: Shape, order: str, groups: int) -> Array | None:
@@ -164,6 +173,16 @@ def guessed(array: Array, shape: Shape) -> Array | None:
     if _without_ones(array.shape) == _without_ones(shape) or array.shape == (math.prod(shape),):
         return array.reshape(shape)
     return None
+
+
+def regrouped(array: Array, shape: Shape) -> Array | None:
+    """In `shape`, if that merely splits or merges axes, as a Reshape that the compiler dropped does.
+
+    Any other shape of the same size may be that of a transposed tensor.
+    """
+    ours, theirs = ({1, *itertools.accumulate(each, operator.mul)} for each in (array.shape, shape))
+    fits = array.size == math.prod(shape) and (ours <= theirs or theirs <= ours)
+    return array.reshape(shape) if fits else None
 
 
 def _without_ones(shape: Shape) -> list[int]:

@@ -1,19 +1,23 @@
 """`ortops compare`."""
 
 import dataclasses
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ortops.analysis.compare import INPUTS, is_folder
 from ortops.analysis.compare import compare as compare_dumps
 from ortops.analysis.metrics import Thresholds
 from ortops.cann.precision import Precision
 from ortops.cli import common
 from ortops.cli.precision_options import precision_options
+from ortops.model.load import load
 from ortops.report import comparison as report
 from ortops.report import pages
+from ortops.runtime.feeds import declared_inputs, given_feeds
 
 _HELP = {
     "cosine": "The cosine similarity must be above this.",
@@ -38,7 +42,9 @@ def _threshold_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("golden", type=common.FILE)
 @click.argument("other", type=common.FILE)
-@click.option("--model", type=common.FILE, help="The model that was dumped, for the next two.")
+@common.input_option
+@click.option("--om", type=common.FILE, help="The compiled model, or its JSON, for .npy files.")
+@click.option("--model", type=common.FILE, help="The model that the folder GOLDEN is a dump of.")
 @click.option("--isolate", is_flag=True, help="Compute each node anew from OTHER's inputs.")
 @click.option(
     "--stand-in",
@@ -59,6 +65,8 @@ def _threshold_options(command: Callable[..., None]) -> Callable[..., None]:
 def compare(
     golden: Path,
     other: Path,
+    inputs: tuple[str, ...],
+    om: Path | None,
     model: Path | None,
     isolate: bool,
     stand_ins: tuple[str, ...],
@@ -69,11 +77,20 @@ def compare(
     precision: Precision | None,
     **limits: Any,
 ) -> None:
-    """Find the first node at which the dump OTHER departs from GOLDEN."""
-    if (model is not None) != (isolate or bool(stand_ins)):
-        raise click.UsageError("--model goes with --isolate or --stand-in, and they need it")
-    if precision is not None and model is None:
-        raise click.UsageError("the precision options go with --isolate or --stand-in")
+    """Find the first node at which the dump OTHER departs from GOLDEN.
+
+    GOLDEN is an ONNX model, or a folder from `ortops dump`. OTHER holds a chip's dump at any depth.
+    The model's inputs are taken from that dump, unless --input gives them.
+    """
+    if not is_folder(golden):
+        if model is not None:
+            raise click.UsageError("GOLDEN is a model already; --model goes with a folder")
+    elif inputs:
+        raise click.UsageError("--input goes with a model; a folder has its own inputs")
+    elif model is None and (isolate or stand_ins):
+        raise click.UsageError("with a folder, --isolate and --stand-in need --model")
+    elif precision is not None and not (isolate or stand_ins):
+        raise click.UsageError("with a folder, the precision options need --isolate or --stand-in")
     if plot:
         report.plot_format(plot)  # Refused now, not after the work.
     with common.progress_bar("Comparing"):
@@ -85,7 +102,12 @@ def compare(
             stand_ins=stand_ins,
             thresholds=Thresholds(**limits),
             precision=precision,
+            inputs=given_feeds(declared_inputs(load(golden)), inputs) if inputs else None,
+            om=om,
         )
+    if inputs and found.advice:
+        typed = shlex.join(word for each in inputs for word in ("--input", each))
+        found = dataclasses.replace(found, advice=found.advice.replace(f"--input {INPUTS}", typed))
     if csv:
         report.write_csv(found, csv)
     if plot:

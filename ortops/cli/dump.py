@@ -6,7 +6,7 @@ import click
 
 from ortops.analysis.dump import write_dump
 from ortops.cann.precision import Precision
-from ortops.chip.folders import read_npy
+from ortops.chip.manifest import read_npy
 from ortops.cli import common
 from ortops.cli.precision_options import precision_options
 from ortops.report.text import printable

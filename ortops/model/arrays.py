@@ -1,5 +1,6 @@
 """Arrays in files: a model's inputs, and its results."""
 
+import tokenize
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,12 @@ from ortops.errors import OrtOpsError
 from ortops.model.atomic import atomic_write
 from ortops.model.ledger import will_read
 
+# NumPy reads a header as Python source.
+_DAMAGE = (
+    *(ValueError, TypeError, KeyError, EOFError, OverflowError, SyntaxError, tokenize.TokenError),
+    *(DecodeError, zipfile.BadZipFile),
+)
+
 
 def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array | bytes:
     """The arrays of an .npz, the array of an .npy or ONNX tensor, or else the raw bytes."""
@@ -24,7 +31,8 @@ def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array 
         if path.suffix.lower() in (".bin", ".raw"):
             return path.read_bytes()
         if start == b"\x93NUMPY":
-            return _native(np.load(path, allow_pickle=False))
+            # Mapping holds the header's shape against the file before anything is allocated.
+            return np.array(_native(np.load(path, "r", allow_pickle=False)))
         if start.startswith(b"PK"):
             with np.load(path, allow_pickle=False) as archive:
                 return {name: _native(archive[name]) for name in archive.files}
@@ -35,10 +43,10 @@ def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array 
             return onnx.numpy_helper.to_array(tensor)
     except OSError as error:
         raise OrtOpsError(f"{path}: cannot be read: {error.strerror or error}") from error
-    except (ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         cause = (
             "it holds Python objects, which are never unpickled"
-            if "pickle" in str(error)
+            if "pickle" in str(error) or "Python objects" in str(error)
             else error
         )
         raise OrtOpsError(f"{path}: is not a readable array: {cause}") from error

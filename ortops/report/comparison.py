@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortops.analysis.compare import Comparison, Row
+from ortops.analysis.comparison import Comparison, Row
 from ortops.analysis.metrics import Metrics
 from ortops.errors import OrtOpsError
 from ortops.model.atomic import atomic_write
@@ -22,6 +22,7 @@ _HEADINGS = (
     "index",
     *(field.name for field in dataclasses.fields(Metrics)),
     "failures",
+    "file",
 )
 
 
@@ -32,8 +33,17 @@ def json(comparison: Comparison) -> str:
 
 
 def text(comparison: Comparison) -> str:
-    parts = [_table(comparison.rows), _not_compared(comparison.unmatched), comparison.verdict()]
+    ending = [*_diagnosis(comparison), comparison.verdict()]
+    listed = [_table(comparison.rows), _not_compared(comparison.unmatched)]
+    parts = ["\n".join(comparison.notes), *listed, "\n".join(ending)]
     return fitted(printable("\n\n".join(filter(None, parts))))
+
+
+def _diagnosis(comparison: Comparison) -> list[str]:
+    if not (comparison.cause and (advice := comparison.advice)):
+        return []
+    step = f"\n  {one_line(advice)}" if advice.startswith("ortops ") else f" {advice}."
+    return [f"Likely cause: {one_line(comparison.cause)}.", f"Next:{step}"]
 
 
 def name_of(row: Row) -> str:
@@ -83,6 +93,7 @@ def _rows(comparison: Comparison) -> list[tuple[object, ...]]:
             row.index,
             *dataclasses.astuple(row.metrics),
             " ".join(row.failures),
+            row.file,
         )
         for row in comparison.rows
     ]

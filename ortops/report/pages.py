@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ortops.analysis.check import Finding
-from ortops.analysis.compare import Comparison, Row
+from ortops.analysis.comparison import Comparison, Row
 from ortops.analysis.layers import Ranking
 from ortops.analysis.metrics import Metrics
 from ortops.analysis.precision import PrecisionPlan

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -111,6 +111,10 @@ class Executor:
         roundings = self.roundings if policy.roundings is None else policy.roundings
         return Run(self.runner, self._fed(feeds), policy, roundings)
 
+    def rerun(self, nodes: Iterable[ir.Node], given: dict[ir.Value, Any], policy: Policy) -> "Run":
+        """Only these nodes, from the tensors that they read."""
+        return Run(self.runner, given, policy, self.roundings, nodes)
+
     def _fed(self, feeds: Mapping[str, Any]) -> dict[ir.Value, Any]:
         inputs = {value.name: value for value in self.model.graph.inputs}
         needed = [name for name, value in inputs.items() if not value.is_initializer()]
@@ -129,27 +133,39 @@ class Run:
     """One pass through the model. Iterating gives each output as soon as it is computed."""
 
     def __init__(
-        self, runner: NodeRunner, feeds: dict[ir.Value, Any], policy: Policy, roundings: Roundings
+        self,
+        runner: NodeRunner,
+        feeds: dict[ir.Value, Any],
+        policy: Policy,
+        roundings: Roundings,
+        nodes: Iterable[ir.Node] | None = None,
     ) -> None:
+        self._nodes = runner.model.graph if nodes is None else nodes
         self._runner, self._policy, self._roundings = runner, policy, roundings
         self.live = feeds
         """The tensors in memory."""
 
     def __iter__(self) -> Iterator[Output]:
-        return self._steps(self._runner.model.graph)
+        return self._steps(self._nodes)
 
     def finished(self) -> "Run":
         deque(self, maxlen=0)
         return self
 
-    def _steps(self, graph: ir.Graph, results: Container[ir.Value] = ()) -> Iterator[Output]:
-        reads = {node: reads_of(node) for node in graph}
-        last_use = {value: node for node in graph for value in (*node.outputs, *reads[node])}
+    def _steps(
+        self, nodes: Iterable[ir.Node], results: Container[ir.Value] = ()
+    ) -> Iterator[Output]:
+        reads = {node: reads_of(node) for node in nodes}
+        last_use = {value: node for node in reads for value in (*node.outputs, *reads[node])}
         dying = defaultdict(list)
         for value, node in last_use.items():
-            if value.graph is graph and value not in self._policy.keep and value not in results:
+            if (
+                value.graph is node.graph
+                and value not in self._policy.keep
+                and value not in results
+            ):
                 dying[node].append(value)
-        for node in counted(reads, "nodes") if graph is self._runner.model.graph else graph:
+        for node in counted(reads, "nodes") if nodes is self._runner.model.graph else reads:
             yield from self._step(node, reads[node])
             for value in dying[node]:
                 self.live.pop(value, None)

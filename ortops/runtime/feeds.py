@@ -78,7 +78,7 @@ def make_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dic
         return completed(inputs, feeds, seed)
 
 
-def read_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dict[str, Array]:
+def given_feeds(inputs: dict[str, Input], given: Sequence[str]) -> dict[str, Array]:
     feeds: dict[str, Array] = {}
     with _listing(inputs):
         for argument in given:
@@ -86,6 +86,12 @@ def read_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dic
                 if name in feeds:
                     raise OrtOpsError(f"input '{name}' is given twice")
                 feeds[name] = array
+    return feeds
+
+
+def read_feeds(inputs: dict[str, Input], given: Sequence[str], seed: int) -> dict[str, Array]:
+    """Warns of the inputs that will be drawn."""
+    feeds = given_feeds(inputs, given)
     missing = [each.name for each in inputs.values() if each.required and each.name not in feeds]
     if missing and given:
         warn(f"no file gives {', '.join(missing)}; drawn from seed {seed}")

@@ -71,7 +71,7 @@ def device_layout(x):
 
 
 def chip(folder, model, edit=lambda arrays: None):
-    """A converted chip dump: float16, device layouts, fused and prefixed names."""
+    """A converted chip dump: float16, device layouts, and no tensor inside a fused node."""
     ortops.dump(model, FEEDS, folder / "exact")
     arrays = {
         key: x.astype(np.float16) if x.dtype == np.float32 else x
@@ -80,7 +80,7 @@ def chip(folder, model, edit=lambda arrays: None):
     edit(arrays)
     deep = folder / "chip/20260101/0/model/1/0"
     deep.mkdir(parents=True)
-    names = {"Mul_28": "Sub_26Mul_28", "Conv_1": "PartitionedCall_Conv_1_Conv2D_4"}
+    names = {"Conv_1": "partition0_rank1_new_sub_graph1_sgt_graph_0_Conv_1"}
     for task, ((node, index), x) in enumerate(arrays.items()):
         if node != "Sub_26":
             name = names.get(node, re.sub("[./]", "_", node))
@@ -90,6 +90,10 @@ def chip(folder, model, edit=lambda arrays: None):
             )
     np.save(deep / "TransData.trans_TransData_7.99.1700000099.output.0.npy", np.zeros(3))
     return folder / "chip"
+
+
+def failing(comparison):
+    return {row.node: bool(row.failures) for row in comparison.rows}
 
 
 @pytest.fixture
@@ -165,8 +169,9 @@ def test_isolating_uses_the_inputs_that_a_chip_dumped(golden, tmp_path):
     a = normal(1, 20, 6, 6)
     for side, x in (("input", a), ("output", a / 2)):
         np.save(tmp_path / f"chip/Mul.Mul_28.1.1700000000.{side}.0.npy", x)
-    assert not ortops.compare(golden, tmp_path / "chip").passed
-    assert ortops.compare(golden, tmp_path / "chip", model=network(), isolate=True).passed
+    assert failing(ortops.compare(golden, tmp_path / "chip")) == {"Mul_28": True}
+    isolated = ortops.compare(golden, tmp_path / "chip", model=network(), isolate=True)
+    assert failing(isolated) == {"Mul_28": False}
 
 
 def test_matching_nothing_fails_and_says_why(golden, tmp_path):
@@ -318,19 +323,26 @@ def against(tmp_path, files, nodes=(), x=CUBE, **keywords):
 
 
 def test_a_layout_that_looks_like_a_reshape(tmp_path):
-    assert against(tmp_path, {"Relu": device_layout(CUBE.clip(0))}).passed
+    assert failing(against(tmp_path, {"Relu": device_layout(CUBE.clip(0))})) == {"Relu": False}
 
 
 @pytest.mark.parametrize("nodes", [["Relu"], ["Relu", "Cast_1"]])
 def test_other_nodes_are_not_mistaken_for_the_dumped_ones(tmp_path, nodes):
-    files = {"PartitionedCall_Relu_3": CUBE.clip(0), "Relu_1": -CUBE.clip(0), "trans_Cast_1": CUBE}
+    files = {"Relu": CUBE.clip(0), "Relu_1": -CUBE.clip(0), "trans_Cast_1": CUBE}
     found = against(tmp_path, files, nodes)
-    assert ([row.node for row in found.rows], found.passed) == (["Relu"], True)
+    assert (failing(found), found.missing_outputs) == ({"Relu": False}, ("y",))
+
+
+@pytest.mark.parametrize("name", ["ReluRelu_1", "PartitionedCall_Relu_3", "Relu_Neg"])
+def test_a_joined_name_is_listed_and_not_guessed_at(tmp_path, name):
+    found = against(tmp_path, {name: -CUBE.clip(0)})
+    assert (found.rows, name in found.unmatched[-1], "--om" in found.advice) == ([], True, True)
 
 
 def test_isolating_reads_what_a_partial_reference_lacks(tmp_path):
     files = {"Relu": 2 * CUBE, "Relu_1": -2 * CUBE}
-    assert against(tmp_path, files, ["Relu_1"], model=CHAIN, isolate=True).passed
+    found = against(tmp_path, files, ["Relu_1"], model=CHAIN, isolate=True)
+    assert failing(found) == {"Relu_1": False}
     with pytest.raises(ortops.OrtOpsError, match="not the dumped one"):
         ortops.compare(tmp_path / "golden", tmp_path / "chip", model=network(), isolate=True)
 
@@ -348,9 +360,9 @@ def test_mask_values_hide_no_wrong_element(tmp_path):
     assert "outliers" in against(tmp_path, {"Relu": wrong}, x=x).first_failure.failures
 
 
-def test_a_file_of_raw_records_is_refused(tmp_path):
-    with pytest.raises(ortops.OrtOpsError, match="expected real numbers"):
-        against(tmp_path, {"Relu": np.zeros(CUBE.shape, "V2")})
+def test_a_file_of_raw_records_is_listed(tmp_path):
+    found = against(tmp_path, {"Relu": np.zeros(CUBE.shape, "V2")})
+    assert (found.rows, "expected numbers" in found.unmatched[-1]) == ([], True)
 
 
 def test_rounded_inputs_do_not_fail_an_accumulator(tmp_path):

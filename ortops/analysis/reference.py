@@ -1,0 +1,112 @@
+"""The side of a comparison that is taken for true: a model, or a folder of tensors."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ortops.chip.choice import choose
+from ortops.chip.contents import DumpTensor, FileError, Key
+from ortops.chip.folders import find_runs
+from ortops.chip.manifest import MANIFEST, Manifest, read_manifest
+from ortops.chip.matching import INPUT, Matching, Names, is_inserted
+from ortops.definition.dtypes import Array
+from ortops.model.nodes import is_random, label, reads_of
+
+
+class Reference(NamedTuple):
+    names: Names
+    operators: Mapping[Key, str]
+    """Of the tensors that it has, in graph order."""
+    wanted: list[Key]
+    """Those that a chip may have as well. It has no constants."""
+    stored: Mapping[Key, Callable[[], Array]]
+    """Empty for a model, whose tensors are computed."""
+    inputs: Mapping[str, Callable[[], Array]]
+    unread: list[FileError]
+
+
+def key_of(value: ir.Value) -> Key:
+    node = value.producer()
+    return (label(node), value.index() or 0) if node else (value.name or "", INPUT)
+
+
+def output_keys(graph: ir.Graph) -> dict[str, Key]:
+    return {value.name or "": key_of(value) for value in graph.outputs}
+
+
+def varying(graph: ir.Graph) -> set[ir.Value]:
+    """The tensors that a compiler cannot fold, since they depend on inputs or on chance."""
+    found = {value for value in graph.inputs if not value.is_initializer()}
+    for node in graph:
+        is_drawn = is_random(node) or node.op_type.startswith("Random")
+        if is_drawn or not found.isdisjoint(reads_of(node)):
+            found.update(node.outputs)
+    return found
+
+
+def model_reference(graph: ir.Graph, inputs: Mapping[str, Array]) -> Reference:
+    values = [y for y in (*graph.inputs, *(y for node in graph for y in node.outputs)) if y.name]
+    keys, changing = {value: key_of(value) for value in values}, varying(graph)
+    operators = {
+        key: node.op_type if (node := value.producer()) else "Data" for value, key in keys.items()
+    }
+    tensors = {value.name or "": key for value, key in keys.items()}
+    return Reference(
+        Names(list(operators), tensors, output_keys(graph)),
+        operators,
+        [key for value, key in keys.items() if value in changing and key[1] != INPUT],
+        {},
+        {name: partial(inputs.__getitem__, name) for name in inputs},
+        [],
+    )
+
+
+def folder_reference(folder: Path) -> Reference:
+    runs = find_runs(folder)
+    if (folder / MANIFEST).exists():
+        return _own(read_manifest(folder))
+    contents = choose(folder, runs, _each_its_own, lambda _: True).contents
+    tensors = {key: first for key, (first,) in _each_its_own(contents.tensors).outputs.items()}
+    keys = list(tensors)
+    are_true = all(each.has_true_name for each in tensors.values())
+    return Reference(
+        Names(keys, {}, _last(keys), are_true),
+        {key: each.operator for key, each in tensors.items()},
+        keys,
+        _loaders(tensors),
+        {},
+        contents.unread,
+    )
+
+
+def _own(manifest: Manifest) -> Reference:
+    inputs = {(each.node, INPUT): each for each in manifest.inputs}
+    tensors = {(each.node, each.index): each for each in manifest.tensors}
+    called = {name: key for key, name in manifest.tensor_names.items()}
+    outputs = _last(manifest.graph) if manifest.outputs is None else manifest.outputs
+    return Reference(
+        Names([*inputs, *manifest.graph], called | {key[0]: key for key in inputs}, outputs),
+        {key: each.operator for key, each in (inputs | tensors).items()},
+        [key for key, each in tensors.items() if each.operator != "Constant"],
+        _loaders(tensors),
+        {name: load for (name, _), load in _loaders(inputs).items()},
+        [],
+    )
+
+
+def _each_its_own(tensors: Iterable[DumpTensor]) -> Matching:
+    """Two compilations number the nodes that they insert differently."""
+    results = (each for each in tensors if each.side == "output" and not is_inserted(each))
+    return Matching({each.origin or (each.node, each.index): [each] for each in results})
+
+
+def _last(keys: list[Key]) -> dict[str, Key]:
+    """For a dump that does not name the model's outputs. The last node gives one of them."""
+    return {node: (node, 0) for node, _ in keys[-1:] if (node, 0) in keys}
+
+
+def _loaders(tensors: Mapping[Key, DumpTensor]) -> dict[Key, Callable[[], Array]]:
+    return {key: partial(getattr, each, "array") for key, each in tensors.items()}
