@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint interop generated benchmarks test-fast backend-cases notebooks release
+.PHONY: demo test lint interop generated benchmarks test-fast backend-cases browser notebooks release
 
 demo: $(VENV)/.test
 	$(BIN)/python tools/demo.py
@@ -25,6 +25,10 @@ backend-cases: $(VENV)/.test
 
 interop: $(VENV)/.test $(VENV)/.interop
 	$(BIN)/python -m pytest -q -n auto tests/interop
+
+# Needs Chromium: apt-get install chromium
+browser: $(VENV)/.test $(VENV)/.browser
+	$(BIN)/python -m pytest -q tests/browser
 
 notebooks: $(VENV)/.notebooks
 	PATH="$(abspath $(BIN)):$$PATH" jupyter-execute notebooks/*.ipynb

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from ortops.analysis.check import Finding
-from ortops.report.text import as_json, as_table, fitted
+from ortops.report.text import as_json, as_table, fitted, rest_of
 
 BASIS = "This rests on reading ATC's parser, not on running ATC."
-_SHOWN = 4
+_SHOWN, _WARNINGS = 4, 8
 
 
 def json(findings: Sequence[Finding], target: str) -> str:
@@ -19,9 +19,11 @@ def json(findings: Sequence[Finding], target: str) -> str:
 def text(findings: Sequence[Finding], target: str) -> str:
     if target == "cann":
         return fitted(f"{by_rule(findings)}\n{verdict(findings)}".lstrip())
-    rows = (dataclasses.astuple(each)[:5] for each in findings)
+    errors = [each for each in findings if each.severity == "error"]
+    warnings = [each for each in findings if each.severity != "error"]
+    rows = (dataclasses.astuple(each)[:5] for each in errors + warnings[:_WARNINGS])
     table = as_table(("severity", "node", "operator", "cause", "what to do"), rows, prose=2)
-    return f"{table}\n{counts(findings)}" if findings else counts(findings)
+    return "\n".join([*[table] * bool(findings), *rest_of(warnings, _WARNINGS), counts(findings)])
 
 
 def by_rule(findings: Sequence[Finding]) -> str:
@@ -57,10 +59,10 @@ def _nodes(group: Sequence[Finding]) -> str:
     )
 
 
-def _some(texts: Iterable[str]) -> str:
+def _some(texts: Iterable[str]) -> list[str]:
     distinct = list(dict.fromkeys(texts))
     more = [f"and {len(distinct) - _SHOWN} more; --json has all"] * (len(distinct) > _SHOWN)
-    return "\n".join(distinct[:_SHOWN] + more)
+    return distinct[:_SHOWN] + more
 
 
 def counts(findings: Sequence[Finding]) -> str:

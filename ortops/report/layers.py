@@ -4,7 +4,7 @@ import dataclasses
 from json import dumps
 
 from ortops.analysis.layers import Ranking
-from ortops.report.text import as_json, as_table, fitted, percent, printable, rest_of
+from ortops.report.text import as_json, as_table, fitted, one_line, percent, printable, rest_of
 
 _SHOWN, _UNPAIRED = 12, 5
 
@@ -29,7 +29,7 @@ def text(ranking: Ranking) -> str:
     parts = ["\n".join([as_table(headings, rows), *rest_of(ranking, _SHOWN)])]
     if ranking.unpaired:
         listed = [*ranking.unpaired[:_UNPAIRED], *rest_of(ranking.unpaired, _UNPAIRED)]
-        parts.append(printable("\n- ".join(["Not measured:", *listed])))
+        parts.append("\n- ".join(["Not measured:", *map(one_line, listed)]))
     if ranking.leave_in_float:
         names = printable(dumps(ranking.leave_in_float, ensure_ascii=False))
         parts.append(

@@ -7,7 +7,7 @@ from ortops.analysis.agreement import Agreement
 from ortops.analysis.fix import Mended, is_open_input
 from ortops.cann.rule import RULES
 from ortops.report.findings import BASIS, by_rule, outlook
-from ortops.report.text import as_json, as_table, fitted, printable
+from ortops.report.text import as_json, as_table, fitted, one_line, printable
 
 _DYNAMIC = "\nEach -1 there is an open axis. If you know its size, give fix --input_shape."
 
@@ -33,8 +33,9 @@ def text(result: Mended, output: Path, command: str) -> str:
     before, after = result.opsets
     opset = f"opset {after}" if before == after else f"opset {after} (was {before})"
     listed = [each for each in result.findings if not is_open_input(each)]
+    unchanged = "Nothing could be mended." if result.left else "Nothing needed mending."
     parts = [
-        as_table(("rule", "times", "what fix does"), rows) if rows else "Nothing needed mending.",
+        as_table(("rule", "times", "what fix does"), rows) if rows else unchanged,
         f"Still to see to:\n{by_rule(listed)}" if listed else "",
         printable(
             f"wrote {output}: {len(result.model.graph)} nodes, {opset}\n"
@@ -49,7 +50,7 @@ def text(result: Mended, output: Path, command: str) -> str:
 
 def _compared(agreement: Agreement) -> str:
     if agreement.not_compared:
-        return f"It was not compared with the original, as {agreement.not_compared}"
+        return f"It was not compared with the original, as {one_line(agreement.not_compared)}"
     runs = "one run" if agreement.runs == 1 else f"{agreement.runs} runs"
     difference = f"the largest difference is {agreement.max_error:.2g}"
     return f"It gives the original's results in {runs}; {difference}."

@@ -17,7 +17,7 @@ class Line(NamedTuple):
     cells: Sequence[object]
     style: str = ""
     link: str = ""
-    """The anchor that the cell of the column `node` leads to."""
+    """The anchor that the cell of the column `node` or `layer` leads to."""
 
 
 class Table(NamedTuple):

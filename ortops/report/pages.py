@@ -91,7 +91,7 @@ def precision(plan: PrecisionPlan, settings: Precision, keep_file: Path) -> Page
     after = {each.name: percent(each.error) for each in plan.planned_errors}
     outputs = [
         Line(
-            (each.name, percent(each.error), after.get(each.name), ", ".join(each.failures)),
+            (each.name, percent(each.error), ", ".join(each.failures), after.get(each.name)),
             "fails" * bool(each.failures),
         )
         for each in plan.errors
@@ -109,7 +109,7 @@ def precision(plan: PrecisionPlan, settings: Precision, keep_file: Path) -> Page
         plan.passed,
         precision_report.verdict(plan, settings),
         [
-            Table("Outputs", ("output", *errors, "fails on"), outputs, errors),
+            Table("Outputs", ("output", errors[0], "fails on", errors[1]), outputs, errors),
             Table("Troubles", headings, troubles, ("#", "value")),
             _listing("Nodes to keep in float32", plan.keep_dtype, "node"),
         ],

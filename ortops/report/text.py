@@ -73,13 +73,12 @@ def as_table(headings: Sequence[str], rows: Iterable[Sequence[object]], prose: i
     """A table no wider than the terminal.
 
     A cell that is too wide for its column runs on, and the rest of its row follows on the next line.
-    That keeps names whole. The last `prose` columns hold sentences, one a line. They go under their
-    row if the table is too wide with them.
+    That keeps names whole. The last `prose` columns hold a sentence or a list of them. They go
+    under their row if the table is too wide with them.
     """
     width, split = _width() or _PIPE_WIDTH, len(headings) - prose
     cells = [
-        [*map(one_line, row[:split]), *(printable(str(each)) for each in row[split:])]
-        for row in (headings, *rows)
+        [*map(one_line, row[:split]), *map(_sentences, row[split:])] for row in (headings, *rows)
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     several = any("\n" in each for row in cells for each in row[split:])
@@ -88,6 +87,10 @@ def as_table(headings: Sequence[str], rows: Iterable[Sequence[object]], prose: i
     choices = _narrowed(widths[:split], width - _GAP * (split - 1), cells[0])
     lines = min((_table_lines(cells, each, width) for each in choices), key=len)
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _sentences(cell: object) -> str:
+    return "\n".join(map(one_line, cell if isinstance(cell, list) else [cell]))
 
 
 def _table_lines(cells: Sequence[Sequence[str]], widths: Sequence[int], width: int) -> list[str]:
@@ -115,10 +118,13 @@ def _narrowed(widths: Sequence[int], room: int, headings: Sequence[str]) -> Iter
 def _laid_out(cells: Sequence[str], widths: Sequence[int], width: int) -> list[str]:
     lines, start = [""], 0
     for cell, own in zip(cells, widths, strict=True):
-        for index, part in enumerate(_folded(cell, max(width - start, own)) if cell else ()):
-            if index or (lines[-1] and cell_len(lines[-1]) + 2 > start):
+        # A long name moves left before it is cut.
+        longest = min(max(map(cell_len, cell.split(" "))), width)
+        for index, part in enumerate(_folded(cell, max(width - start, longest)) if cell else ()):
+            indent = min(start, width - cell_len(part))
+            if index or (lines[-1] and cell_len(lines[-1]) + 2 > indent):
                 lines.append("")
-            lines[-1] += " " * (start - cell_len(lines[-1])) + part
+            lines[-1] += " " * (indent - cell_len(lines[-1])) + part
         start += own + _GAP
     return lines
 

@@ -1,0 +1,151 @@
+"""The pages of --html, as a reader uses them in Chromium."""
+
+import math
+from pathlib import Path
+
+import pytest
+
+from ortops.analysis.compare import Comparison, Row
+from ortops.analysis.metrics import Metrics
+from ortops.report import pages
+from tests.support import reports
+from tests.support.reports import FAULT, LONG, ODD, SHOWN
+
+
+def section(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
+
+
+def column(table, heading):
+    place = table.locator("th").all_text_contents().index(heading) + 1
+    return table.locator(f"tbody td:nth-child({place})").all_text_contents()
+
+
+def sort(table, heading):
+    table.get_by_role("button", name=heading).click()
+
+
+def tips(shapes):
+    return shapes.locator("title").all_text_contents()
+
+
+def dot(page, style, name):
+    return page.locator(f"#plot .{style} circle", has_text=f"{name}:").bounding_box()
+
+
+def made_up(errors):
+    """The page of a comparison whose tensor `n` has the nth error."""
+    rows = [
+        Row(
+            f"node{n}",
+            "Relu",
+            0,
+            Metrics(1, error, 0, 0, 0, 0, 0, 0),
+            ("euclidean",) * (not error < 1),
+        )
+        for n, error in enumerate(errors)
+    ]
+    pages.comparison(Comparison(rows, [])).write(Path("page.html"))
+
+
+TABLES = [
+    (reports.compare, FAULT, "Tensors", "node"),
+    (reports.precision, 0, "Troubles", "node"),
+    (reports.layers, FAULT, "Layers", "layer"),
+    (reports.check, FAULT, "Findings", "node"),
+]
+
+
+@pytest.mark.parametrize(("case", "fault", "title", "heading"), TABLES)
+def test_the_fault_comes_first_and_the_table_sorts_and_filters(opened, case, fault, title, heading):
+    table = section(opened(case(LONG, fault)), title)
+    names = column(table, heading)
+    assert names[0] == LONG[fault] and len(names) >= 39
+    sort(table, heading)
+    assert column(table, heading) == LONG[: len(names)]  # layers.9 comes before layers.10.
+    sort(table, heading)
+    assert column(table, heading) == LONG[: len(names)][::-1]
+    table.get_by_role("searchbox").fill("matmul LAYERS.2")
+    assert column(table, heading) == [*LONG[29:19:-1], LONG[2]]
+    assert table.locator("output").inner_text() == f"11 of 11 rows that match, among {len(names)}"
+    table.get_by_role("searchbox").fill("(.*")
+    assert column(table, heading) == []
+
+
+def test_numbers_sort_by_value_and_what_is_not_finite_is_largest(opened):
+    made_up([10.0, math.nan, 2e-7, 9.0, 0.0, 3e12, 0.001])
+    sort(table := section(opened(), "Tensors"), "euclidean")
+    assert column(table, "euclidean") == ["0", "2e-07", "0.001", "9", "10", "3e+12", "nan"]
+
+
+def test_the_plot_has_graph_order_and_a_log_scale(opened):
+    made_up([0.0, 0.001, 0.1, 10.0, math.inf])
+    page = opened()
+    dots = [dot(page, "fails" if n > 2 else "passes", f"node{n}") for n in range(5)]
+    x, y = ([each[axis] for each in dots] for axis in "xy")
+    assert (x, y) == (sorted(set(x)), sorted(set(y), reverse=True))
+    assert y[1] - y[2] == pytest.approx(y[2] - y[3], abs=0.5)
+    tick = page.locator("#plot text").get_by_text("0.1", exact=True).bounding_box()
+    assert tick["y"] < y[2] < tick["y"] + tick["height"]
+
+
+def test_the_plot_of_layers_tells_own_error_from_accumulated(opened):
+    page = opened(reports.layers(LONG, FAULT))
+    limit = page.locator("#plot .limit").bounding_box()["y"]
+    above = [[dot(page, x, LONG[n])["y"] < limit for n in (29, 30, 31)] for x in ("passes", "ring")]
+    assert above == [[False, True, False], [False, True, True]]
+
+
+def test_a_failing_node_has_neighbours_histograms_and_the_place_of_its_error(opened):
+    detail = opened(reports.compare(LONG, FAULT)).locator("details[open]")
+    assert column(detail, "node") == LONG[28:33]
+    assert [each[:5] for each in column(detail, "result")] == ["passe"] * 2 + ["fails"] * 3
+    assert "is at [0, 2, 3, 1]: the reference has 1.63866" in detail.inner_text()
+    reference, other = (tips(detail.locator(f"rect.{each}")) for each in ("reference", "other"))
+    assert [sum(int(tip.split()[1]) for tip in side) for side in (reference, other)] == [120, 120]
+    assert other[-1] == "other: 1 from 10.4 to 10.64"
+    assert tips(detail.locator("rect.fails")) == ["index 2: 9", "index 3: 9", "index 1: 9"]
+    assert all(each.is_visible() for each in detail.locator("rect").all())
+
+
+@pytest.mark.parametrize("link", ["#plot a", "section a"])
+def test_a_dot_or_a_name_leads_to_its_node(opened, link):
+    page = opened(reports.compare(LONG, FAULT))
+    detail = page.locator("#tensor-36")
+    assert not detail.is_visible()
+    page.locator(link, has_text=LONG[35]).click()
+    assert detail.is_visible() and 0 <= detail.bounding_box()["y"] < 800
+
+
+@pytest.mark.parametrize(("case", "fault", "title", "heading"), TABLES)
+def test_names_stay_text(opened, case, fault, title, heading):
+    """A keep file cannot hold the two names that are left out."""
+    names, shown = ([*each[:4], *each[5:9], *each[10:], "last"] for each in (ODD, SHOWN))
+    page = opened(case(names, 0))
+    sort(table := section(page, title), heading)
+    assert {*column(table, heading), "last"} == set(shown)
+    assert page.title().startswith(f"ortops {case.__name__}")
+    assert (page.locator("img, b, i").count(), page.locator("script").count()) == (0, 1)
+
+
+@pytest.mark.parametrize("case", reports.PAGED)
+def test_a_narrow_window_does_not_scroll_sideways(opened, case):
+    page = opened(case([name * 3 for name in LONG[:4]], 1))
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_of_10_000_rows_few_are_laid_out_and_all_can_be_found(opened):
+    made_up([7.0 if n == 6543 else (n + 1) / 1e5 for n in range(10_000)])
+    table = section(page := opened(), "Tensors")
+    assert page.locator("*").count() < 5000
+    assert table.locator("output").inner_text() == "200 of 10000 rows"
+    assert tips(page.locator("#plot .fails circle")) == ["node6543: 7"]
+    sort(table, "euclidean")
+    sort(table, "euclidean")
+    assert column(table, "node")[:3] == ["node6543", "node9999", "node9998"]
+    table.get_by_role("button", name="Show more").click()
+    assert len(column(table, "node")) == 1200
+    table.get_by_role("searchbox").fill("node5000")
+    assert column(table, "#") == ["5001"]
+    assert not table.get_by_role("button", name="Show more").is_visible()
