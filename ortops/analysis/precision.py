@@ -26,7 +26,7 @@ from ortops.cann.unsimulated import unsimulated
 from ortops.errors import OrtOpsError, warn
 from ortops.model.atomic import atomic_write
 from ortops.model.collector import collector_paused
-from ortops.model.ledger import ledger, will_write
+from ortops.model.ledger import is_read, ledger, will_write
 from ortops.model.marks import file_imports
 from ortops.model.origins import origin_of
 from ortops.model.source import ModelSource, path_of
@@ -45,6 +45,8 @@ _PLAIN_MODES: tuple[Mode, ...] = (
     "must_keep_origin_dtype",
 )
 _TRIALS_OF_RUNS, _TRIALS_OF_NODES = 6, 96
+_NOT_IN_PATHS = re.compile(r"[^A-Za-z0-9_./-]")
+"""What ATC refuses in the path of an option's file."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class PrecisionPlan:
     troubles: list[Trouble]
     """In graph order."""
     plain_mode: str
-    """The fastest mode that passes with nothing more kept, if the given one does not."""
+    """The fastest mode that passes with nothing kept, if the given one does not."""
     off_core: list[str]
     """The kept nodes that have no float32 kernel on this chip's AI Core or Cube."""
     not_simulated: dict[str, int]
@@ -106,9 +108,10 @@ def plan_precision(
 
 
 def keep_file_for(model: ModelSource) -> Path:
-    """ATC takes only a few characters in a path."""
-    stem = (path_of(model) or Path("model")).stem
-    return Path(re.sub(r"[^A-Za-z0-9_.-]", "_", f"{stem}_keep_dtype.cfg"))
+    """It does not take the place of the file that an earlier plan wrote, if that is given."""
+    stem = _NOT_IN_PATHS.sub("_", (path_of(model) or Path("model")).stem)
+    usual = Path(f"{stem}_keep_dtype.cfg")
+    return usual.with_stem(f"{usual.stem}_2") if is_read(usual) else usual
 
 
 def write_keep_file(plan: PrecisionPlan, path: Path) -> None:
@@ -117,6 +120,8 @@ def write_keep_file(plan: PrecisionPlan, path: Path) -> None:
             f"the node {name!r} must be kept, but no line of a file can name it; rename it"
         )
     if plan.keep_dtype:
+        if odd := _NOT_IN_PATHS.search(path.name):
+            warn(f"ATC takes no {odd[0]!r} in the name of a file; rename {path}")
         with atomic_write(path) as file:
             file.write("".join(f"{name}\n" for name in plan.keep_dtype).encode())
 
@@ -128,6 +133,7 @@ def planned(
     precision: Precision,
     thresholds: Thresholds | None,
     keep_file: Path,
+    input_shape: str | None = None,
 ) -> PrecisionPlan:
     settings, executor = settings_of(precision), Executor(model, precision=precision, reused=True)
     pin_seeds(executor.model)
@@ -148,7 +154,7 @@ def planned(
     mixlist = (
         precision.mixlist if isinstance(precision.mixlist, str | os.PathLike) else "mixlist.json"
     )
-    command = Options(soc=precision.soc).command(
+    command = Options(soc=precision.soc, input_shape=input_shape).command(
         path_of(model) or Path("model.onnx"),
         executor.model.graph,
         **mode_option(precision.mode),

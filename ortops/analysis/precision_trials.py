@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable
 
+from ortops.analysis.evidence import Evidence
 from ortops.analysis.metrics import Thresholds
 from ortops.analysis.output_errors import Errors, errors_of, largest, passes, results_of, worst_of
 from ortops.analysis.samples import Samples
@@ -13,6 +14,7 @@ from ortops.definition.dtypes import Array
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import NodeError
 from ortops.runtime.executor import Executor, Policy
+from ortops.runtime.rounding import rounded_array
 from ortops.runtime.simulation import Roundings
 
 _KEPT_REFERENCES, _SMALL = 8, 2**22
@@ -36,18 +38,22 @@ class Trials:
         self.choice = self.choose(())
         self._see_constants()
         self._hard: list[int] = []
-        hardest, self.errors = (False, -1.0), Errors()
+        hardest, self.errors, evidence = (False, -1.0), Errors(), Evidence()
         for index in range(len(samples.names)):
             reference = self._results(index, {}, self.true)
+            evidence.see(samples.names[index], reference)
             if index < _KEPT_REFERENCES and sum(y.nbytes for y in reference.values()) < _SMALL:
                 self._references[index] = reference
             errors = self._errors(index, self.choice.roundings, reference, self.simulated)
             self.errors = worst_of([self.errors, errors])
             if (hardness := (not passes(errors), largest(errors))) > hardest:
                 hardest, self._hard = hardness, [index]
+        evidence.judge()
 
     def choose(self, units: Iterable[Unit], mode: Mode | None = None) -> Choice:
-        return self._chooser.choose(self._chooser.kept.union(*(unit.nodes for unit in units)), mode)
+        """Another mode is tried without the nodes that the settings keep."""
+        given = set() if mode else self._chooser.kept
+        return self._chooser.choose(given.union(*(unit.nodes for unit in units)), mode)
 
     def on_hard_samples(self, units: Iterable[Unit], mode: Mode | None = None) -> Errors:
         return self._until_failure(self._hard, frozenset(units), mode)
@@ -91,6 +97,11 @@ class Trials:
             self._executor, feeds, policy, lambda y: spans.see(y.node.outputs[y.place], y.computed)
         )
 
+    def _narrowed(self, results: dict[str, Array]) -> dict[str, Array]:
+        ends = self._executor.simulation.ends if self._executor.simulation else {}
+        forms = {y.name: form for y, form in ends.items()}
+        return {k: rounded_array(y, forms[k]) if k in forms else y for k, y in results.items()}
+
     def _errors(
         self,
         index: int,
@@ -99,7 +110,7 @@ class Trials:
         spans: Spans | None = None,
     ) -> Errors:
         try:
-            found = self._results(index, roundings, spans)
+            found = self._narrowed(self._results(index, roundings, spans))
         except NodeError:  # A wrong number has become an index or a size that does not fit.
             found = {}
         return errors_of(reference, found, self._limits)

@@ -12,6 +12,7 @@ from onnx_ir import DataType
 from ortops.cann.fusions import Unit
 from ortops.cann.precision_choice import Choice, Chooser
 from ortops.definition.dtypes import Array
+from ortops.definition.nesting import subgraphs
 
 Kind = Literal["overflow", "underflow", "integers"]
 
@@ -93,8 +94,15 @@ class Troubles:
                 types = (DataType.FLOAT, chooser.meant(node.outputs[0]) or DataType.FLOAT)
             found = list(self._of(node, unit, types)) if types else []
             self.found += {each.kind: each for each in reversed(found)}.values()
-            if found or not self._spoilt.isdisjoint(node.inputs):
+            if found or any(map(self._is_spoilt, node.inputs)):
                 self._spoilt.update(node.outputs)
+
+    def _is_spoilt(self, value: ir.Value | None) -> bool:
+        """The result of an If is that of its branches."""
+        node = value.producer() if value else None
+        if value is None or value in self._spoilt or node is None or node.op_type != "If":
+            return value in self._spoilt
+        return any(self._is_spoilt(body.outputs[value.index() or 0]) for body in subgraphs(node))
 
     def _of(self, node: ir.Node, unit: Unit, types: tuple[DataType, DataType]) -> Iterator[Trouble]:
         ports = [
@@ -116,7 +124,7 @@ class Troubles:
                 if kind == "overflow" and self._chooser.is_constant(value):
                     self.clamping.add(unit)
                 if not known:
-                    follows = inherited if side == "result" else value in self._spoilt
+                    follows = inherited if side == "result" else self._is_spoilt(value)
                     subject = "its result" if side == "result" else self._called(value)
                     yield self._trouble(node, kind, number, f"{subject} {what}", follows=follows)
                 inherited |= known or side == "input"
@@ -125,14 +133,14 @@ class Troubles:
             if true and seen and not true.masks and true.largest < LARGEST and y not in unit.wide:
                 narrowed = types[1] == DataType.FLOAT16
                 if narrowed and (seen.largest >= LARGEST or seen.masks):
-                    follows = not self._spoilt.isdisjoint(node.inputs)
+                    follows = any(map(self._is_spoilt, node.inputs))
                     what = "its result overflows, though it fits in the float32 run"
                     yield self._trouble(node, "overflow", true.largest, what, follows=follows)
 
     def _misfits(
         self, node: ir.Node, value: ir.Value, dtype: DataType
     ) -> Iterator[tuple[Kind, float, str]]:
-        span, constant = self._true[value], self._chooser.is_constant(value)
+        span, constant = self._span(node, value), self._chooser.is_constant(value)
         if dtype != DataType.FLOAT16:  # bfloat16 has the range of float32.
             return
         if span.largest > LARGEST:
@@ -156,6 +164,15 @@ class Troubles:
             )
         if span.loses_integers and not constant:
             yield "integers", span.largest, "holds integers above 2048"
+
+    def _span(self, node: ir.Node, value: ir.Value) -> Span:
+        """Of a Conv's weights, with the norm after it folded in."""
+        scales = self._chooser.units[node].weight_scales
+        folded = scales and node.op_type == "Conv" and value is node.inputs[1]
+        if not folded or (weights := self._chooser.constants.of(value)) is None:
+            return self._true[value]
+        sizes = np.abs(weights).reshape(len(weights), -1).max(1, initial=0)
+        return Span(float(np.abs(sizes * np.array(scales)).max()))
 
     def _called(self, value: ir.Value) -> str:
         return (

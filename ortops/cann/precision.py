@@ -9,7 +9,7 @@ from typing import Any
 
 from ortops.cann import precision_files as files
 from ortops.cann.chips import DEFAULT_SOC, chip_called
-from ortops.cann.ge_types import WITH_BFLOAT16
+from ortops.cann.ge_types import SATURATING, WITH_BFLOAT16
 from ortops.cann.precision_choice import Chooser, Mode, Settings
 from ortops.errors import OrtOpsError, suggestion
 from ortops.runtime.simulation import Roundings
@@ -72,6 +72,10 @@ class Precision:
     @property
     def least_opset(self) -> int:
         return 13 if "bf16" in self._settings.mode else 11
+
+    @property
+    def saturates(self) -> bool:
+        return self._settings.chip.family in SATURATING
 
     def roundings(self, inference: Inference) -> Roundings:
         chooser = Chooser(inference, self._settings)

@@ -199,7 +199,8 @@ class Chooser:
         for y in node.outputs:
             dtype, x = self.meant(y), node.inputs[0] if node.inputs else None
             if dtype and dtype in HALVES and y not in unit.wide:
-                outputs.append(Format(dtype, True) if self.is_constant(y) else self._format(dtype))
+                clamped = node.op_type in ("Cast", "CastLike") and self.is_constant(y)
+                outputs.append(Format(dtype, True) if clamped else self._format(dtype))
                 held[y] = dtype
                 continue
             outputs.append(None)

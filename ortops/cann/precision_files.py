@@ -6,19 +6,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from ortops.errors import OrtOpsError
+from ortops.errors import OrtOpsError, warn
 from ortops.model.ledger import will_read
 
 Colour = Literal["white", "black", "gray"]
 
-BY_TYPE = "OpType::"
+BY_TYPE, _MARK = "OpType::", "\ufeff"
 _LISTS: dict[str, Colour] = {"black-list": "black", "white-list": "white", "gray-list": "gray"}
 
 
 def _text(path: Path, role: str) -> str:
     will_read(path, role)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8")
     except (OSError, ValueError) as error:
         cause = (
             "it is not UTF-8"
@@ -29,7 +29,9 @@ def _text(path: Path, role: str) -> str:
 
 
 def read_keep_dtype(path: Path) -> list[str]:
-    return _text(path, "the keep_dtype file").split("\n")
+    if (text := _text(path, "the keep_dtype file")).startswith(_MARK):
+        warn(f"{path} starts with a byte order mark, which ATC may take as part of the first name")
+    return text.removeprefix(_MARK).split("\n")
 
 
 def keep_entries(lines: Iterable[str]) -> tuple[str, ...]:
@@ -49,7 +51,7 @@ def is_malformed(unmatched: str) -> bool:
 
 def read_mixlist(path: Path) -> Any:
     try:
-        return json.loads(_text(path, "the mixlist"))
+        return json.loads(_text(path, "the mixlist").removeprefix(_MARK))
     except (json.JSONDecodeError, RecursionError) as error:
         raise OrtOpsError(f"the mixlist {path} is not strict JSON: {error}") from error
 

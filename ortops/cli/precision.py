@@ -60,6 +60,7 @@ def precision(
             precision,
             usual_thresholds(max_error),
             output,
+            input_shape,
         )
     write_keep_file(plan, output)
     if html:

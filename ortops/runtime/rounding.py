@@ -7,6 +7,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from ortops.definition.builder import Builder
+from ortops.definition.dtypes import Array
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
 
@@ -40,14 +41,26 @@ def rounded(g: Builder, x: Value, form: Format | None) -> Value:
 
 
 def _rounded(g: Builder, x: Value, form: Format) -> Value:
-    if form.zeroes_nan:
-        x = g.Where(g.IsNaN(x), 0.0, x)
     if form.dtype == HF32:  # Veltkamp's splitting, where the product stays finite.
         spread = x * (2.0**12 + 1)
         return g.Where(g.Abs(x) < 2.0**115, spread - (spread - x), x)
+    return g.Cast(g.Cast(in_range(g, x, form), to=form.dtype), to=DataType.FLOAT)
+
+
+def in_range(g: Builder, x: Value, form: Format) -> Value:
+    if form.zeroes_nan:
+        x = g.Where(g.IsNaN(x), 0.0, x)
+    return g.Clip(x, float(form.dtype.min), float(form.dtype.max)) if form.clamps else x
+
+
+def rounded_array(x: Array, form: Format) -> Array:
+    """The same in NumPy, for the 16-bit formats."""
+    if form.zeroes_nan:
+        x = np.where(np.isnan(x), 0, x)
     if form.clamps:
-        x = g.Clip(x, float(form.dtype.min), float(form.dtype.max))
-    return g.Cast(g.Cast(x, to=form.dtype), to=DataType.FLOAT)
+        x = np.clip(x, float(form.dtype.min), float(form.dtype.max))
+    with np.errstate(all="ignore"):
+        return np.asarray(x).astype(form.dtype.numpy()).astype(np.float32)
 
 
 def rounded_filters(g: Builder, weights: Value, form: Format, scales: Sequence[float]) -> Value:

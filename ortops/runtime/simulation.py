@@ -24,7 +24,7 @@ from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label, values_of
 from ortops.model.origins import hand_on_origin, record_origins
 from ortops.model.splice import Splicer
-from ortops.runtime.rounding import INSIDES, Rounding, rounded, rounded_filters
+from ortops.runtime.rounding import INSIDES, Format, Rounding, in_range, rounded, rounded_filters
 from ortops.shapes.annotate import repair_declarations
 from ortops.shapes.inference import Inference
 
@@ -38,6 +38,9 @@ class Rounder(Protocol):
     @property
     def least_opset(self) -> int: ...
 
+    @property
+    def saturates(self) -> bool: ...
+
     def roundings(self, inference: Inference) -> Roundings: ...
 
 
@@ -47,7 +50,7 @@ class Simulation:
     def __init__(self, model: ir.Model, precision: Rounder) -> None:
         if not hasattr(precision, "roundings"):
             raise OrtOpsError(f"precision is {precision!r}, expected an ortops.Precision")
-        self.model = model
+        self.model, self._saturates = model, precision.saturates
         inline(model, model.functions.keys())
         record_origins(model.graph)
         self.inference = Inference(model)
@@ -55,7 +58,8 @@ class Simulation:
         if _raise_opset(self.inference, precision.least_opset) | self._relay_sources():
             self.inference = Inference(model)
         repair_declarations(self.inference, ())
-        self._ends = {y: self.meant(y) for y in model.graph.outputs if self.is_widened(y)}
+        self.ends = {y: self._own_format(y) for y in model.graph.outputs if self.is_widened(y)}
+        """How the 16-bit outputs get their type back, as the node before one may run wider."""
         for value in (each for graph in model.graphs() for each in values_of(graph)):
             if self.is_widened(value) and value.dtype:
                 value.type = ir.TensorType(DataType.FLOAT)
@@ -107,16 +111,17 @@ class Simulation:
         fragments = {
             node: new for node in nodes if (new := self.fragment(node, roundings.get(node)))
         }
-        types = [self._ends.get(y) for y in graph.outputs]
+        forms = [self.ends.get(y) for y in graph.outputs]
         splicer.replace_all(fragments)
         narrowed: dict[ir.Value, ir.Value] = {}
-        for place, (y, dtype) in enumerate(zip(list(graph.outputs), types, strict=True)):
-            if dtype and y not in narrowed:
-                cast = ir.node("Cast", [y], {"to": dtype})
-                splicer.name(y.name or "", [cast])
-                graph.append(cast)
-                narrowed[y] = end = cast.outputs[0]
-                end.name, y.name, end.dtype, end.shape = y.name, end.name, dtype, y.shape
+        for place, (y, form) in enumerate(zip(list(graph.outputs), forms, strict=True)):
+            if form and y not in narrowed:
+                g = Builder(self.model.opset_imports[""], Target())
+                wide = g.adopt(y, TensorType(DataType.FLOAT, None))
+                narrowed[y] = end = g.Cast(in_range(g, wide, form), to=form.dtype).handle
+                splicer.name(y.name or "", g.nodes)
+                graph.extend(g.nodes)
+                end.name, y.name, end.dtype, end.shape = y.name, end.name, form.dtype, y.shape
             graph.outputs[place] = narrowed.get(y, y)
 
     def _placeholder(self, g: Builder, value: ir.Value | None) -> Value | None:
@@ -140,7 +145,7 @@ class Simulation:
             inputs = [
                 old
                 if old is None or x is None or old.dtype in HALVES
-                else g.cast(x, self.meant(value))
+                else self._in_own_type(g, x, value)
                 for value, old, x in zip(node.inputs, given, inputs, strict=True)
             ]
         elif node.op_type == "Cast" and meant[0] in HALVES:
@@ -154,6 +159,13 @@ class Simulation:
                 y.handle.dtype = y.dtype
         # Where an attribute sets the type, the result is still narrow.
         return [g.Cast(y, to=DataType.FLOAT) if y.dtype in HALVES else y for y in results]
+
+    def _own_format(self, value: ir.Value | None) -> Format:
+        return Format(self.meant(value), self._saturates, self._saturates)
+
+    def _in_own_type(self, g: Builder, x: Value, value: ir.Value | None) -> Value:
+        form = self._own_format(value)
+        return g.cast(in_range(g, x, form) if form.dtype in HALVES else x, form.dtype)
 
     def _takes_float32(self, node: ir.Node) -> bool:
         """Whether it is sure to work with float32 in the place of each narrower tensor."""

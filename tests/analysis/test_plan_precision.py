@@ -276,3 +276,62 @@ def test_the_nodes_of_a_function_are_not_for_atc_until_it_is_inlined():
         <domain: "own", opset_import: ["": 18]> F (a) => (b) {{ s = Mul(a, a) b = Div(s, a) }}""")
     plans = [ortops.plan_precision(each, samples(1000)) for each in (source, ortops.fix(source))]
     assert [(len(plan.keep_dtype), plan.unparsed) for plan in plans] == [(4, 4), (4, 0)]
+
+
+def test_no_mode_mends_a_float16_output_that_is_too_large():
+    source, x = model("float16[1] x", "y = Mul(x, x)"), [{"x": np.float16([300])}]
+    plan, wide = (ortops.plan_precision(source, x, Precision(m)) for m in ("fp16", "force_fp32"))
+    assert (plan.passed, plan.plain_mode, wide.passed) == (False, "", False)
+    assert wide.errors[0].error == pytest.approx(1 - 65504 / 90000)
+
+
+def test_a_plain_mode_must_pass_without_the_given_file_too():
+    nodes = "[product] p = MatMul(x, x) [back] y = Div(p, x)"
+    source, x = model("float[1, 1] x", nodes), [{"x": np.float32([[300]])}]
+    plan = ortops.plan_precision(source, x, Precision(keep_dtype=["product"]))
+    assert (plan.keep_dtype, plan.plain_mode) == (["product", "back"], "force_fp32")
+
+
+@pytest.mark.parametrize(("x", "cause"), [([-1], "holds NaN on sample 0"), ([], "is empty")])
+def test_outputs_without_a_number_do_not_pass(x, cause):
+    given, chip = [{"x": np.float32(x)}], Precision(soc="Ascend910B3")
+    with pytest.raises(ortops.OrtOpsError, match=f"no number to compare with.*'y' {cause}"):
+        ortops.plan_precision(model("float[n] x", "y = Sqrt(x)"), given, chip)
+    with pytest.warns(ortops.OrtOpsWarning, match=f"'y' {cause}"):
+        source = model("float[n] x", "y = Sqrt(x) z = Size(x)", outputs="y, z")
+        ortops.plan_precision(source, given, chip)
+
+
+@pytest.mark.parametrize(("w", "gamma", "clamped"), [(1e6, 1e-6, []), (1e3, 1e3, [1e6])])
+def test_the_weights_that_are_reported_have_the_norm_folded_in(w, gamma, clamped):
+    nodes = "c = Conv(x, w) y = BatchNormalization <epsilon = 0.0> (c, g, z, z, one)"
+    stored = f"float[1, 1, 1] w = {{{w}}}, float[1] g = {{{gamma}}}, float[1] z = {{0}}, float[1] one = {{1}}"
+    plan = ortops.plan_precision(
+        model("float[1, 1, 1] x", nodes, stored), [{"x": np.float32([[[0.01]]])}]
+    )
+    assert [each.value for each in plan.troubles] == clamped
+
+
+def test_an_overflow_that_comes_out_of_a_branch_is_no_new_cause():
+    nodes = "w = Abs(x) " + branching("u", "s = Mul(w, w) u1 = Neg(s)") + " [back] y = Div(u, w)"
+    plan = ortops.plan_precision(
+        model(f"{X}, bool c", nodes), [samples(900)[0] | {"c": np.array(True)}]
+    )
+    assert [each.follows for each in plan.troubles] == [False, True, True]
+
+
+def test_the_written_file_can_be_given_back(folder):
+    arguments = ("precision", "my model.onnx", "-i", "samples")
+    assert "takes no ' '" in ortops_command(*arguments, "-o", "my list.cfg").stderr
+    (given := folder / "my_model_keep_dtype.cfg").write_text("square")
+    done = ortops_command(*arguments, "--keep_dtype", given.name)
+    assert "--keep_dtype=my_model_keep_dtype_2.cfg" in done.stdout, done.output
+    assert given.read_text() == "square"
+
+
+def test_the_atc_line_has_the_given_shapes(folder):
+    onnx.save(model("float[n, 8] x", "y = Relu(x)"), "open.onnx")
+    assert (
+        " --input_shape=x:3,8 "
+        in ortops_command("precision", "open.onnx", "--input_shape", "x:3,8").stdout
+    )

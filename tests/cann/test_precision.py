@@ -139,7 +139,7 @@ def test_a_float32_conv_has_11_bits_on_newer_chips():
     ],
 )
 def test_a_reader_that_is_not_kept_narrows_again(kept, expected, tmp_path):
-    (path := tmp_path / "keep.cfg").write_bytes("\r\n\r\n".join(kept).encode("utf-8-sig"))
+    (path := tmp_path / "keep.cfg").write_bytes("\r\n\r\n".join(kept).encode())
     for given in (kept, path, str(path)):
         assert at(300, SQUARE, Precision(keep_dtype=given)) == expected
 
@@ -313,18 +313,20 @@ def test_a_dump_equals_the_session_with_loops_sequences_and_dialect_nodes(
     x = half(feeds["x"])
     square = x * x if mode == "force_fp32" else half(np.clip(x * x, -65504, 65504))
     with np.errstate(over="ignore"):
-        cube = square * x if mode == "force_fp32" else np.clip(square * x, -65504, 65504)
+        cube = np.clip(square * x, -65504, 65504)
         np.testing.assert_array_equal(results[1].astype(F32), half(cube))
     ortops.dump(source, feeds, tmp_path, backend=backend, precision=precision)
     listed = {
         x["tensor"]: x["file"]
         for x in json.loads((tmp_path / "manifest.json").read_text())["tensors"]
     }
-    with np.errstate(over="ignore"):
-        dumped = [
-            np.load(tmp_path / listed[name]).astype(y.dtype)
-            for name, y in zip("acry", results, strict=True)
-        ]
+    # A dump has a node's own result, which under force_fp32 is wider than the model's output.
+    dumped = [
+        np.load(tmp_path / listed[name])
+        .clip(np.finfo(y.dtype).min, np.finfo(y.dtype).max)
+        .astype(y.dtype)
+        for name, y in zip("acry", results, strict=True)
+    ]
     assert_same(dumped, results)
 
 
@@ -374,3 +376,21 @@ def test_the_value_of_a_fill_is_clamped_like_any_constant():
     nodes = "s = Shape(x) y = ConstantOfShape <value = float[1] {-3.4e38}> (s)"
     (y,) = simulated(model("float[n] x", nodes), Precision(soc=NEW), x=F32([1]))
     assert y.item() == -65504
+
+
+def test_a_float16_output_overflows_as_the_chip_has_it_after_a_float32_node():
+    found = [
+        at(300, "y = Mul(x, x)", Precision("force_fp32", s), kind="float16") for s in (OLD, NEW)
+    ]
+    assert found == [65504, np.inf]
+
+
+def test_a_float16_constant_that_is_not_cast_is_not_clamped():
+    nodes, minus_infinity = "k = Identity(c) y = Add(x, k)", "float16 c = {64512}"
+    assert at(300, nodes, Precision("origin", NEW), minus_infinity, "float16") == -np.inf
+
+
+def test_a_byte_order_mark_before_a_name_is_warned_of(tmp_path):
+    (path := tmp_path / "keep.cfg").write_text("square\nback", "utf-8-sig")
+    with pytest.warns(ortops.OrtOpsWarning, match="byte order mark"):
+        assert at(300, SQUARE, Precision(keep_dtype=path)) == 300
