@@ -10,9 +10,10 @@ from ortops.model.nodes import definition_of
 
 # Where they differ from the ONNX name. The first does the work; the others are its variants.
 _GE_TYPES = {
-    "ArgMax": "ArgMaxV2", "AveragePool": "AvgPoolV2 AvgPool3D", "BatchNormalization": "BatchNorm",
-    "Clip": "ClipByValue", "Col2Im": "Col2ImV2", "ConstantOfShape": "Fill",
-    "Conv": "Conv2D Conv3D DepthwiseConv2D", "ConvTranspose": "Conv2DTranspose Conv3DTranspose",
+    "ArgMax": "ArgMaxV2", "AveragePool": "AvgPoolV2", "BatchNormalization": "BatchNorm",
+    "Clip": "ClipByValue", "Col2Im": "Col2ImV2", "Concat": "ConcatD",
+    "ConstantOfShape": "Fill",
+    "Conv": "Conv2D", "ConvTranspose": "Conv2DTranspose",
     "CumSum": "Cumsum", "Det": "MatrixDeterminant", "Div": "RealDiv",
     "Einsum": "BatchMatMulV2 Einsum", "GRU": "DynamicGRUV2 CommonGRU", "Gather": "GatherV2",
     "GatherND": "GatherNd", "Gemm": "MatMulV2", "GlobalMaxPool": "ReduceMax",
@@ -20,9 +21,9 @@ _GE_TYPES = {
     "InstanceNormalization": "InstanceNorm", "IsNaN": "IsNan", "LSTM": "DynamicRNN CommonLSTM",
     "LayerNormalization": "LayerNorm", "LessOrEqual": "LessEqual", "LogSoftmax": "LogSoftmaxV2",
     "LpNormalization": "LpNormV2", "LpPool": "AvgPoolV2 Power", "MatMul": "BatchMatMulV2",
-    "Max": "Maximum", "MaxPool": "MaxPoolV3 MaxPool MaxPool3D", "MaxRoiPool": "ROIPooling",
+    "Max": "Maximum", "MaxPool": "MaxPoolV3 MaxPool", "MaxRoiPool": "ROIPooling",
     "Mean": "AccumulateNV2", "MeanVarianceNormalization": "MVNV2", "Min": "Minimum",
-    "NonMaxSuppression": "NonMaxSuppressionV7 NonMaxSuppressionV6", "Pad": "PadV3 MirrorPad",
+    "NonMaxSuppression": "NonMaxSuppressionV7 NonMaxSuppressionV6", "Pad": "PadV3",
     "ReduceL1": "LpNormV2", "ReduceL2": "LpNormV2", "ReduceLogSum": "ReduceSum Log",
     "ReduceSumSquare": "SquareSumV1", "Resize": "Resize ResizeNearestNeighborV2",
     "RoiAlign": "ROIAlign", "Scatter": "ScatterElements",
@@ -32,11 +33,23 @@ _GE_TYPES = {
     "Where": "SelectV2",
 }  # fmt: skip
 
-CUBE = frozenset({"BatchMatMulV2", "MatMulV2", "Conv2D", "Conv2DTranspose"})
+_IN_3D = {
+    "AveragePool": "AvgPool3D", "Conv": "Conv3D", "ConvTranspose": "Conv3DTranspose",
+    "MaxPool": "MaxPool3D",
+}  # fmt: skip
+# Fusion makes these of what the parser gives.
+_MADE_LATER = {
+    "Conv": "DepthwiseConv2D", "Einsum": "BatchMatMulV2", "GRU": "DynamicGRUV2",
+    "LSTM": "DynamicRNN", "NonMaxSuppression": "NonMaxSuppressionV7",
+}  # fmt: skip
+
+CUBE = frozenset(
+    {"BatchMatMulV2", "MatMulV2", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"}
+)
 """What runs on the chip's matrix unit, which accumulates in float32."""
 
 _RECURRENT = {"DynamicRNN", "DynamicGRUV2"}
-_LATER_WHITE = {*_RECURRENT, "MaxPoolV3", "IsInf", "RmsNorm", "AddRmsNorm"}
+_LATER_WHITE = {*_RECURRENT, "MaxPoolV3", "MaxPool3D", "IsInf", "RmsNorm", "AddRmsNorm"}
 WHITE: dict[Family, set[str]] = {
     "310": set(),
     "310P": {"DynamicGRUV2", "BidirectionLSTM", "IsInf"},
@@ -83,10 +96,26 @@ SUMMING_IN_HALVES: tuple[Family, ...] = ("310", "310B")
 
 
 def ge_types(node: ir.Node) -> tuple[str, ...]:
-    """The first decides the node's precision. An option may name any."""
+    """The first decides the node's precision. A mixlist may name any."""
     if (definition := definition_of(node)) and definition.name.startswith("NPU"):
         return (definition.name.removeprefix("NPU"),)
+    if node.op_type in _IN_3D and _spatial_axes(node) == 3:
+        return (_IN_3D[node.op_type],)
+    if node.op_type == "Pad" and node.attributes.get_string("mode") == "reflect":
+        return ("MirrorPad",)
+    if node.op_type == "Conv" and node.attributes.get_int("group", 1) != 1:
+        return ("Conv2D", "DepthwiseConv2D")
     return tuple(_GE_TYPES.get(node.op_type, node.op_type).split())
+
+
+def parsed_types(node: ir.Node) -> list[str]:
+    """Those that `--keep_dtype` can name, since ATC applies it right after parsing."""
+    return [each for each in ge_types(node) if each != _MADE_LATER.get(node.op_type)]
+
+
+def _spatial_axes(node: ir.Node) -> int:
+    ranks = (len(x.shape) - 2 for x in node.inputs[:2] if x and x.shape is not None)
+    return len(node.attributes.get_ints("kernel_shape") or ()) or next(ranks, 2)
 
 
 def has_float32_kernel(ge_type: str, family: Family) -> bool:

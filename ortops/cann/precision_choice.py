@@ -84,10 +84,7 @@ class Chooser:
     def _kept(self) -> set[ir.Node]:
         by_entry: dict[str, list[ir.Node]] = {}
         for node, name in self.names.items():
-            types = (
-                f"{BY_TYPE}{each}{form}" for each in ge_types.ge_types(node) for form in ("", "D")
-            )
-            for entry in (name, *types):
+            for entry in (name, *(BY_TYPE + each for each in ge_types.parsed_types(node))):
                 by_entry.setdefault(entry, []).append(node)
         entries = [x.replace(" ", "") if x.startswith(BY_TYPE) else x for x in self.settings.keep]
         if unmatched := [each for each in entries if each not in by_entry]:
@@ -229,7 +226,7 @@ class Chooser:
             if x is None or dtype is None or (dtype in HALVES and held.get(x) == dtype):
                 inputs.append(None)
             elif dtype == SINGLE:
-                conv = unit.types[0].startswith("Conv2D") and place < 2
+                conv = unit.types[0].startswith(("Conv2D", "Conv3D")) and place < 2
                 inputs.append(Format(HF32) if conv and self.family in ge_types.WITH_HF32 else None)
             elif self.is_constant(x):
                 # A constant is clamped on every chip, if it is cast.

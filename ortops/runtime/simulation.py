@@ -50,7 +50,7 @@ class Simulation:
     def __init__(self, model: ir.Model, precision: Rounder) -> None:
         if not hasattr(precision, "roundings"):
             raise OrtOpsError(f"precision is {precision!r}, expected an ortops.Precision")
-        self.model, self._saturates = model, precision.saturates
+        self.model = model
         inline(model, model.functions.keys())
         record_origins(model.graph)
         self.inference = Inference(model)
@@ -58,7 +58,11 @@ class Simulation:
         if _raise_opset(self.inference, precision.least_opset) | self._relay_sources():
             self.inference = Inference(model)
         repair_declarations(self.inference, ())
-        self.ends = {y: self._own_format(y) for y in model.graph.outputs if self.is_widened(y)}
+        self.ends = {
+            y: Format(self.meant(y), precision.saturates, precision.saturates)
+            for y in model.graph.outputs
+            if self.is_widened(y)
+        }
         """How the 16-bit outputs get their type back, as the node before one may run wider."""
         for value in (each for graph in model.graphs() for each in values_of(graph)):
             if self.is_widened(value) and value.dtype:
@@ -145,7 +149,7 @@ class Simulation:
             inputs = [
                 old
                 if old is None or x is None or old.dtype in HALVES
-                else self._in_own_type(g, x, value)
+                else g.cast(x, self.meant(value))
                 for value, old, x in zip(node.inputs, given, inputs, strict=True)
             ]
         elif node.op_type == "Cast" and meant[0] in HALVES:
@@ -159,13 +163,6 @@ class Simulation:
                 y.handle.dtype = y.dtype
         # Where an attribute sets the type, the result is still narrow.
         return [g.Cast(y, to=DataType.FLOAT) if y.dtype in HALVES else y for y in results]
-
-    def _own_format(self, value: ir.Value | None) -> Format:
-        return Format(self.meant(value), self._saturates, self._saturates)
-
-    def _in_own_type(self, g: Builder, x: Value, value: ir.Value | None) -> Value:
-        form = self._own_format(value)
-        return g.cast(in_range(g, x, form) if form.dtype in HALVES else x, form.dtype)
 
     def _takes_float32(self, node: ir.Node) -> bool:
         """Whether it is sure to work with float32 in the place of each narrower tensor."""

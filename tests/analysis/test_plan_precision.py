@@ -335,3 +335,10 @@ def test_the_atc_line_has_the_given_shapes(folder):
         " --input_shape=x:3,8 "
         in ortops_command("precision", "open.onnx", "--input_shape", "x:3,8").stdout
     )
+
+
+def test_an_overflow_before_a_float16_dialect_node_does_not_pass():
+    nodes = "s = Mul(x, x) y, r = npu.NPURmsNorm(s, g)"
+    source = model("float16[1, 2] x", nodes, "float16[2] g = {15360, 15360}", imports='"npu": 1')
+    with pytest.warns(ortops.OrtOpsWarning, match="holds NaN"):
+        assert not ortops.plan_precision(source, [{"x": np.float16([[900, 100]])}]).passed

@@ -322,7 +322,7 @@ def test_a_dump_equals_the_session_with_loops_sequences_and_dialect_nodes(
     }
     # A dump has a node's own result, which under force_fp32 is wider than the model's output.
     dumped = [
-        np.load(tmp_path / listed[name])
+        np.nan_to_num(np.load(tmp_path / listed[name]))
         .clip(np.finfo(y.dtype).min, np.finfo(y.dtype).max)
         .astype(y.dtype)
         for name, y in zip("acry", results, strict=True)
@@ -394,3 +394,23 @@ def test_a_byte_order_mark_before_a_name_is_warned_of(tmp_path):
     (path := tmp_path / "keep.cfg").write_text("square\nback", "utf-8-sig")
     with pytest.warns(ortops.OrtOpsWarning, match="byte order mark"):
         assert at(300, SQUARE, Precision(keep_dtype=path)) == 300
+
+
+@pytest.mark.parametrize(
+    ("shape", "node", "right", "wrong"),
+    [
+        ("1, 1, 1, 1", "Conv(x, w)", "Conv2D", ["Conv3D", "DepthwiseConv2D"]),
+        ("1, 1, 1, 1, 1", "Conv(x, w)", "Conv3D", ["Conv2D"]),
+        ("1, 1", 'Einsum <equation = "ab,bc->ac"> (x, w)', "Einsum", ["BatchMatMulV2"]),
+        ("1, 1", "ReduceMean(x)", "ReduceMean", ["ReduceMeanD"]),
+        ("1, 1", "Concat <axis = 0> (x)", "ConcatD", ["Concat"]),
+    ],
+)
+def test_a_type_keeps_only_what_the_parser_gives_that_type(shape, node, right, wrong):
+    source = model(f"float[{shape}] x", f"y = {node}", f"float[{shape}] w = {{1}}")
+    x = np.full([1] * len(shape.split()), 1e5, F32)
+    assert simulated(source, Precision(keep_dtype=[f"OpType::{right}"]), x=x)[0].item() == 1e5
+    for each in wrong:
+        with pytest.warns(ortops.OrtOpsWarning, match="matches no node"):
+            (y,) = simulated(source, Precision(keep_dtype=[f"OpType::{each}"]), x=x)
+        assert y.item() == 65504
