@@ -41,6 +41,10 @@ class Descriptor(NamedTuple):
     origin: tuple[str, int] | None
     """The node of the source, or its input, and the output that this tensor equals."""
 
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        return self.shape if self.original_shape is None else self.original_shape
+
 
 @dataclass(frozen=True)
 class ChipNode:
