@@ -44,7 +44,7 @@ def check_source(compiled: CompiledModel, path: Path) -> SourceCheck:
         *_other_ends(trace),
         *weights.doubts,
         *(f"node '{trace.names[node]}' is not named in the compiled model" for node in trace.lost),
-        *(f"the compiled model has a node '{name}' that is not here" for name in strangers),
+        *(f"the compiled model runs a node '{name}' that does not run here" for name in strangers),
         *_other_sizes(trace),
         *_other_edges(trace),
     ]
@@ -100,14 +100,13 @@ def _fits(declared: list[int | None], shape: tuple[int, ...]) -> bool:
 
 
 def _strangers(trace: Trace) -> Iterator[str]:
-    """Nodes that the compiled model names, and that are neither ONNX nodes nor its own work."""
+    """Nodes that the compiled model runs, and that neither run here nor are the compiler's own."""
     for kernel, members in zip(trace.kernels, trace.members, strict=True):
-        names = [name for name in mentioned_names(kernel) if name not in trace.by_name]
-        if kernel.type in _CHIP_MOVERS and not kernel.original_names:
-            continue
-        if members or kernel.type in _CHIP_MOVERS or "ascend_mbatch" in kernel.name:
-            names = [name for name in names if not is_made_up(name)]
-        yield from names
+        names, is_mover = mentioned_names(kernel), kernel.type in _CHIP_MOVERS
+        if members or (is_mover and kernel.original_names):
+            yield from (name for name in names if not (name in trace.by_name or is_made_up(name)))
+        elif not is_mover and "ascend_mbatch" not in kernel.name:
+            yield from names
 
 
 def _other_names(trace: Trace, strangers: int) -> Iterator[str]:

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from ortops.cann.constants import Constants
 from ortops.cann.options import declared_sizes
-from ortops.cann.precision_choice import compiled_names
 from ortops.chip.compiled import CompiledModel
 from ortops.chip.provenance import mentioned_names, working_nodes
 from ortops.definition.tensor_type import TensorType
 from ortops.model.nodes import reads_of
+from ortops.model.origins import origin_of, record_origins
 from ortops.shapes.inference import Inference
 
 MOVERS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Cast", "Transpose"}
@@ -25,14 +25,19 @@ class Trace:
         _fill_open_axes(model.graph, compiled)
         inference = Inference(model, compiled=True)
         self.types, self.constants = inference.types, Constants(inference)
-        self.names = compiled_names(model.graph)
-        self.by_name = {name: node for node, name in self.names.items()}
+        record_origins(model.graph)
         needed = _needed(model.graph)
+        self.names = {
+            node: origin_of(node).name
+            for node in model.graph.all_nodes()
+            if node in needed or node.graph is not model.graph
+        }
+        """Of the nodes that an output needs."""
+        self.by_name = {name: node for node, name in self.names.items()}
         self.nodes = [
             node
             for node in self.names
-            if (node in needed or node.graph is not model.graph)
-            and not all(y in self.constants for y in node.outputs if y.name)
+            if not all(y in self.constants for y in node.outputs if y.name)
         ]
         """Those that are left once constants are folded."""
         left = {self.names[node]: node for node in self.nodes}

@@ -5,8 +5,8 @@ compiler is known to have left it alone.
 """
 
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -25,6 +25,7 @@ _KEEP_WEIGHTS = {*_CONVOLUTIONS, *_ACTIVATIONS, "Gemm", "MatMul", "Add", "Mul"}
 _TAKE_SETTINGS = {*MOVERS, "Resize", "Upsample", "Slice"}
 _LONGEST_SETTING = 16
 _HALF = np.finfo(np.float16)
+_finfo: Callable[[object], Any] = ml_dtypes.finfo
 
 
 class Weight(NamedTuple):
@@ -180,21 +181,18 @@ class WeightCheck:
             self.doubts.append(f"{weight.label}: not found in the compiled model")
             return
         far, _, array = min(rivals, key=lambda each: int(each[0].sum()))
-        values = weight.values.ravel()
-        # Where most values agree, the form is the right one.
-        is_confirmed = weight.terms is not None and 2 * np.sum(~far & (array != 0)) > far.size
-        ordered = np.argsort(values.astype(np.float64))
-        terms = None if weight.terms is None else weight.terms.ravel()[ordered]
-        is_shuffled = not _far(Weight("", values[ordered], terms), np.sort(array)).any()
         if not far.any():
             self.doubts.append(f"{weight.label}: differs, but by no more than rounding might")
             return
-        first = int(np.argmax(far))
+        values, first = weight.values.ravel(), int(np.argmax(far))
         found = (
             f"{weight.label}: {far.sum()} of {far.size} values differ, the first being "
             f"{float(values[first]):.6g} here and {float(array[first]):.6g} compiled"
         )
-        if (weight.is_sure or is_confirmed) and not is_shuffled and not self._may_be_folded(node):
+        # Where most values agree, the form is the right one.
+        is_confirmed = weight.terms is not None and 2 * np.sum(~far & (array != 0)) > far.size
+        is_kept = (weight.is_sure or is_confirmed) and not self._may_be_folded(node)
+        if is_kept and not _is_shuffled(weight, array):
             self.conflicts.append(found)
         else:
             self.doubts.append(f"{found}; the compiler may have rewritten them")
@@ -234,7 +232,7 @@ def _is_real(array: Array) -> bool:
 
 def _saturated(values: Array, dtype: np.dtype[np.generic]) -> Array:
     """A value too large for the type may be stored as infinity or as the largest number."""
-    limit = np.array(ml_dtypes.finfo(dtype).max, dtype)
+    limit = _finfo(dtype).max
     return np.asarray(np.clip(values.ravel().astype(dtype), -limit, limit))
 
 
@@ -248,16 +246,24 @@ def _is_equal(weight: Weight, stored: Array) -> bool:
     same = (wanted == found) | (np.isnan(wanted) & np.isnan(found))
     if weight.terms is not None:
         # The compiler computes in float32, and then rounds.
-        exact, kind = weight.values.ravel(), ml_dtypes.finfo(stored.dtype)
+        exact, kind = weight.values.ravel(), _finfo(stored.dtype)
         step = float(kind.eps) * abs(exact) + float(kind.smallest_subnormal)
         same |= abs(exact - found.astype(np.float64)) <= step / 2 + 1e-6 * weight.terms.ravel()
     return bool(same.all())
 
 
+def _is_shuffled(weight: Weight, stored: Array) -> bool:
+    order, other = (np.argsort(x.astype(np.float64), None) for x in (weight.values, stored))
+    terms = None if weight.terms is None else weight.terms.ravel()[order]
+    return _is_equal(Weight("", weight.values.ravel()[order], terms), stored[other])
+
+
 def _far(weight: Weight, stored: Array) -> Array:
     """Where no way of rounding, by way of float16 or not, explains the difference."""
-    wanted, found = (_saturated(x, stored.dtype).astype(np.float64) for x in (weight.values, stored))
+    wanted, found = (
+        _saturated(x, stored.dtype).astype(np.float64) for x in (weight.values, stored)
+    )
     size = abs(wanted) if weight.terms is None else weight.terms.ravel()
-    step = max(float(ml_dtypes.finfo(stored.dtype).eps), float(_HALF.eps)) * size
+    step = max(float(_finfo(stored.dtype).eps), float(_HALF.eps)) * size
     apart = abs(wanted - found) > 2 * step + float(_HALF.smallest_normal)
     return np.asarray(apart | (np.isnan(wanted) != np.isnan(found)))

@@ -7,7 +7,7 @@ from ortops.chip.compiled import CONSTANT_TYPES, INPUT_TYPES, OUTPUT_TYPE, ChipN
 _GEAR = re.compile(r"_ascend_mbatch_batch_\d+")
 _MADE_UP = re.compile(
     r"^(trans_[A-Z][A-Za-z0-9]*_\d|dynamic_const_\d|PartitionedCall_|atomic_(addr_clean|memset))"
-    r"|_Initializer_\d|function_graph_\d|ascend_mbatch"
+    r"|_Initializer_\d|function_graph_\d|ascend_mbatch|put\d+_?Transpose(Before|After)$"
 )
 
 

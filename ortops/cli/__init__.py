@@ -7,6 +7,7 @@ from ortops.cli.common import Commands
 from ortops.cli.compare import compare
 from ortops.cli.dump import dump
 from ortops.cli.fix import fix
+from ortops.cli.inspect import inspect
 from ortops.cli.layers import layers
 from ortops.cli.lower import lower
 from ortops.cli.ops import ops
@@ -17,7 +18,7 @@ from ortops.cli.shapes import shapes
 
 @click.group(
     cls=Commands,
-    commands=[run, lower, shapes, check, fix, precision, layers, dump, compare, ops],
+    commands=[run, lower, shapes, check, fix, precision, layers, dump, compare, inspect, ops],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ortops")

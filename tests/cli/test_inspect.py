@@ -1,0 +1,86 @@
+"""`ortops inspect`."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support.command import ortops_command
+from tests.support.om_writer import Model, Node, Tensor, write_json, write_om
+
+LONG = "/backbone/stage.2" * 6 + "/Relu"
+SOURCE = """<ir_version: 10, opset_import: ["": 18]>
+g (float[1,2] x) => (y) <float[2] b = {{{}, 2}}> {{
+  [add] a = Add(x, b) ["%s"] r = Relu(a) [soft] y = Softmax(r)
+}}"""
+
+
+def model():
+    half, single = Tensor("float16", (1, 2)), Tensor("float32", (1, 2), "ND")
+    merged = [LONG, "b_Initializer_0", "add", "add"]
+    nodes = [
+        Node("x", "Data", [], [single]),
+        Node("b", "Const", [], [Tensor("float32", (2,))], value=np.float32([1, 2]).tobytes()),
+        Node("trans_Cast_0", "Cast", ["x:0"], [replace(half, origin=("x", 0))], []),
+        Node("both", "Add", ["trans_Cast_0:0", "b:0"], [replace(half, origin=(LONG, 0))], merged),
+        Node("trans_Cast_1", "Cast", ["both:0"], [replace(single, origin=(LONG, 0))], []),
+        Node("soft", "SoftmaxV2", ["trans_Cast_1:0"], [single]),
+    ]
+    command = "/my tools/atc.bin --model=my model.onnx --input_shape=x:1,2;z:3 --output out"
+    return Model(nodes, {"y": "soft:0"}, command=command)
+
+
+@pytest.fixture(autouse=True)
+def narrow_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("write", [write_om, write_json])
+def test_a_compiled_model_as_json(tmp_path, write):
+    done = ortops_command("inspect", write(tmp_path / "compiled", model()), "--json")
+    report = json.loads(done.stdout)
+    assert (done.exit_code, report["soc"], report["source"]) == (0, "Ascend310P3", None)
+    assert report["options"] == ["--model=my model.onnx", "--input_shape=x:1,2;z:3", "--output out"]
+    end = {"dtype": "float32", "shape": [1, 2], "layout": "ND"}
+    assert (report["inputs"], report["outputs"]) == ([{"name": "x", **end}], [{"name": "y", **end}])
+    assert [(each["runs_in"], each["source_nodes"]) for each in report["nodes"]] == [
+        (["float32", "float16"], []),
+        (["float16"], ["add", LONG]),
+        (["float16", "float32"], []),
+        (["float32"], ["soft"]),
+    ]
+
+
+def test_a_compiled_model_fits_80_columns(tmp_path):
+    write_om(tmp_path / "m.om", replace(model(), soc="Ascend\x1b[2J"))
+    shown = ortops_command("inspect", "m.om").stdout
+    assert max(map(len, shown.splitlines())) <= 80
+    assert "Chip: Ascend\\x1b[2J\n" in shown
+    assert f"Addfloat16add+{LONG}SoftmaxV2float32soft" in "".join(shown.split())
+    assert "Nodes on the chip: 4 (1 fused, 2 added by the compiler)." in shown
+    assert "Source nodes: 2 in float16, 1 in float32." in shown
+
+
+@pytest.mark.parametrize(
+    ("write", "bias", "status", "verdict"),
+    [(write_om, 1, 0, "PASS"), (write_om, 3, 1, "FAIL"), (write_json, 1, 1, "UNSURE")],
+)
+def test_only_a_confirmed_source_has_status_0(tmp_path, write, bias, status, verdict):
+    write(tmp_path / "compiled", model())
+    (tmp_path / "m.onnx").write_text(SOURCE.format(bias) % LONG)
+    done = ortops_command("inspect", "compiled", "m.onnx")
+    assert done.exit_code == status
+    assert done.stdout.split("\n\n")[-1].startswith(f"{verdict}: m.onnx ")
+    done = ortops_command("inspect", "compiled", "m.onnx", "--json")
+    assert done.exit_code == status
+    assert json.loads(done.stdout)["source"]["verdict"].startswith(verdict)
+
+
+def test_an_encrypted_model_is_named(tmp_path):
+    (tmp_path / "m.om").write_bytes(np.random.default_rng(0).bytes(4096))
+    done = ortops_command("inspect", "m.om")
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: m.om: ")
+    assert "encrypted" in done.stderr
