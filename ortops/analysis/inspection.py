@@ -6,8 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortops.analysis.source_check import SourceCheck, check_source
-from ortops.chip.compiled import CONSTANT_TYPES, ChipNode, CompiledModel, Descriptor, read_compiled
+from ortops.chip.compiled import (
+    CONSTANT_TYPES,
+    ChipNode,
+    CompiledModel,
+    Descriptor,
+    read_compiled,
+    seems_compiled,
+)
+from ortops.chip.contents import DumpTensor, FileError, Key, Kind, Statistic
+from ortops.chip.folders import Run, find_runs
+from ortops.chip.manifest import MANIFEST
 from ortops.chip.provenance import is_made_up, mentioned_names, working_nodes
+from ortops.errors import OrtOpsError
+from ortops.progress import counted
 
 # The command is recorded without its quotes, so a value ends only where an option starts.
 _OPTION = re.compile(r"\s+(?=--\w)")
@@ -53,6 +65,65 @@ class ModelContents:
         return self.source is None or self.source.answer == "yes"
 
 
+@dataclass(frozen=True)
+class Tensor:
+    file: Path
+    kind: Kind
+    node: str
+    operator: str
+    side: str
+    index: int
+    dtype: str
+    layout: str
+    """Empty if the file does not say."""
+    stored_shape: tuple[int, ...]
+    shape: tuple[int, ...] | None
+    """With the layout undone, if the file says."""
+    origin: Key | None
+
+
+@dataclass(frozen=True)
+class Overflow:
+    file: Path
+    task: int
+    stream: int
+    node: str
+    """Empty unless the task's own dump is in the same run."""
+    cause: str
+
+
+@dataclass(frozen=True)
+class BadFile:
+    file: Path
+    cause: str
+
+
+@dataclass(frozen=True)
+class RunContents:
+    path: Path
+    nodes: int
+    tensors: list[Tensor]
+    overflows: list[Overflow]
+    statistics: list[Statistic]
+    bad_files: list[BadFile]
+
+
+@dataclass(frozen=True)
+class DumpContents:
+    path: Path
+    runs: list[RunContents]
+
+    @property
+    def passed(self) -> bool:
+        return not any(run.bad_files for run in self.runs)
+
+
+def is_compiled(path: Path) -> bool:
+    """Two files of dumps are JSON too."""
+    is_of_dump = path.name == MANIFEST or path.name.lower().startswith("opdebug.")
+    return not is_of_dump and seems_compiled(path)
+
+
 def inspect_model(path: Path, source: Path | None = None) -> ModelContents:
     compiled = read_compiled(path)
     constants = {node.name for node in compiled.nodes if node.type in CONSTANT_TYPES}
@@ -93,3 +164,43 @@ def _kernel(node: ChipNode, constants: Collection[str]) -> Kernel:
     numbers = [each for each in types if "float" in each or each in ("int8", "int4")]
     names = [name for name in mentioned_names(node) if not is_made_up(name)]
     return Kernel(node.name, node.type, numbers or types, names)
+
+
+def inspect_dump(path: Path) -> DumpContents:
+    if path.suffix.lower() == ".onnx":
+        raise OrtOpsError(f"{path}: is an ONNX model; name the compiled model first, and then this")
+    runs = [run for run in map(_run, counted(find_runs(path, whole_samples=False), "runs")) if run]
+    if not runs:
+        raise OrtOpsError(f"{path}: holds no tensor, overflow or statistic of a dump")
+    if not path.is_dir() and not (runs[0].nodes or runs[0].overflows):
+        raise FileError(runs[0].bad_files[0].file, runs[0].bad_files[0].cause)
+    return DumpContents(path, runs)
+
+
+def _run(run: Run) -> RunContents | None:
+    contents, tensors = run.read(), []
+    for each in contents.tensors:
+        try:
+            tensors.append(_tensor(each))
+        except FileError as error:
+            contents.unread.append(error)
+    if not (tensors or contents.overflows or contents.statistics or contents.unread):
+        return None
+    return RunContents(
+        run.path,
+        len({each.node for each in tensors} | {each.node for each in contents.statistics}),
+        tensors,
+        [Overflow(x.file, x.task, x.stream, node, x.what) for x, node in contents.offenders()],
+        contents.statistics,
+        [BadFile(each.file, each.cause) for each in contents.unread],
+    )
+
+
+def _tensor(tensor: DumpTensor) -> Tensor:
+    """The elements are read only if no header has described them."""
+    dtype, stored_shape = tensor.dtype, tensor.device_shape
+    if not dtype or stored_shape is None:
+        array = tensor.stored
+        dtype, stored_shape = array.dtype.name, array.shape
+    identity = tensor.file, tensor.kind, tensor.node, tensor.operator, tensor.side, tensor.index
+    return Tensor(*identity, dtype, tensor.layout, stored_shape, tensor.shape, tensor.origin)

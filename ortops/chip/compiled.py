@@ -1,6 +1,7 @@
 """Compiled models: .om files, and the JSON that `atc --mode=1` makes of them."""
 
 import codecs
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from ortops.chip import om_container
 from ortops.chip.elements import PROTO_TYPES, byte_count, decoded
 from ortops.chip.model_def import Attributes, Vocabulary, from_bytes, from_json, text
-from ortops.chip.om_container import Span, read_span
+from ortops.chip.om_container import MAGIC, Span, partitions, read_span
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 from ortops.model.ledger import will_read
@@ -100,8 +100,8 @@ def read_compiled(path: Path) -> CompiledModel:
     will_read(path, "the compiled model")
     with _opened(path) as file:
         start = file.read(64)
-        if start.startswith(om_container.MAGIC):
-            parts = om_container.partitions(file, path.stat().st_size)
+        if start.startswith(MAGIC):
+            parts = partitions(file, path.stat().st_size)
             models = [(from_bytes(read_span(file, each.graph)), each.weights) for each in parts]
         elif _starts_json(start):
             models = [(from_json(start + file.read()), None)]
@@ -109,6 +109,17 @@ def read_compiled(path: Path) -> CompiledModel:
             foreign = "it is neither a .om file nor its JSON; it may be encrypted or wrapped"
             raise OrtOpsError(_OTHER_FORMATS.get(start[:4], foreign if start else "it is empty"))
         return _compiled(path, models)
+
+
+def seems_compiled(path: Path) -> bool:
+    """By its name or by its first bytes."""
+    if not os.path.isfile(path):  # noqa: PTH113  (pathlib's raises on a long name)
+        return path.suffix.lower() == ".om" and not os.path.isdir(path)  # noqa: PTH112
+    with _opened(path) as file:
+        start = file.read(64)
+    # The length that a raw dump starts with may spell a brace, but JSON holds no NUL.
+    is_json = _starts_json(start) and b"\0" not in start
+    return is_json or path.suffix.lower() == ".om" or start[:4] in (MAGIC, *_OTHER_FORMATS)
 
 
 def _starts_json(start: bytes) -> bool:

@@ -28,6 +28,8 @@ _CLASSES = message_classes(
 _TYPE_NUMBERS = {f"DT_{name.upper()}": number for number, name in PROTO_TYPES.items()}
 _TYPE_NUMBERS |= {"DT_FLOAT": _TYPE_NUMBERS["DT_FLOAT32"], "DT_DOUBLE": _TYPE_NUMBERS["DT_FLOAT64"]}
 _LONGEST_KEY = 6
+_MOST_GROWTH = 32
+"""Of a graph whose strings are written out. In real models they add less than its size."""
 
 
 def from_bytes(data: bytes) -> Any:
@@ -89,6 +91,7 @@ class Vocabulary:
         self._names = [text(each) for each in lists.get(b"attr_name_enum", nothing).s]
         self._strings = [text(each) for each in lists.get(b"attr_value_enum", nothing).s]
         self._numbered = list(lists.get(b"attrs_use_string_value", nothing).b)
+        self._room = _MOST_GROWTH * model.ByteSize() if self._strings else 0
         self._keys: dict[bytes, tuple[str, bool]] = {}
 
     def key(self, key: bytes) -> tuple[str, bool]:
@@ -106,6 +109,11 @@ class Vocabulary:
     def string(self, number: int) -> str:
         if not 0 <= number < len(self._strings):
             raise OrtOpsError(f"it is damaged: it has no attribute string number {number}")
+        self._room -= len(self._strings[number])
+        if self._room < 0:
+            raise OrtOpsError(
+                f"it is damaged: its attributes expand to over {_MOST_GROWTH} times their graph"
+            )
         return self._strings[number]
 
 

@@ -2,24 +2,43 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
 
-from ortops.analysis.inspection import ModelContents
+from ortops.analysis.inspection import DumpContents, ModelContents, Overflow, RunContents
 from ortops.analysis.source_check import SourceCheck
+from ortops.chip.contents import Statistic
+from ortops.chip.layouts import is_plain
 from ortops.report.text import as_json, as_table, fitted, one_line
 
-_SHOWN = 10
+_SHOWN, _RUNS_SHOWN = 10, 40
+_COUNTED = "nodes", "tensors", "statistics", "overflows", "bad files"
 
 
-def model_json(model: ModelContents) -> str:
-    report = {**asdict(model), "path": str(model.path)}
-    if source := model.source:
-        report["source"] |= {"model": str(source.model), "verdict": _verdict(source)}
+def json(contents: ModelContents | DumpContents) -> str:
+    report = _plain(contents)
+    if isinstance(contents, ModelContents) and contents.source:
+        report["source"]["verdict"] = _verdict(contents.source)
     return as_json(report)
 
 
-def model_text(model: ModelContents) -> str:
+def _plain(item: Any) -> Any:
+    if isinstance(item, Statistic) or is_dataclass(item):
+        fields = item._asdict() if isinstance(item, Statistic) else vars(item)
+        return {name: _plain(value) for name, value in fields.items()}
+    if isinstance(item, list):
+        return list(map(_plain, item))
+    return str(item) if isinstance(item, Path) else item
+
+
+def text(contents: ModelContents | DumpContents) -> str:
+    parts = _model(contents) if isinstance(contents, ModelContents) else _dump(contents)
+    return fitted("\n\n".join(parts))
+
+
+def _model(model: ModelContents) -> list[str]:
     """With a source to check, its verdict takes the place of the long table."""
     facts = {"Chip": model.soc, "From": model.framework, "ATC": model.atc_version}
     lines = [f"{key}: {one_line(value) or 'not recorded'}" for key, value in facts.items()]
@@ -39,7 +58,7 @@ def model_text(model: ModelContents) -> str:
         parts += [_summary(model), *_listed("Differences", model.source.conflicts)]
         parts += _listed("Not confirmed", [] if model.source.conflicts else model.source.doubts)
         parts.append(_verdict(model.source))
-    return fitted("\n\n".join(parts))
+    return parts
 
 
 def _shape(shape: Sequence[int] | None) -> str:
@@ -52,8 +71,12 @@ def _quoted(path: object) -> str:
     return one_line(shlex.quote(str(path)))
 
 
+def _rest(items: Sized, shown: int) -> list[str]:
+    return [f"and {len(items) - shown} more; --json lists all"] * (len(items) > shown)
+
+
 def _listed(heading: str, lines: Sequence[str]) -> list[str]:
-    rest = [f"and {len(lines) - _SHOWN} more; --json lists all"] * (len(lines) > _SHOWN)
+    rest = _rest(lines, _SHOWN)
     return ["\n- ".join([f"{heading}:", *map(one_line, lines[:_SHOWN]), *rest])] * bool(lines)
 
 
@@ -92,3 +115,69 @@ def _verdict(source: SourceCheck) -> str:
         "unsure": f"UNSURE: {name} may be the source. {counts} "
         f"Points not confirmed: {len(source.doubts)}. To be sure, compile it again.",
     }[source.answer]
+
+
+def _dump(dump: DumpContents) -> list[str]:
+    """Of several runs, only the counts and the troubles."""
+    runs, parts = dump.runs, list[str]()
+
+    def short(path: Path) -> str:
+        return str(path.relative_to(dump.path)) if dump.path in path.parents else path.name
+
+    if len(runs) > 1:
+        rows = [(short(run.path) or ".", *_counts(run)) for run in runs[:_RUNS_SHOWN]]
+        parts.append("\n".join([as_table(("run", *_COUNTED), rows), *_rest(runs, _RUNS_SHOWN)]))
+    else:
+        parts += [f"Run: {one_line(runs[0].path)}"] * (runs[0].path != dump.path)
+        parts += _tensor_table(runs[0]) + _statistics_table(runs[0])
+    overflows = [
+        f"{short(run.path)}: " * (len(runs) > 1) + line for run in runs for line in _overflows(run)
+    ]
+    bad = [f"{short(each.file)}: {each.cause}" for run in runs for each in run.bad_files]
+    totals = zip(_COUNTED, map(sum, zip(*map(_counts, runs), strict=True)), strict=True)
+    last = ", ".join(f"{what}: {count}" for what, count in [("Runs", len(runs)), *totals]) + "."
+    if len(runs) > 1:
+        last += f"\nTo list one run: ortops inspect {_quoted(_single(dump))}"
+    elif dump.path.is_dir() and any(each.kind != "atb" for each in runs[0].tensors):
+        last += f"\nTo find a wrong node: ortops compare MODEL.onnx {_quoted(dump.path)}"
+    return [*parts, *_listed("Overflows", overflows), *_listed("Bad files", bad), last]
+
+
+def _overflows(run: RunContents) -> list[str]:
+    def spelt(each: Overflow) -> str:
+        node = f", node '{each.node}'" * bool(each.node)
+        return f"task {each.task} of stream {each.stream}{node}: {each.cause}"
+
+    return list(dict.fromkeys(map(spelt, run.overflows)))
+
+
+def _single(dump: DumpContents) -> Path:
+    """The first run with no other below it."""
+    above = {parent for run in dump.runs for parent in run.path.parents}
+    return next(run.path for run in dump.runs if run.path not in above)
+
+
+def _counts(run: RunContents) -> tuple[int, ...]:
+    return run.nodes, len(run.tensors), len(run.statistics), len(run.overflows), len(run.bad_files)
+
+
+def _tensor_table(run: RunContents) -> list[str]:
+    rows, last = [], None
+    for each in run.tensors:
+        shape = _shape(each.stored_shape if each.shape is None else each.shape)
+        if each.shape is None and each.layout and not is_plain(each.layout):
+            shape = f"stored {shape}"
+        name, index = each.origin or (each.node, each.index)
+        origin = f"equals {one_line(name)}:{index}" * ((name, index) != (each.node, each.index))
+        node, last = each.node * (each.node != last), each.node
+        rows.append((node, f"{each.side} {each.index}", each.dtype, each.layout, shape, origin))
+    headings = "node", "tensor", "type", "layout", "shape", "origin"
+    return [as_table(headings, rows, prose=1)] if rows else []
+
+
+def _statistics_table(run: RunContents) -> list[str]:
+    rows = [
+        (x.node, f"{x.side} {x.place}", x.dtype, x.smallest, x.largest, x.not_finite)
+        for x in run.statistics
+    ]
+    return [as_table(("node", "tensor", "type", "min", "max", "not finite"), rows)] if rows else []

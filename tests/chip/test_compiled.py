@@ -122,6 +122,9 @@ BAD = {
     "graph is damaged or encrypted": patched(256 + 8 + 72 + 7, "B", 0xFF),
     "no attribute name number 124": om_bytes(replace(small(), attributes={"attr_name_enum": []})),
     "no attribute string number": om_bytes(replace(small(), attributes={"attr_value_enum": []})),
+    "attributes expand to over": om_bytes(
+        Model([Node("a", "Relu", [], [], ["n" * 999] * 999)], {})
+    ),
     "expected NODE:INDEX": om_bytes(Model([Node("a", "Relu", ["b"])], {})),
     "not the JSON of `atc --mode=1`: Expecting": b'{"graph": [',
     "'graph' is not a list": b'{"graph": 1}',
