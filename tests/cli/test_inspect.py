@@ -84,3 +84,59 @@ def test_an_encrypted_model_is_named(tmp_path):
     assert (done.exit_code, done.stdout) == (1, "")
     assert done.stderr.startswith("error: m.om: ")
     assert "encrypted" in done.stderr
+
+
+STEM = "Relu.relu.7.3.1700000000000000"
+
+
+def test_converted_files_statistics_and_bad_files_are_all_listed(tmp_path):
+    (run := tmp_path / "dump/0").mkdir(parents=True)
+    np.save(run / f"{STEM}.output.0.npy", np.zeros((2, 3), np.float16))
+    (run / f"{STEM}.input.0.npy").write_bytes(b"\x93NUMPY")
+    (run / "Exp.exp.8.3.1700000000000001.csv").write_text(
+        "Input/Output,Index,Data Type,Max Value,Min Value,Nan Count\nOutput,0,DT_FLOAT,9.5,-1,4\n"
+    )
+    done = ortops_command("inspect", "dump")
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert done.exit_code == 1
+    assert ["relu", "output", "0", "float16", "[2,3]"] in rows
+    assert ["exp", "output", "0", "float", "-1", "9.5", "4"] in rows
+    assert f"Bad files:\n- 0/{STEM}.input.0.npy: " in done.stdout
+    assert "nodes: 2, tensors: 1, statistics: 1, overflows: 0, bad files: 1." in done.stdout
+    (report,) = json.loads(ortops_command("inspect", "dump", "--json").stdout)["runs"]
+    assert report["statistics"][0]["largest"] == 9.5
+    assert [each["file"] for each in report["bad_files"]] == [f"dump/0/{STEM}.input.0.npy"]
+
+
+def test_several_runs_are_counted_and_the_advice_lists_one(tmp_path):
+    for folder in ("dump", "dump/0", "dump/1"):
+        (tmp_path / folder).mkdir()
+        np.save(tmp_path / folder / f"{STEM}.output.0.npy", np.zeros(5, np.int8))
+    done = ortops_command("inspect", "dump")
+    assert done.exit_code == 0
+    assert "Runs: 3, nodes: 3, tensors: 3," in done.stdout
+    assert done.stdout.endswith("To list one run: ortops inspect dump/0\n")
+    assert "int8" in ortops_command("inspect", "dump/0").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "says"),
+    [
+        (["empty"], 1, "error: empty: holds no tensor"),
+        (["absent"], 1, "error: absent: "),
+        (["absent.om"], 1, "error: absent.om: cannot be read"),
+        (["x" * 300], 1, "error: xxx"),
+        ([STEM], 1, f"error: {STEM}: is no raw dump"),
+        (["m.onnx"], 1, "error: m.onnx: is an ONNX model"),
+        (["m.om", "m.om"], 1, "error: m.om: is a compiled Ascend model"),
+        (["empty", "m.onnx"], 2, "use `ortops compare`"),
+    ],
+)
+def test_what_cannot_be_inspected_is_named(tmp_path, arguments, status, says):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / STEM).write_bytes(b"{" + bytes(40))
+    (tmp_path / "m.onnx").write_text(SOURCE.format(1) % LONG)
+    write_om(tmp_path / "m.om", model())
+    done = ortops_command("inspect", *arguments)
+    assert (done.exit_code, done.stdout) == (status, "")
+    assert says in done.stderr
