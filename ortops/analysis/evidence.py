@@ -32,8 +32,8 @@ class Evidence:
         ]
         if doubts and not any(self._numbers.values()):
             raise OrtOpsError(
-                f"there is no number to compare with: without any rounding, {doubts[0]}; "
+                f"there is no number to compare with: in float32, {doubts[0]}; "
                 "give inputs that the model is made for"
             )
         for doubt in doubts:
-            warn(f"even without rounding, {doubt}, so its error says little")
+            warn(f"even in float32, {doubt}, so its error says little")

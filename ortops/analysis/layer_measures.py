@@ -14,16 +14,19 @@ from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, blame
 from ortops.model.marks import marks
 from ortops.model.nodes import label
-from ortops.runtime.executor import Executor
+from ortops.runtime.executor import Executor, Run
 from ortops.runtime.session import InferenceSession
 from ortops.runtime.single_node import step_options
 
 
 def through(
-    executor: Executor, nodes: Sequence[ir.Node], x: Array, known: Mapping[ir.Value, Any]
+    executor: Executor,
+    nodes: Sequence[ir.Node],
+    given: Mapping[Any, Array],
+    known: Mapping[ir.Value, Any],
 ) -> dict[Any, Any]:
-    """All tensors of a run of nodes that takes `x`. `known` has what else they read and is not stored."""
-    values: dict[Any, Any] = {nodes[0].inputs[0]: x}
+    """All tensors of a run of nodes on `given`. `known` has what else they read and is not stored."""
+    values: dict[Any, Any] = dict(given)
     for node in nodes:
         reads = [each for each in dict.fromkeys(node.inputs) if each]
         inputs = {
@@ -62,9 +65,11 @@ class Measures:
     def clipped(self) -> float:
         return self._clipped / max(self._elements, 1)
 
-    def add(self, x: Array, y: Array, known: Mapping[ir.Value, Any]) -> None:
-        """`x` and `y` are the float model's. `known` holds the deploy model's own result."""
+    def add(self, exact: Run, known: Mapping[ir.Value, Any]) -> None:
+        """`known` holds the deploy model's own result."""
         nodes, chain = self.pair.quantised, self.pair.chain
+        given = {q.inputs[0]: exact.array(x) for q, x in self.pair.sources.items()}
+        y = exact.array(self.pair.exact[-1].outputs[0])
         accumulated = known[nodes[-1].outputs[0]]
         if accumulated.shape != y.shape:
             shapes = (
@@ -73,14 +78,15 @@ class Measures:
             raise OrtOpsError(
                 f"the models do not match: '{label(chain.layer)}' gives shape {shapes}"
             )
-        values = through(self._deploy, nodes, x, known)
+        values = through(self._deploy, nodes, given, known)
         self.own.add(y, values[nodes[-1].outputs[0]])
         self.accumulated.add(y, accumulated)
-        self._count_clipped(x, values[nodes[0].outputs[0]])
+        for q in self.pair.sources:
+            self._count_clipped(q, values[q.inputs[0]], values[q.outputs[0]])
         self.wraps = self.wraps or self._wraps({**known, **values})
 
-    def _count_clipped(self, x: Array, q: Array) -> None:
-        quantiser, limits = self.pair.chain.nodes[0], np.iinfo(q.dtype)
+    def _count_clipped(self, quantiser: ir.Node, x: Array, q: Array) -> None:
+        limits = np.iinfo(q.dtype)
         if quantiser.op_type == "AscendQuant":
             op: Any = self._deploy.inference.read[quantiser].op
             steps = x.astype(np.float32) * op.scale ** (2 if op.sqrt_mode else 1) + op.offset

@@ -1,16 +1,19 @@
 """A float model and its deploy model, run side by side."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
+from ortops.analysis.evidence import Evidence
 from ortops.analysis.layer_measures import Measures, through
 from ortops.analysis.output_errors import errors_of, largest, within
 from ortops.analysis.outputs import tensors
 from ortops.analysis.pairing import Pair
 from ortops.analysis.samples import Feeds, Samples
+from ortops.definition.dims import Dim, known
+from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.runtime.executor import Executor, Policy, Run
 from ortops.runtime.feeds import declared_inputs
@@ -32,6 +35,7 @@ class Twins:
             raise OrtOpsError(
                 f"the float model has {counts(*ends[0])}, but the deploy model {counts(*ends[1])}"
             )
+        self._ends = _paired_outputs(exact, deploy)
         samples.require_fit(exact, "the float model")
         samples._replace(read=lambda index: self._renamed(samples.read(index))).require_fit(
             deploy, "the deploy model"
@@ -39,25 +43,23 @@ class Twins:
 
     def measure(self, measures: list[Measures]) -> float:
         """Returns the error of the outputs."""
-        worst = 0.0
+        worst, evidence = 0.0, Evidence()
         starts = [
-            x for pair in self._pairs for x in (pair.exact[0].inputs[0], pair.exact[-1].outputs[0])
+            x for pair in self._pairs for x in (*pair.sources.values(), pair.exact[-1].outputs[0])
         ]
         results = [pair.quantised[-1].outputs[0] for pair in self._pairs]
-        for feeds in self.samples.each():
+        for name, feeds in zip(self.samples.names, self.samples.each(), strict=True):
             exact = _finished(self._exact, feeds, starts)
+            evidence.see(name, self._reference(exact))
             deploy = _finished(
                 self._deploy,
                 self._renamed(feeds),
                 results + _side_inputs(p.quantised for p in self._pairs),
             )
             for each in measures:
-                x, y = (
-                    exact.array(each.pair.exact[0].inputs[0]),
-                    exact.array(each.pair.exact[-1].outputs[0]),
-                )
-                each.add(x, y, deploy.live)
+                each.add(exact, deploy.live)
             worst = max(worst, self._error(exact, deploy))
+        evidence.judge()
         return worst
 
     def hybrid_error(self, left: list[Pair]) -> float:
@@ -72,10 +74,10 @@ class Twins:
         def in_float(node: ir.Node, place: int, computed: Any) -> Any:
             if (pair := by_end.get(node)) is None or place:
                 return computed
-            x = run.array(pair.quantised[0].inputs[0])
-            return through(self._exact, pair.exact, x, exact.live)[pair.exact[-1].outputs[0]]
+            given = {x: run.array(q.inputs[0]) for q, x in pair.sources.items()}
+            return through(self._exact, pair.exact, given, exact.live)[pair.exact[-1].outputs[0]]
 
-        starts = [x for pair in by_end.values() if (x := pair.quantised[0].inputs[0])]
+        starts = [x for pair in by_end.values() for q in pair.sources if (x := q.inputs[0])]
         policy = Policy(stand_in=in_float, keep={*starts, *self._deploy.model.graph.outputs})
         run = self._deploy.run(self._renamed(feeds), policy)
         return run.finished()
@@ -87,14 +89,33 @@ class Twins:
         return {names[name]: array for name, array in feeds.items() if name in names}
 
     def _error(self, exact: Run, deploy: Run) -> float:
-        ours, theirs = (list(each.model.graph.outputs) for each in (self._exact, self._deploy))
-        if {y.name for y in ours} == {y.name for y in theirs}:
-            ours, theirs = (sorted(each, key=lambda y: y.name or "") for each in (ours, theirs))
-        a, b = (
-            dict(tensors({str(place): run.array(y) for place, y in enumerate(ends)}))
-            for run, ends in ((exact, ours), (deploy, theirs))
-        )
-        return largest(errors_of(a, b, within(math.inf)))
+        found = dict(tensors({name: deploy.array(y) for name, (_, y) in self._ends.items()}))
+        return largest(errors_of(self._reference(exact), found, within(math.inf)))
+
+    def _reference(self, exact: Run) -> dict[str, Any]:
+        return dict(tensors({name: exact.array(y) for name, (y, _) in self._ends.items()}))
+
+
+def _paired_outputs(exact: Executor, deploy: Executor) -> dict[str, tuple[ir.Value, ir.Value]]:
+    """By their names, or else by their order."""
+    ours, theirs = (list(each.model.graph.outputs) for each in (exact, deploy))
+    if {y.name for y in ours} == (by_name := {y.name: y for y in theirs}).keys():
+        theirs = [by_name[y.name] for y in ours]
+    for a, b in zip(ours, theirs, strict=True):
+        x, y = _sizes(exact, a), _sizes(deploy, b)
+        if x is None or y is None:
+            continue
+        if len(x) != len(y) or any(known(m, n) and m != n for m, n in zip(x, y, strict=True)):
+            raise OrtOpsError(
+                f"the models do not match: the float model's output '{a.name}' has shape {list(x)}, "
+                f"but the deploy model's '{b.name}' {list(y)}"
+            )
+    return {a.name or "": (a, b) for a, b in zip(ours, theirs, strict=True)}
+
+
+def _sizes(executor: Executor, value: ir.Value) -> Sequence[Dim] | None:
+    found = executor.inference.types.get(value)
+    return found.shape if isinstance(found, TensorType) else None
 
 
 def _side_inputs(runs: Iterable[list[ir.Node]]) -> list[ir.Value]:

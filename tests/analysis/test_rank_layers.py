@@ -188,3 +188,90 @@ def test_the_command(tmp_path, monkeypatch):
     assert '\n  ["/b/Conv"]\n' in bad.stdout and "With 1 of 4 layers in float, expect" in bad.stdout
     report = json.loads(ortops_command("layers", "float", "bad", "--json").stdout)
     assert report["layers"][0]["node"] == "/b/Conv" and "drawn at random" in report["verdict"]
+
+
+SQUARE = RNG.standard_normal((8, 8), np.float32)
+FLAT = [{"x": RNG.uniform(-3, 3, (8, 8)).astype(np.float32)}]
+
+
+def flat(nodes, **arrays):
+    stored = {"w": SQUARE, "W": np.rint(SQUARE * 32).astype(np.int8), **arrays}
+    return with_arrays(model("float[8, 8] x", nodes, opset=13), stored)
+
+
+def product(x, y, name="", scale=32.0, dequant=""):
+    layer = (
+        f"q{y} = AscendQuant <scale = {scale}, offset = 0.0> ({x}) {name} a{y} = MatMul(q{y}, W)"
+    )
+    return f"{layer} {y} = AscendDequant {dequant} (a{y}, s)"
+
+
+def step(*scales):
+    return pack(np.float32([1 / np.prod(scales)]))
+
+
+@pytest.mark.parametrize(("first", "second", "culprit"), [(200.0, 6.0, "a"), (32.0, 120.0, "b")])
+def test_a_product_of_two_activations_answers_for_both_quantisers_and_no_more(
+    first, second, culprit
+):
+    exact = flat("[a] h = MatMul(x, w) [b] y = MatMul(x, h)")
+    both = f"l = AscendQuant <scale = 32.0> (x) r = AscendQuant <scale = {second}> (h)"
+    nodes = f"{product('x', 'h', '[a]', first)} {both} [b] p = MatMul(l, r) y = AscendDequant(p, t)"
+    ranking = ortops.rank_layers(exact, flat(nodes, s=step(first, 32), t=step(32, second)), FLAT)
+    assert [(row.error > 0.3, row.clipped > 0.2) for row in ranking] == [
+        (True, True),
+        (False, False),
+    ]
+    assert (ranking[0].node, ranking.leave_in_float) == (culprit, [culprit])
+    assert 0.001 < ranking.expected_error < 0.05
+
+
+@pytest.mark.parametrize("names", [("", ""), ("[a_quant]", "[b_quant]")])
+def test_layers_that_share_their_weights_are_told_apart(names):
+    exact = flat("n = Neg(x) [a] h = MatMul(n, w) [b] k = MatMul(x, w) y = Mul(h, k)")
+    second = product("x", "k", names[1])
+    for first, expected in ((product("n", "h", names[0]), "ab"), ("h = MatMul(n, w)", "b")):
+        deploy = flat(f"n = Neg(x) {second} {first} y = Mul(h, k)", s=step(32, 32))
+        ranking = ortops.rank_layers(exact, deploy, FLAT)
+        assert sorted(row.node for row in ranking) == list(expected)
+        assert all(row.accumulated < 0.03 for row in ranking)
+
+
+@pytest.mark.parametrize(
+    ("after", "folded"),
+    [
+        ("i = Identity(h) y = BatchNormalization <epsilon = 0.0> (i, half, zero, zero, one)", True),
+        ("y = Mul(h, half)", True),
+        ("r = Relu(h) y = Add(r, one)", False),
+    ],
+)  # fmt: skip
+def test_what_a_quantiser_folds_into_a_layer_is_not_its_error(after, folded):
+    stored = {k: np.full(8, n, np.float32) for k, n in {"half": 0.5, "zero": 0, "one": 1}.items()}
+    nodes = (
+        product("x", "y")
+        if folded
+        else product("x", "h", dequant="<relu_flag = 1>") + " y = Add(h, one)"
+    )
+    deploy = flat(nodes, s=step(32, 32, 2 if folded else 1), **stored)
+    (row,) = ortops.rank_layers(flat(f"h = MatMul(x, w) {after}", **stored), deploy, FLAT)
+    assert row.error < 0.03
+
+
+def test_a_tensor_that_is_quantised_for_no_layer_is_listed():
+    around = "q = AscendQuant <scale = 200.0> (h) [back] z = AscendAntiQuant <scale = 0.005> (q)"
+    deploy = flat(f"{product('x', 'h')} {around} y = Relu(z)", s=step(32, 32))
+    with pytest.warns(ortops.OrtOpsWarning, match="not measured: 1, first 'back'"):
+        assert not ortops.rank_layers(flat("h = MatMul(x, w) y = Relu(h)"), deploy, FLAT).passed
+
+
+@pytest.mark.parametrize(
+    ("ends", "cause"),
+    [
+        (("y = Relu(h)", "y = ReduceMax(h)"), r"'y' has shape \[8, 8\], but .* \[1, 1\]"),
+        (("z = Sub(h, h) y = Div(z, z)",) * 2, "no number to compare with"),
+    ],
+)
+def test_outputs_that_cannot_be_compared(ends, cause):
+    deploy = flat(f"{product('x', 'h')} {ends[1]}", s=step(32, 32))
+    with pytest.raises(ortops.OrtOpsError, match=cause):
+        ortops.rank_layers(flat(f"h = MatMul(x, w) {ends[0]}"), deploy, FLAT)
