@@ -1,7 +1,7 @@
 """The likely cause of a comparison's first failure, and what to do next."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,7 +65,11 @@ class Diagnosis:
         if self.recomputer is None:
             sentence = f"'{node}' or a node before it is wrong; only the model can tell why"
             return Cause("evidence", sentence, self._again("--model", "MODEL.onnx"))
-        return self._own_cause(self.recomputer, key) or self._earlier_cause(self.recomputer, key)
+        own = self._own_cause(self.recomputer, key)
+        if own and own.kind != "rounding":
+            return own
+        right = f"until '{node}' fails, which is right for its own inputs"
+        return self._other_cause(self.recomputer, key) or own or self._rounding(right, ())
 
     def lack(self, missing: Sequence[str]) -> Cause:
         """For a comparison in which no tensor fails, and that cannot pass all the same."""
@@ -119,7 +123,8 @@ class Diagnosis:
         except OrtOpsError:
             return None if least else self._misread(nodes) or self._wrong(group, names, "")
         own, failures = self.judge.measured(key, exact.result, found)
-        if not failures and not 0 < least < own.euclidean:
+        # One step of a quantiser is a large error, and no fault.
+        if not failures and not (0 < least < own.euclidean and found.dtype.kind not in "biu"):
             return None
         if misread := self._misread(nodes):
             return misread
@@ -132,24 +137,20 @@ class Diagnosis:
                 return self._overflow(sign, names)
             is_near = _MARGIN * natural.euclidean >= own.euclidean and not own.not_finite
             if is_near and _MARGIN * natural.max_error >= own.max_error:
-                return None if least else self._rounding(f"inside {_listed(names)}", names)
+                return self._rounding(f"inside {_listed(names)}", names)
         return self._wrong(group, names, f", by {100 * own.euclidean:.3g}%")
 
-    def _earlier_cause(self, recomputer: Recomputer, key: Key) -> Cause:
-        """A node can be wrong by too little to fail, until a later one magnifies its error."""
-        before = {key_of(y) for node in self._ancestors(recomputer, key) for y in node.outputs}
+    def _other_cause(self, recomputer: Recomputer, key: Key) -> Cause | None:
+        """Rounding must hide no fault: neither a small one that it magnifies, nor a later one."""
+        nodes = recomputer.group(recomputer.values[key], ()).nodes
+        before = {key_of(y) for node in nodes for y in node.outputs}
         for each, row in self.judge.rows.items():
-            if each != key and each in before and row.metrics.euclidean > _SMALL_ERROR:
-                with suppress(OrtOpsError):
-                    if self.judge.tensors[each].stored.dtype.kind not in "biu" and (
-                        cause := self._own_cause(recomputer, each, _SMALL_ERROR)
-                    ):
-                        return cause
-        return self._rounding(f"until '{key[0]}' fails, which is right for its own inputs", ())
-
-    @staticmethod
-    def _ancestors(recomputer: Recomputer, key: Key) -> Iterator[ir.Node]:
-        return iter(recomputer.group(recomputer.values[key], ()).nodes)
+            is_suspect = row.failures or (each in before and row.metrics.euclidean > _SMALL_ERROR)
+            if is_suspect and each != key and each in recomputer.values:
+                cause = self._own_cause(recomputer, each, 0 if row.failures else _SMALL_ERROR)
+                if cause and cause.kind != "rounding":
+                    return cause
+        return None
 
     @cached_property
     def _recorded(self) -> set[Key]:

@@ -14,6 +14,7 @@ from ortops.chip.contents import DumpTensor, FileError, Key, ShapeError
 from ortops.definition.dtypes import Array
 
 _LOOKS = 20
+_SCALED = ("rmse", "divergence")
 _ACCUMULATING = ("AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
@@ -63,6 +64,10 @@ class Judge:
         is_quantised = "Quant" in operator or (dtype.itemsize == 1 and operator != "Cast")
         counts = dtype.kind == "b" or (dtype.kind in "iu" and not is_sum and not is_quantised)
         metrics = measure(*_real(expected, found), limits, exact=counts and limits.atol is None)
+        if found.dtype == np.float16 and metrics.euclidean <= np.finfo(np.float16).eps:
+            # Storing a right tensor breaks these limits if it is large, or nearly constant.
+            kept = (name for name in _SCALED if getattr(limits, name) == getattr(Thresholds, name))
+            limits = replace(limits, **dict.fromkeys(kept, math.inf))
         return metrics, metrics.failures(limits)
 
 

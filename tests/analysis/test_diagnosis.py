@@ -1,0 +1,177 @@
+"""Each cause of a failure is planted, and must be told from the others."""
+
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+
+import ortops
+from tests.support.chip_dumps import all_tensors, write_chip_dump
+from tests.support.command import ortops_command
+from tests.support.dump_writer import Stored, on_chip, overflow_record, raw_name, write_raw
+from tests.support.routes import parse
+from tests.support.samples import normal
+
+X = normal(1, 3, 8, 8)
+
+
+def model_of(body, constants=""):
+    return parse(f"g (float[1, 3, 8, 8] x) => (y) {constants} {{ {body} }}", 13)
+
+
+def diagnosed(model, folder, **options):
+    """Isolating must come to the same."""
+    both = [ortops.compare(model, folder, isolate=each, **options) for each in (False, True)]
+    (found,) = {(each.cause_kind, each.suspects) for each in both}
+    return found
+
+
+CHAIN = model_of("[square] a = Mul(x, x) [root] b = Sqrt(a) [last] y = Neg(b)")
+
+
+def test_different_inputs(tmp_path):
+    write_chip_dump(tmp_path, CHAIN, {"x": X[:, ::-1]})
+    assert diagnosed(CHAIN, tmp_path, inputs={"x": X}) == ("inputs", ())
+
+
+def test_different_inputs_that_were_not_dumped(tmp_path):
+    write_chip_dump(tmp_path, CHAIN, {"x": X[:, ::-1]}, data=False)
+    assert ortops.compare(CHAIN, tmp_path, inputs={"x": X}).cause_kind == "inputs"
+
+
+def test_different_inputs_of_two_dumps_of_ours(tmp_path):
+    for name, x in (("a", X), ("b", 2 * X)):
+        ortops.dump(CHAIN, {"x": x}, tmp_path / name)
+    assert ortops.compare(tmp_path / "a", tmp_path / "b").cause_kind == "inputs"
+
+
+@pytest.mark.parametrize("fused", [(), ["square"]])
+@pytest.mark.parametrize("largest", [65504, np.inf])
+def test_an_overflow_and_its_next_step(tmp_path, fused, largest):
+    x = np.float32(np.sign(X) * 2)
+    x[0, 0, 0] = 300
+    squares = np.where(x * x > 65504, np.float32(largest), x * x)
+    write_chip_dump(
+        dump := tmp_path / "dump", CHAIN, {"x": x}, fused=fused, edit={"b": squares**0.5}
+    )
+    if not fused:
+        write_raw(dump, "Mul", "square", 10, [Stored(squares.astype(np.float16))])
+    if largest == np.inf:
+        write_raw(
+            dump,
+            "Sqrt",
+            "square" if fused else "root",
+            11,
+            [Stored(np.float16(squares**0.5), origin=("root", 0))],
+        )
+    onnx.save(CHAIN, path := tmp_path / "m.onnx")
+    assert diagnosed(path, dump) == ("overflow", ("square", "root") if fused else ("square",))
+    _, *step = shlex.split(ortops.compare(path, dump).advice)
+    done = ortops_command(*step)
+    assert (step[0], "square" in done.stdout, "drawn" in done.stdout) == ("precision", True, False)
+
+
+def test_the_chip_s_own_report_of_an_overflow(tmp_path):
+    write_chip_dump(tmp_path, CHAIN, {"x": X}, edit={"b": X})
+    write_raw(tmp_path, "Opdebug", "Node_OpDebug", 99, [overflow_record(11)])
+    assert diagnosed(CHAIN, tmp_path) == ("overflow", ("root",))
+
+
+@pytest.mark.parametrize(("largest", "kind"), [(65504, "overflow"), (9, "evidence")])
+def test_statistics_alone_cannot_pass(tmp_path, largest, kind):
+    headings = "Input/Output,Index,Data Size,Data Type,Format,Shape,Max Value,Min Value\r\n"
+    table = f"{headings}Output,0,384,DT_FLOAT16,ND,1x3x8x8,{largest},0\r\n"
+    (tmp_path / f"{raw_name('Mul', 'square', 1)}.csv").write_text(table)
+    found = ortops.compare(CHAIN, tmp_path, inputs={"x": X})
+    assert (found.passed, found.cause_kind) == (False, kind)
+
+
+def test_a_harmless_mask_is_not_blamed_for_a_fault(tmp_path):
+    body = "[mask] a = Add(x, m) [soft] y = Softmax(a)"
+    model = model_of(body, "<float[8] m = {0, 0, 0, 0, 0, 0, 0, -1e9}>")
+    wrong = all_tensors(model, {"x": 2 * X})["y"]
+    write_chip_dump(tmp_path, model, {"x": X}, fused=["mask"], edit={"y": wrong})
+    assert diagnosed(model, tmp_path) == ("node", ("mask", "soft"))
+
+
+def test_a_node_that_atc_reads_differently(tmp_path):
+    pool = "[abs] a = Abs(x) [pool] y = MaxPool <kernel_shape = [2, 2], pads = [{0}], dilations = [{1}]> (a)"
+    model = model_of(pool.format("1, 1, 1, 1", "3, 3"))
+    undilated = all_tensors(model_of(pool.format("0, 0, 0, 0", "1, 1")), {"x": X})["y"]
+    write_chip_dump(tmp_path, model, {"x": X}, edit={"y": undilated})
+    assert diagnosed(model, tmp_path) == ("misread", ("pool",))
+    assert ortops.compare(model, tmp_path).advice.startswith("ortops fix MODEL.onnx")
+
+
+def test_a_wrong_shape_from_a_node_that_atc_reads_differently(tmp_path):
+    model = model_of("[pool] y = MaxPool <kernel_shape = [2, 2], dilations = [3, 3]> (x)")
+    write_chip_dump(tmp_path, model, {"x": X}, edit={"y": X[..., 1:, 1:]})
+    assert diagnosed(model, tmp_path) == ("misread", ("pool",))
+
+
+def test_rounding_that_adds_up(tmp_path):
+    body = " ".join(f"[n{i}] v{i + 1} = Mul(v{i}, v{i})" for i in range(9))
+    model = parse(f"g (float[64] v0) => (v9) {{ {body} }}")
+    write_raw(tmp_path, "Data", "v0", 0, [Stored(x := 1 + normal(64) / 2000)])
+    for i in range(9):
+        write_raw(tmp_path, "Mul", f"n{i}", i + 1, [Stored(x := np.float16(x * x))])
+    found = ortops.compare(model, tmp_path)
+    assert (found.cause_kind, found.advice.split()[1]) == ("rounding", "precision")
+    assert ortops.compare(model, tmp_path, isolate=True).passed
+    write_raw(tmp_path, "Mul", "n8", 9, [Stored(2 * x)])
+    later = ortops.compare(model, tmp_path)
+    assert (later.first_failure, later.suspects) == (found.first_failure, ("n8",))
+
+
+def test_a_large_tensor_does_not_fail_for_being_stored_in_float16(tmp_path):
+    write_chip_dump(tmp_path, model := model_of("[neg] y = Neg(x)"), {"x": 9000 * X})
+    found = ortops.compare(model, tmp_path)
+    assert (found.rows[1].metrics.rmse > 1, found.passed) == (True, True)
+    assert not ortops.compare(model, tmp_path, thresholds=ortops.Thresholds(rmse=0.5)).passed
+
+
+def test_rounding_inside_a_fused_node(tmp_path):
+    model = model_of("[add] a = Add(x, k) [sub] y = Sub(a, k)", "<float k = {1000}>")
+    write_chip_dump(
+        tmp_path, model, {"x": X}, fused=["add"], edit={"y": np.float16(X + 1000) - 1000}
+    )
+    assert diagnosed(model, tmp_path) == ("rounding", ("add", "sub"))
+
+
+def test_a_small_fault_that_a_later_node_magnifies(tmp_path):
+    model = model_of("[abs] a = Abs(x) [pow] y = Pow(a, k)", "<float k = {8}>")
+    x = np.float32(1 + X / 20)
+    write_chip_dump(tmp_path, model, {"x": x}, edit={"a": 1.015 * x, "y": (1.015 * x) ** 8})
+    found = ortops.compare(model, tmp_path)
+    assert (found.first_failure.node, found.cause_kind, found.suspects) == ("pow", "node", ("abs",))
+
+
+def test_one_wrong_element_is_no_rounding(tmp_path):
+    (wrong := np.abs(X))[0, 1, 2, 3] += 0.2
+    write_chip_dump(tmp_path, CHAIN, {"x": X}, edit={"b": wrong})
+    assert diagnosed(CHAIN, tmp_path) == ("node", ("root",))
+    row = ortops.compare(CHAIN, tmp_path).first_failure
+    assert (row.before, row.after, row.look.worst) == (("square",), ("last",), [0, 1, 2, 3])
+
+
+def test_random_numbers(tmp_path):
+    model = model_of("[noise] a = RandomNormalLike(x) [add] y = Add(x, a)")
+    write_chip_dump(tmp_path, model, {"x": X}, edit={"a": X, "y": 2 * X})
+    assert diagnosed(model, tmp_path) == ("random", ("noise",))
+    assert ortops.compare(model, tmp_path, stand_ins=["noise"]).passed
+
+
+def test_isolating_keeps_the_model_s_own_weights(tmp_path):
+    model = model_of("[w] w = Neg(k) [mul] y = Mul(x, w)", "<float k = {2}>")
+    inputs = [on_chip(X), Stored(np.array(5, np.float16))]
+    write_raw(tmp_path, "Mul", "mul", 1, [on_chip(5 * X)], inputs=inputs)
+    assert not ortops.compare(model, tmp_path, inputs={"x": X}, isolate=True).passed
+
+
+def test_two_folders_alone_ask_for_the_model(tmp_path):
+    ortops.dump(CHAIN, {"x": X}, tmp_path / "golden")
+    write_chip_dump(tmp_path / "chip", CHAIN, {"x": X}, edit={"b": X})
+    folders = tmp_path / "golden", tmp_path / "chip"
+    assert ortops.compare(*folders).advice.endswith("--model MODEL.onnx")
+    assert ortops.compare(*folders, model=CHAIN).suspects == ("root",)
