@@ -15,6 +15,7 @@ from ortops.analysis.comparison import Comparison
 from ortops.analysis.diagnosis import Diagnosis
 from ortops.analysis.judging import Judge
 from ortops.analysis.metrics import Thresholds
+from ortops.analysis.own_error import RoundingExcuse
 from ortops.analysis.recompute import Recomputer
 from ortops.analysis.recorded import in_shape_of, recorded_inputs
 from ortops.analysis.reference import Reference, folder_reference, key_of, model_reference
@@ -83,6 +84,7 @@ def compare(
     recomputer, feeds = None, reference.inputs
     if executor and (computes or (folder and (folder / MANIFEST).exists())):
         recomputer = _recomputer(executor, reference, choice)
+        judge.is_rounding = RoundingExcuse(recomputer, judge, isolate)
         feeds = {name: partial(recomputer.feeds.__getitem__, name) for name in recomputer.feeds}
     recorded, other_inputs = choice.matching.outputs, []
     for name, read in feeds.items():
@@ -97,6 +99,7 @@ def compare(
         results = _stored(reference, recorded, recomputer)
     expected = _judge_all(judge, results, reference, choice, feeds)
     unjudged = sorted(map(key_of, trusted))
+    judge.recorded.update(unjudged)
     judge.left += [f"'{node}' (output {place}): it is a stand-in" for node, place in unjudged]
     found = _comparison(judge, reference, choice, recomputer, {*judge.rows, *unjudged})
     if found.passed:
@@ -252,5 +255,9 @@ def _comparison(
         f"The chip reports an overflow in '{node or f'task {record.task}'}': {record.what}."
         for record, node in choice.contents.offenders()
     ]
-    notes = tuple(filter(None, [choice.note, *overflows[:3]]))
+    excused = judge.excused and (
+        f"In {len(judge.excused)} tensors, rounding has added up to break a limit. They pass, since"
+        " each is close as a whole and right for its own inputs."
+    )
+    notes = tuple(filter(None, [choice.note, *overflows[:3], excused or ""]))
     return Comparison(list(rows.values()), left, tuple(missing), notes)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ortops.analysis.check import Finding, check
 from ortops.analysis.comparison import CauseKind
 from ortops.analysis.judging import Judge
+from ortops.analysis.own_error import own_error
 from ortops.analysis.recompute import Group, Recomputer
 from ortops.analysis.recorded import in_shape_of
 from ortops.analysis.reference import key_of
@@ -20,12 +21,11 @@ from ortops.analysis.troubles import LARGEST
 from ortops.chip.contents import Contents, Key
 from ortops.chip.matching import INPUT, Matching
 from ortops.definition.dtypes import Array
-from ortops.errors import InternalError, OrtOpsError
+from ortops.errors import OrtOpsError
 from ortops.model.nodes import is_random, label
 from ortops.model.source import ModelSource, path_of
 
 _SMALL_ERROR = 0.005  # Ten times what rounding one result to float16 can do.
-_MARGIN = 4  # A chip rounds in more places than between nodes.
 _FEW = 6
 
 
@@ -109,36 +109,22 @@ class Diagnosis:
 
     def _own_cause(self, recomputer: Recomputer, key: Key, least: float = 0) -> Cause | None:
         """None if the chip's result follows from its own inputs, or errs by less than `least`."""
-        group = recomputer.group(recomputer.values[key], self._recorded)
+        group = recomputer.group(recomputer.values[key], self.judge.recorded)
         nodes = [node for node in group.nodes if node.outputs[0] in recomputer.varying]
         names = tuple(map(label, nodes or group.nodes))
         for node in (node for node in nodes if is_random(node) or "Random" in node.op_type):
             sentence = f"'{label(node)}' draws random numbers, and the chip draws others"
             return Cause("random", sentence, self._again("--stand-in", label(node)), (label(node),))
-        try:
-            exact = recomputer.rerun(group)
-            found = in_shape_of(self.judge.tensors[key], exact.result)
-        except InternalError:
-            raise
-        except OrtOpsError:
-            return None if least else self._misread(nodes) or self._wrong(group, names, "")
-        own, failures = self.judge.measured(key, exact.result, found)
-        # One step of a quantiser is a large error, and no fault.
-        if not failures and not (0 < least < own.euclidean and found.dtype.kind not in "biu"):
+        kind, size = own_error(recomputer, self.judge, group, self.judge.tensors[key], least)
+        if kind == "none":
             return None
-        if misread := self._misread(nodes):
-            return misread
-        with suppress(OrtOpsError):
-            rounded = recomputer.rerun(group, in_float16=True).result
-            natural, fails = self.judge.measured(key, exact.result, rounded)
-            is_infinite = own.not_finite and not np.isfinite(found).all()
-            if exact.leaves_float16 and (fails or is_infinite):
-                sign = f"a number in {_listed(names)} is outside the range of float16"
-                return self._overflow(sign, names)
-            is_near = _MARGIN * natural.euclidean >= own.euclidean and not own.not_finite
-            if is_near and _MARGIN * natural.max_error >= own.max_error:
-                return self._rounding(f"inside {_listed(names)}", names)
-        return self._wrong(group, names, f", by {100 * own.euclidean:.3g}%")
+        if kind == "rounding":
+            return self._rounding(f"inside {_listed(names)}", names)
+        if kind == "overflow":
+            sign = f"a number in {_listed(names)} is outside the range of float16"
+            return self._overflow(sign, names)
+        amount = f", by {100 * size:.3g}%" if size else ""
+        return self._misread(nodes) or self._wrong(group, names, amount)
 
     def _other_cause(self, recomputer: Recomputer, key: Key) -> Cause | None:
         """Rounding must hide no fault: neither a small one that it magnifies, nor a later one."""
@@ -151,10 +137,6 @@ class Diagnosis:
                 if cause and cause.kind != "rounding":
                     return cause
         return None
-
-    @cached_property
-    def _recorded(self) -> set[Key]:
-        return {key for key, row in self.judge.rows.items() if "shape" not in row.failures}
 
     def _misread(self, nodes: Sequence[ir.Node]) -> Cause | None:
         for finding in filter(None, (self._findings.get(label(node)) for node in nodes)):
@@ -175,8 +157,7 @@ class Diagnosis:
         return {}
 
     def _wrong(self, group: Group, names: tuple[str, ...], amount: str) -> Cause:
-        unseen = [x for x in group.sources if not x.producer() and key_of(x) not in self._recorded]
-        unseen = [x for x in unseen if key_of(x) not in self.matching.outputs]
+        unseen = [x for x in group.sources if key_of(x) not in self.matching.outputs]
         if unseen and all(row.metrics.cosine < 0.9 for row in self.judge.rows.values()):
             return self._inputs(f"nothing agrees, and the dump does not hold '{unseen[0].name}'")
         sentence = f"'{names[0]}' is wrong by itself{amount}"

@@ -48,7 +48,7 @@ class Metrics:
     """Elements that are NaN or infinite on one side, and not the same on the other."""
 
     def failures(self, limits: Thresholds) -> tuple[str, ...]:
-        if self.max_error == self.outliers == self.not_finite == 0:
+        if self.max_error <= _TINY and self.outliers == self.not_finite == 0:
             return ()
         below = ("euclidean", "divergence", "rmse", "mean_relative")
         passed = {
@@ -77,7 +77,7 @@ def measure(reference: Array, other: Array, limits: Thresholds, *, exact: bool =
     with np.errstate(all="ignore"):
         error, atol = np.abs(b - a), limits.atol
         if atol is None:  # Older chips quantise in float16, and can be one step off.
-            atol = max(limits.rtol * _typical(a), reference.dtype == np.int8)
+            atol = max(limits.rtol * _typical(a), reference.dtype == np.int8, _TINY)
         outliers = reference != other if exact else error > atol + limits.rtol * np.abs(a)
         distance, size, own_size = _norm(error), _norm(a), _norm(b)
         p, q = _distribution(b), _distribution(a)
@@ -105,6 +105,9 @@ def _norm(x: Array) -> float:
 def _typical(a: Array) -> float:
     """The root mean square, unless a few huge elements, such as a mask's, make it up."""
     sizes = np.abs(a[a != 0])
+    # Dead channels, and the tail of a softmax, lie below all that float16 holds.
+    if (normal := sizes[sizes >= np.finfo(np.float16).smallest_normal]).size:
+        sizes = normal
     mean = _norm(a) / math.sqrt(a.size)
     return min(mean, 16 * float(np.quantile(sizes, 0.25))) if sizes.size else 0
 

@@ -14,8 +14,10 @@ from ortops.chip.contents import Key
 from ortops.chip.matching import Matching
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
-from ortops.model.nodes import label, reads_of
+from ortops.model.nodes import definition_of, label, reads_of
 from ortops.runtime.executor import Executor, Policy
+
+_FEW = 8
 
 
 class Group(NamedTuple):
@@ -65,9 +67,10 @@ class Recomputer:
         feeds = {**self.feeds, **{x.name or "": self._source(x) for x in fed}}
         policy = Policy(input_stand_in=unrecorded_input, stand_in=output)
         for node, place, array, _ in self.executor.run(feeds, policy):
-            if isinstance(array, np.ndarray) and node.outputs[place] not in stand_ins:
+            if isinstance(array, np.ndarray):
                 self.saw(key := (label(node), place), array)
-                yield key, array
+                if node.outputs[place] not in stand_ins:
+                    yield key, array
 
     def saw(self, key: Key, array: Array) -> None:
         """Remembers the shape and the type, and no element."""
@@ -100,11 +103,14 @@ class Recomputer:
 
         arrays = {value: rounded(self._source(value)) for value in group.sources}
         for value in (x for node in group.nodes for x in reads_of(node) if x not in self.varying):
-            if not value.producer() and (stored := self.executor.runner.stored(value)) is not None:
+            stored = None if value.producer() else self.executor.runner.stored(value)
+            if stored is not None and stored.dtype.is_floating_point():
                 left_before, leaves = leaves, False
                 constant = rounded(stored.numpy())
-                # Any other stays a constant, as a dialect node may need it to be.
-                arrays |= {value: constant} if leaves else {}
+                # A dialect node may need a constant as one, and a few numbers may set a shape.
+                is_weight = stored.size > _FEW and not any(map(definition_of, value.consumers()))
+                if in_float16 and (leaves or is_weight):
+                    arrays[value] = constant
                 leaves |= left_before
         policy = Policy(stand_in=lambda _node, _place, array: rounded(array), keep=[group.result])
         run = self.executor.rerun(group.nodes, arrays, policy).finished()

@@ -124,6 +124,13 @@ def test_rounding_that_adds_up(tmp_path):
     assert (later.first_failure, later.suspects) == (found.first_failure, ("n8",))
 
 
+@pytest.mark.parametrize("scale", [[1, 1e-9, 1e-30], [1e-40] * 3])
+def test_dead_channels_do_not_fail_for_being_zero_on_the_chip(tmp_path, scale):
+    x = X * np.float32(scale)[:, None, None]
+    write_chip_dump(tmp_path, model := model_of("[neg] y = Neg(x)"), {"x": x})
+    assert ortops.compare(model, tmp_path).passed
+
+
 def test_a_large_tensor_does_not_fail_for_being_stored_in_float16(tmp_path):
     write_chip_dump(tmp_path, model := model_of("[neg] y = Neg(x)"), {"x": 9000 * X})
     found = ortops.compare(model, tmp_path)
@@ -160,6 +167,22 @@ def test_random_numbers(tmp_path):
     write_chip_dump(tmp_path, model, {"x": X}, edit={"a": X, "y": 2 * X})
     assert diagnosed(model, tmp_path) == ("random", ("noise",))
     assert ortops.compare(model, tmp_path, stand_ins=["noise"]).passed
+    write_raw(tmp_path, "Add", "add", 11, [on_chip(3 * X)])
+    assert diagnosed(model, tmp_path, stand_ins=["noise"]) == ("node", ("add",))
+
+
+@pytest.mark.parametrize("fused", [(), ["add"]])
+def test_rounding_that_breaks_one_limit_on_a_few_elements_passes(tmp_path, fused):
+    model = model_of("[add] a = Add(x, k) [sub] y = Sub(a, k)", "<float k = {100}>")
+    y = np.float32(np.float16(X + 100) - 100)
+    write_chip_dump(tmp_path, model, {"x": X}, fused=fused, edit={"y": y})
+    found = ortops.compare(model, tmp_path)
+    assert (found.passed, found.rows[-1].metrics.outliers > 0) == (True, True)
+    assert found.notes[0].startswith("In 1 tensors, rounding")
+    assert not ortops.compare(model, tmp_path, thresholds=ortops.Thresholds(atol=0.01)).passed
+    y[0, 1, 2, 3] += 0.15
+    write_chip_dump(tmp_path, model, {"x": X}, fused=fused, edit={"y": y})
+    assert not ortops.compare(model, tmp_path).passed
 
 
 def test_isolating_keeps_the_model_s_own_weights(tmp_path):

@@ -1,0 +1,78 @@
+"""A second look at a tensor that fails: how far is it from what its own inputs give?"""
+
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops.analysis.judging import Judge
+from ortops.analysis.recompute import Group, Recomputer
+from ortops.analysis.recorded import in_shape_of
+from ortops.analysis.reference import key_of
+from ortops.chip.contents import DumpTensor, Key
+from ortops.errors import InternalError, OrtOpsError
+
+_MARGIN = 4  # A chip rounds in more places than between nodes.
+
+
+class OwnError(NamedTuple):
+    kind: Literal["none", "rounding", "overflow", "fault"]
+    size: float | None = None
+    """The relative Euclidean distance, if it can be measured."""
+
+
+def own_error(
+    recomputer: Recomputer, judge: Judge, group: Group, tensor: DumpTensor, least: float = 0
+) -> OwnError:
+    """An error above `least` counts, though it is within the thresholds."""
+    key = key_of(group.result)
+    try:
+        exact = recomputer.rerun(group)
+        found = in_shape_of(tensor, exact.result)
+    except InternalError:
+        raise
+    except OrtOpsError:
+        return OwnError("none" if least else "fault")
+    own, failures = judge.measured(key, exact.result, found)
+    # One step of a quantiser is a large error, and no fault.
+    if not failures and not (0 < least < own.euclidean and found.dtype.kind not in "biu"):
+        return OwnError("none", own.euclidean)
+    with suppress(OrtOpsError):
+        rounded = recomputer.rerun(group, in_float16=True).result
+        if rounded.shape == found.shape:
+            natural, fails = judge.measured(key, exact.result, rounded)
+            is_infinite = own.not_finite and not np.isfinite(found).all()
+            is_near = _MARGIN * natural.euclidean >= own.euclidean and not own.not_finite
+            is_near = is_near and _MARGIN * natural.max_error >= own.max_error
+            if exact.leaves_float16 and (is_infinite or (is_near and fails)):
+                return OwnError("overflow", own.euclidean)
+            if is_near:
+                return OwnError("rounding", own.euclidean)
+    return OwnError("fault", own.euclidean)
+
+
+class RoundingExcuse:
+    """Whether the chip's tensor is right for its own inputs, and nothing before it has failed."""
+
+    def __init__(self, recomputer: Recomputer, judge: Judge, isolate: bool) -> None:
+        self._recomputer, self._judge, self._isolate = recomputer, judge, isolate
+        self._inputs = {key_of(x): x for x in recomputer.graph.inputs}
+        self._spoilt, self._seen = set[ir.Value](), 0
+
+    def __call__(self, key: Key, tensor: DumpTensor) -> bool:
+        values, judge = self._recomputer.values, self._judge
+        for failed in () if self._isolate else judge.failed[self._seen :]:
+            self._spoil(values.get(failed) or self._inputs[failed])
+        self._seen = len(judge.failed)
+        if key not in values or values[key] in self._spoilt:
+            return False
+        group = self._recomputer.group(values[key], judge.recorded)
+        return own_error(self._recomputer, judge, group, tensor).kind in ("none", "rounding")
+
+    def _spoil(self, start: ir.Value) -> None:
+        queue = [start]
+        while queue:
+            if (value := queue.pop()) not in self._spoilt:
+                self._spoilt.add(value)
+                queue += [y for node in value.consumers() for y in node.outputs]
