@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.command import ortops_command
+from tests.support.dump_writer import Stored, atb_bytes, on_chip, overflow_record, write_raw
 from tests.support.om_writer import Model, Node, Tensor, write_json, write_om
 
 LONG = "/backbone/stage.2" * 6 + "/Relu"
@@ -140,3 +141,28 @@ def test_what_cannot_be_inspected_is_named(tmp_path, arguments, status, says):
     done = ortops_command("inspect", *arguments)
     assert (done.exit_code, done.stdout) == (status, "")
     assert says in done.stderr
+
+
+def test_a_raw_dump_gives_layouts_origins_and_overflows(tmp_path):
+    image = on_chip(np.ones((1, 19, 2, 3), np.float32), origin=(LONG, 1))
+    blocks = Stored(image.array, "NC1HWC0", original_shape=())
+    file = write_raw(tmp_path / "dump", "Conv2D", "/a/Conv", 7, [image], inputs=[blocks])
+    write_raw(tmp_path / "dump", "Opdebug", "Node_OpDebug", 9, [overflow_record(7)])
+    done = ortops_command("inspect", "dump")
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert done.exit_code == 0
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    assert ["/a/Conv", "input", "0", "float16", "NC1HWC0", "stored", "[1,2,2,3,16]"] in rows
+    assert ["output", "0", "float16", "NC1HWC0", "[1,19,2,3]"] in rows
+    assert f"equals{LONG}:1" in "".join(done.stdout.split())
+    assert "- task 7 of stream 3, node '/a/Conv': float arithmetic\n" in done.stdout
+    (run,) = json.loads(ortops_command("inspect", file, "--json").stdout)["runs"]
+    assert [each["origin"] for each in run["tensors"]] == [None, [LONG, 1]]
+
+
+def test_an_atb_tensor_names_no_onnx_node_so_no_comparison_is_advised(tmp_path):
+    (folder := tmp_path / "0_LinearOperation/after").mkdir(parents=True)
+    (folder / "outtensor2.bin").write_bytes(atb_bytes(np.ones((2, 3), np.float16)))
+    shown = ortops_command("inspect", folder).stdout
+    assert "0_LinearOperation output 2 float16 ND [2,3]" in " ".join(shown.split())
+    assert "ortops compare" not in shown
