@@ -21,7 +21,7 @@ lint: $(VENV)/.lint
 
 # `make test` takes only a sample of onnx's own cases.
 backend-cases: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto tests/test_backend_cases.py --all-cases
+	$(BIN)/python -m pytest -q -n auto tests/test_backend_cases.py tests/exhaustive --all-cases
 
 interop: $(VENV)/.test $(VENV)/.interop
 	$(BIN)/python -m pytest -q -n auto tests/interop

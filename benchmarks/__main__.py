@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import core, language, precision, resnet, scale, vision
+from benchmarks import comparing, core, language, precision, resnet, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -21,6 +21,7 @@ SUITES = {
         scale.opening,
         scale.nodes,
         scale.compiling,
+        comparing.comparing,
         scale.memory,
         vision.detection,
         resnet.resnet,

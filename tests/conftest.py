@@ -1,4 +1,5 @@
 import os
+import signal
 
 import onnxruntime
 import pytest
@@ -8,6 +9,8 @@ onnxruntime.set_default_logger_severity(4)
 # Reports are broken into lines of that width. readline sets it for children, unseen by os.environ.
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
+# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -69,26 +69,27 @@ def measure(reference: Array, other: Array, limits: Thresholds, *, exact: bool =
     if {reference.dtype.kind, other.dtype.kind} & set("OSU"):
         return Metrics(1, 0, 0, 0, 0, 0, int((reference.astype(str) != other.astype(str)).sum()), 0)
     a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
-    finite = np.isfinite(a) & np.isfinite(b)
-    odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
-    a, b = a[finite], b[finite]
+    finite, odd = np.isfinite(a) & np.isfinite(b), 0
+    if not finite.all():
+        odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
+        a, b = a[finite], b[finite]
     if not a.size:
         return replace(UNMEASURED, not_finite=odd) if odd else Metrics(1, 0, 0, 0, 0, 0, 0, 0)
     with np.errstate(all="ignore"):
-        error, atol = np.abs(b - a), limits.atol
+        error, sizes, atol = np.abs(b - a), np.abs(a), limits.atol
         if atol is None:  # Older chips quantise in float16, and can be one step off.
-            atol = max(limits.rtol * _typical(a), reference.dtype == np.int8, _TINY)
-        outliers = reference != other if exact else error > atol + limits.rtol * np.abs(a)
+            atol = max(limits.rtol * _typical(sizes), reference.dtype == np.int8, _TINY)
+        outliers = reference != other if exact else error > atol + limits.rtol * sizes
         distance, size, own_size = _norm(error), _norm(a), _norm(b)
         p, q = _distribution(b), _distribution(a)
         return Metrics(
             cosine=1.0
             if reference.size == 1 or max(size, own_size) <= _TINY
-            else float(np.minimum((a / size) @ (b / own_size), 1)),
+            else float(np.minimum(_dot(a / size, b / own_size), 1)),
             euclidean=distance / size if size > _TINY else 0.0,
-            divergence=max(float(p @ np.log(p / q)), 0.0),
+            divergence=max(_dot(p, np.log(p / q)), 0.0),
             rmse=distance / math.sqrt(a.size),
-            mean_relative=float(np.where(np.abs(a) > _TINY, error / np.abs(a), 0).mean()),
+            mean_relative=float(np.sum(error / sizes, where=sizes > _TINY)) / a.size,
             max_error=float(error.max()),
             outliers=int(np.sum(outliers)),
             not_finite=odd,
@@ -97,19 +98,24 @@ def measure(reference: Array, other: Array, limits: Thresholds, *, exact: bool =
 
 def _norm(x: Array) -> float:
     """Also where the squares overflow, as those of a float64 mask do."""
-    if math.isfinite(norm := float(np.linalg.norm(x))):
+    if math.isfinite(norm := math.sqrt(_dot(x, x))):
         return norm
-    return min(float(np.linalg.norm(x * 2.0**-600)) * 2.0**600, sys.float_info.max)
+    return min(math.sqrt(_dot(x * 2.0**-600, x * 2.0**-600)) * 2.0**600, sys.float_info.max)
 
 
-def _typical(a: Array) -> float:
+def _dot(x: Array, y: Array) -> float:
+    """Without BLAS, whose threads would spin against those of ONNX Runtime."""
+    return float(np.einsum("i,i", x, y))
+
+
+def _typical(sizes: Array) -> float:
     """The root mean square, unless a few huge elements, such as a mask's, make it up."""
-    sizes = np.abs(a[a != 0])
     # Dead channels, and the tail of a softmax, lie below all that float16 holds.
-    if (normal := sizes[sizes >= np.finfo(np.float16).smallest_normal]).size:
-        sizes = normal
-    mean = _norm(a) / math.sqrt(a.size)
-    return min(mean, 16 * float(np.quantile(sizes, 0.25))) if sizes.size else 0
+    for least in (np.finfo(np.float16).smallest_normal, _TINY):
+        if (live := sizes[sizes >= least]).size:
+            live.partition(live.size // 4)
+            return min(_norm(sizes) / math.sqrt(sizes.size), 16 * float(live[live.size // 4]))
+    return 0
 
 
 def _distribution(x: Array) -> Array:
