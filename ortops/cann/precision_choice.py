@@ -116,6 +116,10 @@ class Chooser:
     def is_typed(self, value: ir.Value) -> bool:
         return isinstance(self._types.get(value), TensorType)
 
+    def _is_empty(self, value: ir.Value) -> bool:
+        """An empty constant stands for an absent input of a dialect node, unless it is rounded."""
+        return isinstance(found := self._types.get(value), TensorType) and found.size == 0
+
     def is_constant(self, value: ir.Value) -> bool:
         """ATC computes those before it narrows anything."""
         return value.is_initializer() or value in self.constants
@@ -223,7 +227,12 @@ class Chooser:
             dtype = (
                 port(x, types[0]) if place < _SIZING.get(node.op_type, len(node.inputs)) else None
             )
-            if x is None or dtype is None or (dtype in HALVES and held.get(x) == dtype):
+            if (
+                x is None
+                or dtype is None
+                or self._is_empty(x)
+                or (dtype in HALVES and held.get(x) == dtype)
+            ):
                 inputs.append(None)
             elif dtype == SINGLE:
                 conv = unit.types[0].startswith(("Conv2D", "Conv3D")) and place < 2

@@ -11,6 +11,7 @@ from ortops import Precision
 from tests.support.atc import drawn, model
 from tests.support.atc_cases import branching
 from tests.support.routes import BACKENDS, assert_same, options
+from tests.support.samples import declared
 
 OLD, NEW = "Ascend310P3", "Ascend910B3"
 SQUARE = "[square] s = Mul(x, x) [back] y = Div(s, x)"
@@ -414,3 +415,12 @@ def test_a_type_keeps_only_what_the_parser_gives_that_type(shape, node, right, w
         with pytest.warns(ortops.OrtOpsWarning, match="matches no node"):
             (y,) = simulated(source, Precision(keep_dtype=[f"OpType::{each}"]), x=x)
         assert y.item() == 65504
+
+
+@pytest.mark.parametrize(
+    "sample", list({x.op: x for x in reversed(declared("SAMPLES"))}.values()), ids=str
+)
+@pytest.mark.filterwarnings("ignore:.*the logical result:ortops.OrtOpsWarning")
+def test_every_dialect_operator_runs_rounded_with_the_exporters_empty_inputs(sample):
+    found = simulated(sample.model(18, "static", F32), Precision(), **sample.feeds(F32))
+    assert [(y.dtype, y.shape) for y in found] == [(y.dtype, y.shape) for y in sample.outputs(F32)]
