@@ -53,7 +53,7 @@ def _troubles(plan: PrecisionPlan) -> str:
     ]
     if not rows:
         return ""
-    lines = [as_table(("role", "node", "operator", "in float16", "value"), rows)]
+    lines = [as_table(("role", "node", "operator", "when narrow", "value"), rows)]
     lines += rest_of(plan.troubles, len(rows))
     lines += ["On these samples, none of this spoils the outputs."] * passes(plan.errors)
     return "\n".join(lines)
@@ -81,7 +81,7 @@ def advice(plan: PrecisionPlan, keep_file: Path) -> Iterator[str]:
             "command on its result, whose nodes may have other names."
         )
     if plan.passed:
-        yield f"Compile it with:\n  {plan.command}"
+        yield f"{'Then compile' if plan.unparsed else 'Compile'} it with:\n  {plan.command}"
 
 
 def _nodes(count: int) -> str:
