@@ -29,8 +29,8 @@ def closer_look(reference: Array, other: Array) -> CloserLook | None:
     """None for text, and for empty tensors."""
     if not reference.size or {reference.dtype.kind, other.dtype.kind} & set("OSU"):
         return None
-    a, b = reference.astype(np.float64), other.astype(np.float64)
     with np.errstate(all="ignore"):
+        a, b = reference.astype(np.float64), other.astype(np.float64)
         equal = (a == b) | (np.isnan(a) & np.isnan(b))
         error = np.where(equal, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
     finite = [x[np.isfinite(x)].clip(-1e300, 1e300) for x in (a, b)]

@@ -68,7 +68,6 @@ class Measures:
     def add(self, exact: Run, known: Mapping[ir.Value, Any]) -> None:
         """`known` holds the deploy model's own result."""
         nodes, chain = self.pair.quantised, self.pair.chain
-        given = {q.inputs[0]: exact.array(x) for q, x in self.pair.sources.items()}
         y = exact.array(self.pair.exact[-1].outputs[0])
         accumulated = known[nodes[-1].outputs[0]]
         if accumulated.shape != y.shape:
@@ -78,12 +77,17 @@ class Measures:
             raise OrtOpsError(
                 f"the models do not match: '{label(chain.layer)}' gives shape {shapes}"
             )
-        values = through(self._deploy, nodes, given, known)
+        values = self.alone(exact, known)
         self.own.add(y, values[nodes[-1].outputs[0]])
         self.accumulated.add(y, accumulated)
         for q in self.pair.sources:
             self._count_clipped(q, values[q.inputs[0]], values[q.outputs[0]])
         self.wraps = self.wraps or self._wraps({**known, **values})
+
+    def alone(self, exact: Run, known: Mapping[ir.Value, Any]) -> dict[Any, Any]:
+        """The tensors of the quantised layer, when it is fed the float model's input."""
+        given = {q.inputs[0]: exact.array(x) for q, x in self.pair.sources.items()}
+        return through(self._deploy, self.pair.quantised, given, known)
 
     def _count_clipped(self, quantiser: ir.Node, x: Array, q: Array) -> None:
         limits = np.iinfo(q.dtype)

@@ -68,7 +68,8 @@ def measure(reference: Array, other: Array, limits: Thresholds, *, exact: bool =
     """With `exact`, each element that differs is an outlier."""
     if {reference.dtype.kind, other.dtype.kind} & set("OSU"):
         return Metrics(1, 0, 0, 0, 0, 0, int((reference.astype(str) != other.astype(str)).sum()), 0)
-    a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
+    with np.errstate(invalid="ignore"):  # A chip's NaN may be a signalling one.
+        a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
     finite, odd = np.isfinite(a) & np.isfinite(b), 0
     if not finite.all():
         odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import click
 
+from ortops.analysis.layer_looks import layer_looks
 from ortops.analysis.layers import MAX_ERROR, ranked
-from ortops.analysis.samples import file_samples
+from ortops.analysis.samples import Samples, file_samples
 from ortops.cli import common
 from ortops.report import layers as report
 from ortops.report import pages
-from ortops.runtime.feeds import with_shapes
+from ortops.report.page import DETAILS
+from ortops.runtime.feeds import Input, with_shapes
 
 
 @click.command()
@@ -36,15 +38,17 @@ def layers(
 
     The status is 1 if the outputs' error is beyond the limit, or an accumulator wraps.
     """
+
+    def samples(wanted: dict[str, Input]) -> Samples:
+        return file_samples(inputs, with_shapes(wanted, input_shape), seed)
+
     with common.progress_bar("Measuring"):
-        ranking = ranked(
-            float_model,
-            deploy_model,
-            lambda wanted: file_samples(inputs, with_shapes(wanted, input_shape), seed),
-            max_error,
-        )
-    if html:
-        pages.layers(ranking, float_model).write(html, float_model, deploy_model)
+        ranking = ranked(float_model, deploy_model, samples, max_error)
+        if html:
+            looks = layer_looks(
+                float_model, deploy_model, samples, ranking.leave_in_float[:DETAILS]
+            )
+            pages.layers(ranking, float_model, looks).write(html, float_model, deploy_model)
     click.echo((report.json if as_json else report.text)(ranking))
     if not ranking.passed:
         raise SystemExit(1)

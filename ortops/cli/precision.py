@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from ortops.analysis.drift import drift
 from ortops.analysis.precision import (
     MAX_ERROR,
     keep_file_for,
@@ -11,14 +12,14 @@ from ortops.analysis.precision import (
     usual_thresholds,
     write_keep_file,
 )
-from ortops.analysis.samples import file_samples
+from ortops.analysis.samples import Samples, file_samples
 from ortops.cann.precision import Precision
 from ortops.cli import common
 from ortops.cli.precision_options import precision_options
 from ortops.model.ledger import will_write
 from ortops.report import pages
 from ortops.report import precision as report
-from ortops.runtime.feeds import with_shapes
+from ortops.runtime.feeds import Input, with_shapes
 
 
 @click.command()
@@ -53,18 +54,17 @@ def precision(
     if output is None:
         will_write(output := keep_file_for(model))
     precision = precision or Precision()
+    limits = usual_thresholds(max_error)
+
+    def samples(wanted: dict[str, Input]) -> Samples:
+        return file_samples(inputs, with_shapes(wanted, input_shape), seed)
+
     with common.progress_bar("Simulating"):
-        plan = planned(
-            model,
-            lambda wanted: file_samples(inputs, with_shapes(wanted, input_shape), seed),
-            precision,
-            usual_thresholds(max_error),
-            output,
-            input_shape,
-        )
-    write_keep_file(plan, output)
-    if html:
-        pages.precision(plan, precision, output).write(html, model)
+        plan = planned(model, samples, precision, limits, output, input_shape)
+        write_keep_file(plan, output)
+        if html:
+            along = drift(model, samples, precision, limits, plan.keep_dtype)
+            pages.precision(plan, precision, output, along).write(html, model)
     click.echo((report.json if as_json else report.text)(plan, precision, output))
     if not plan.passed:
         raise SystemExit(1)

@@ -102,11 +102,11 @@ def profile(look: CloserLook, axis: int) -> list[Bar]:
     size, longer = divmod(look.shape[axis], len(errors))
     starts = [index * size + min(index, longer) for index in range(len(errors) + 1)]
     spans = [f"{a}" if b == a + 1 else f"{a} to {b - 1}" for a, b in itertools.pairwise(starts)]
-    width = 100 / len(errors)
+    width = 100 / look.shape[axis]  # Of one index. Not all stripes have as many.
     return [
         Bar(
-            (index + 0.05) * width,
-            0.9 * width,
+            (starts[index] + 0.05 * size) * width,
+            (starts[index + 1] - starts[index] - 0.1 * size) * width,
             100 * min(error / top, 1),
             f"index {spans[index]}: {error:.4g}",
             "fails" if error < math.inf else "infinite",

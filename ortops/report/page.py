@@ -12,6 +12,9 @@ from ortops.model.atomic import atomic_write
 from ortops.report import drawing
 from ortops.report.text import one_line
 
+DETAILS = 20
+"""How many failing nodes a page shows in detail."""
+
 
 class Line(NamedTuple):
     cells: Sequence[object]
@@ -35,6 +38,7 @@ class Detail(NamedTuple):
     title: str
     neighbours: Table
     look: CloserLook | None
+    remark: str = ""
 
 
 class Page(NamedTuple):
@@ -43,11 +47,12 @@ class Page(NamedTuple):
     verdict: str
     tables: Sequence[Table]
     notes: Sequence[str] = ()
+    """One that is indented by two spaces is a command."""
     plot: drawing.Plot | None = None
     details: Sequence[Detail] = ()
 
     def write(self, path: Path, *sources: Path) -> None:
-        """Only the last part of each source's path is shown, since the page is made to be sent."""
+        """The heading has only the last part of each source's path, since the page is made to be sent."""
         content = self._rendered([each.absolute().name for each in sources])
         with atomic_write(path) as file:
             file.write(content.encode())

@@ -1,14 +1,14 @@
 """What the page of each command holds."""
 
-import dataclasses
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ortops.analysis import neighbours
 from ortops.analysis.check import Finding
-from ortops.analysis.comparison import Comparison, Row
+from ortops.analysis.closer_look import CloserLook
+from ortops.analysis.comparison import Comparison
+from ortops.analysis.drift import Drift
 from ortops.analysis.layers import Ranking
-from ortops.analysis.metrics import Metrics
 from ortops.analysis.precision import PrecisionPlan
 from ortops.cann.precision import Precision
 from ortops.model.load import load
@@ -16,94 +16,57 @@ from ortops.model.nodes import label
 from ortops.report import findings as findings_report
 from ortops.report import layers as layers_report
 from ortops.report import precision as precision_report
-from ortops.report.comparison import name_of
 from ortops.report.drawing import Plot, Point, Series
 from ortops.report.page import Detail, Line, Page, Table
+from ortops.report.tensor_parts import TensorParts, point
 from ortops.report.text import percent
-
-_DETAILS, _NEIGHBOURS = 20, 8
-_MEASURES = [field.name for field in dataclasses.fields(Metrics)]
 
 
 def comparison(found: Comparison) -> Page:
-    rows = found.rows
-    failing = [place for place, row in enumerate(rows) if row.failures]
-    passing = [place for place, row in enumerate(rows) if not row.failures]
-    detailed = {*failing[:_DETAILS], *(place for place in failing if rows[place].look)}
-    links = {place: f"tensor-{place + 1}" for place in sorted(detailed)}
-    places = defaultdict(list)
-    for place, row in enumerate(rows):
-        places[row.node].append(place)
-
-    def line(place: int, *lead: str, measures: Sequence[str] = _MEASURES) -> Line:
-        row = rows[place]
-        values = (getattr(row.metrics, name) for name in measures)
-        cells = (*lead, place + 1, name_of(row), row.operator, _result(row), *values)
-        return Line(cells, "fails" * bool(row.failures), links.get(place, ""))
-
-    def point(place: int) -> Point:
-        row = rows[place]
-        return Point(place, row.metrics.euclidean, name_of(row), links.get(place, ""))
-
-    def around(place: int) -> Iterator[tuple[str, int]]:
-        def side(names: Sequence[str], role: str, step: int) -> list[tuple[str, int]]:
-            if names:
-                return [(role, at) for name in names for at in places[name]][:_NEIGHBOURS]
-            near = sorted({place + step, place + 2 * step})
-            return [("later" if step > 0 else "earlier", at) for at in near if 0 <= at < len(rows)]
-
-        yield from side(rows[place].before, "feeds it", -1)
-        yield "this one", place
-        yield from side(rows[place].after, "reads it", 1)
-
-    def detail(place: int) -> Detail:
-        few = ("cosine", "euclidean", "max_error")
-        lines = [line(at, role, measures=few) for role, at in around(place)]
-        neighbours = Table("Neighbours", ("", *headings, *few), lines, ("#", *few))
-        title = f"{name_of(rows[place])} ({rows[place].operator})"
-        return Detail(links[place], title, neighbours, rows[place].look)
-
-    headings = ("#", "node", "operator", "result")
-    lines = list(map(line, failing + passing))
+    parts = TensorParts(found.rows)
     return Page(
         "compare",
         found.passed,
         found.verdict(),
-        [
-            Table("Tensors", (*headings, *_MEASURES), lines, ("#", *_MEASURES)),
-            _listing("Not compared", found.unmatched),
-        ],
+        [parts.table(), _listing("Not compared", found.unmatched)],
+        notes=[*_diagnosis(found), *found.notes],
         plot=Plot(
-            "Relative Euclidean distance along the graph",
-            Series("passes", "passes", list(map(point, passing))),
-            Series("fails", "fails", list(map(point, failing))),
-            along="tensors in graph order",
+            "Relative error along the graph", *parts.series(), along="tensors in graph order"
         ),
-        details=list(map(detail, links)),
+        details=list(parts.details()),
     )
 
 
-def _result(row: Row) -> str:
-    return f"fails: {', '.join(row.failures)}" if row.failures else "passes"
+def _diagnosis(found: Comparison) -> Iterator[str]:
+    if found.cause:
+        yield f"Likely cause: {found.cause}."
+    if advice := found.advice:
+        yield from (
+            ("Next:", f"  {advice}") if advice.startswith("ortops ") else [f"Next: {advice}."]
+        )
 
 
-def precision(plan: PrecisionPlan, settings: Precision, keep_file: Path) -> Page:
+def precision(plan: PrecisionPlan, settings: Precision, keep_file: Path, drift: Drift) -> Page:
     after = {each.name: percent(each.error) for each in plan.planned_errors}
     outputs = [
         Line(
             (each.name, percent(each.error), ", ".join(each.failures), after.get(each.name)),
             "fails" * bool(each.failures),
         )
-        for each in plan.errors
+        for each in sorted(plan.errors, key=lambda each: not each.failures)
     ]
     errors = ("error", "with the plan")
-    troubles, causes, consequences = [], list[Point](), list[Point]()
+    first = next((each for each in plan.troubles if not each.follows), None)
+    troubles = []
     for place, each in enumerate(plan.troubles):
-        role = "follows" if each.follows else "cause" if causes else "first cause"
+        role = "first cause" if each is first else "follows" if each.follows else "cause"
         cells = (place + 1, role, each.node, each.operator, each.what, each.value)
         troubles.append(Line(cells, "" if each.follows else "fails"))
-        (consequences if each.follows else causes).append(Point(place, each.value, each.node))
-    headings = ("#", "role", "node", "operator", "in float16", "value")
+    headings = ("#", "role", "node", "operator", "when narrow", "value")
+    parts = TensorParts(drift.rows)
+    notes = [line for each in precision_report.advice(plan, keep_file) for line in each.split("\n")]
+    if any(row.failures for row in drift.rows):
+        notes.append("Only the outputs decide. A tensor inside the model may fail and do no harm.")
     return Page(
         "precision",
         plan.passed,
@@ -112,42 +75,49 @@ def precision(plan: PrecisionPlan, settings: Precision, keep_file: Path) -> Page
             Table("Outputs", ("output", errors[0], "fails on", errors[1]), outputs, errors),
             Table("Troubles", headings, troubles, ("#", "value")),
             _listing("Nodes to keep in float32", plan.keep_dtype, "node"),
+            parts.table(),
         ],
-        notes=list(precision_report.advice(plan, keep_file)),
+        notes=notes,
         plot=Plot(
-            "Magnitudes that float16 has trouble with",
-            Series("follows", "passes", consequences),
-            Series("cause", "fails", causes),
-            along="troubles in graph order",
-            limit=("the largest float16", 65504),
+            f"Relative error along the graph, on {Path(drift.sample).name}",
+            Series(errors[1], "other ring", [point(*each) for each in enumerate(drift.planned)]),
+            *parts.series(),
+            along="tensors in graph order",
         ),
+        details=list(parts.details()),
     )
 
 
-def layers(ranking: Ranking, float_model: Path) -> Page:
+def layers(ranking: Ranking, float_model: Path, looks: Mapping[str, CloserLook | None]) -> Page:
     """The ranking is worst first, so the order of the graph is read from the model."""
-    order = {label(node): place for place, node in enumerate(load(float_model).graph)}
-    along = sorted(ranking, key=lambda row: order[row.node])
-    places = {row: place for place, row in enumerate(along)}
-    left = set(ranking.leave_in_float)
+    rows, left = {row.node: row for row in ranking}, set(ranking.leave_in_float)
+    nodes = {name: node for node in load(float_model).graph if (name := label(node)) in rows}
+    places = {name: place for place, name in enumerate(nodes)}
+    links = {name: f"layer-{places[name] + 1}" for name in looks}
     shares = ("own error", "accumulated", "inputs clipped")
-    lines = [
-        Line(
-            (
-                places[row] + 1,
-                row.node,
-                row.operator,
-                *map(percent, (row.error, row.accumulated, row.clipped)),
-                "wraps" * row.wraps,
-                "leave in float" * (row.node in left),
-            ),
-            "fails" * (row.wraps or row.node in left),
-        )
-        for row in ranking
-    ]
     headings = ("#", "layer", "operator", *shares, "accumulator", "what to do")
-    own = [Point(places[row], row.error, row.node) for row in along]
-    accumulated = [Point(places[row], row.accumulated, row.node) for row in along]
+
+    def line(name: str, *lead: str) -> Line:
+        row = rows[name]
+        errors = map(percent, (row.error, row.accumulated, row.clipped))
+        advice = "wraps" * row.wraps, "leave in float" * (name in left)
+        cells = (*lead, places[name] + 1, name, row.operator, *errors, *advice)
+        return Line(cells, "fails" * (name in left), links.get(name, ""))
+
+    def detail(name: str) -> Detail:
+        y, keys = nodes[name].outputs[0], {(each, 0) for each in nodes}
+        lines = [
+            *(line(each, "feeds it") for each in neighbours.before(y, keys)),
+            line(name, "this one"),
+            *(line(each, "reads it") for each in neighbours.after(y, keys)),
+        ]
+        table = Table("Neighbours", ("", *headings), lines, ("#", *shares))
+        about = "The other is the int8 layer alone, fed the float model's input."
+        return Detail(links[name], f"{name} ({rows[name].operator})", table, looks[name], about)
+
+    own = [Point(at, rows[name].error, name, links.get(name, "")) for name, at in places.items()]
+    accumulated = [Point(at, rows[name].accumulated, name) for name, at in places.items()]
+    lines = list(map(line, sorted(rows, key=lambda name: name not in left)))
     return Page(
         "layers",
         ranking.passed,
@@ -163,6 +133,7 @@ def layers(ranking: Ranking, float_model: Path) -> Page:
             along="layers in graph order",
             limit=("the limit for the outputs", ranking.max_error),
         ),
+        details=list(map(detail, looks)),
     )
 
 

@@ -1,14 +1,18 @@
 """The pages of --html, as a reader uses them in Chromium."""
 
+import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from ortops.analysis.compare import Comparison, Row
+from ortops.analysis.closer_look import closer_look
+from ortops.analysis.comparison import Comparison, Row
 from ortops.analysis.metrics import Metrics
 from ortops.report import pages
 from tests.support import reports
+from tests.support.command import ortops_command
 from tests.support.reports import FAULT, LONG, ODD, SHOWN
 
 
@@ -149,3 +153,52 @@ def test_of_10_000_rows_few_are_laid_out_and_all_can_be_found(opened):
     table.get_by_role("searchbox").fill("node5000")
     assert column(table, "#") == ["5001"]
     assert not table.get_by_role("button", name="Show more").is_visible()
+
+
+def test_with_the_model_a_page_has_the_cause_the_true_neighbours_and_the_file(opened):
+    reports.compare(LONG, FAULT)
+    arguments = ["compare", "m.onnx", "chip"]
+    found = json.loads(ortops_command(*arguments, "--json").stdout)
+    page = opened(arguments)
+    detail, file = page.locator("details[open]"), next(Path("chip").glob("*layers_30_*")).name
+    assert f"Likely cause: {found['cause']}." in page.locator(".note").all_inner_texts()
+    assert found["advice"] in page.inner_text("body")
+    assert column(detail, "") == ["feeds it", "this one", "reads it"]
+    assert column(detail, "node") == LONG[29:32]
+    assert file in detail.inner_text() and column(section(page, "Tensors"), "file")[0] == file
+
+
+def test_notes_are_shown_and_a_command_is_selected_by_a_click(opened):
+    command = "ortops precision 'a <b>.onnx'"
+    found = Comparison([], [], notes=("Took run 2 of 3.",), cause="overflow", advice=command)
+    pages.comparison(found).write(Path("page.html"))
+    page = opened()
+    assert page.get_by_text("Took run 2 of 3.").is_visible()
+    page.click("pre")
+    assert page.evaluate("getSelection().toString()").strip() == command
+
+
+def test_a_stripe_is_drawn_where_its_indices_are(opened):
+    """96 indices do not part into 64 equal stripes."""
+    look = closer_look(np.zeros(96), np.eye(96)[48])
+    row = Row("a", "Relu", 0, Metrics(0, 1, 0, 0, 0, 1, 1, 0), ("outliers",), look)
+    pages.comparison(Comparison([row], [])).write(Path("page.html"))
+    page = opened()
+    bar, axis = (page.locator(each).last.bounding_box() for each in ("rect.fails", "svg.bars"))
+    assert (bar["x"] - axis["x"]) / axis["width"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_precision_shows_where_the_error_starts_and_what_the_plan_does(opened):
+    page = opened(reports.precision(LONG, FAULT))
+    before, spoilt = dot(page, "passes", LONG[29]), dot(page, "fails", LONG[30])
+    assert spoilt["y"] + 50 < min(before["y"], dot(page, "ring", LONG[30])["y"])
+    detail = page.locator("details[open]")
+    assert column(detail, "node") == LONG[29:32]
+    assert "the reference has 120000, and the other has 65504" in detail.inner_text()
+
+
+def test_a_layer_to_blame_shows_how_it_clips(opened):
+    detail = opened(reports.layers(LONG[:5], 2)).locator("details[open]")
+    assert column(detail, "layer") == LONG[1:4]
+    assert "is at [0, 3, 5, 4]: the reference has 2, and the other has 1.27" in detail.inner_text()
+    assert tips(detail.locator("rect.other"))[-1].endswith("from 1.25 to 1.275")
