@@ -1,12 +1,13 @@
 """One standard node, as a rule sees it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from ortops.cann.plugins import LAST_OPSET
-from ortops.cann.rule import Change, Mend, in_place
+from ortops.cann.rule import Change, Mend
 from ortops.cann.scene import Scene
 from ortops.definition.builder import Builder
 from ortops.definition.dims import Dim, known
@@ -24,6 +25,26 @@ FIX_THE_SIZES = "its sizes are open; fix them with --input_shape"
 
 class OldOpset(Misfit):
     """A rewrite needs a later opset than the model has."""
+
+
+class Edit(NamedTuple):
+    """A change of attributes alone."""
+
+    node: ir.Node
+    attributes: dict[str, Any]
+
+    def __call__(self, _splicer: object) -> None:
+        set_attributes(self.node, self.attributes)
+
+    @contextmanager
+    def tried(self) -> Iterator[None]:
+        before = dict(self.node.attributes)
+        set_attributes(self.node, self.attributes)
+        try:
+            yield
+        finally:
+            self.node.attributes.clear()
+            self.node.attributes.update(before)
 
 
 class Subject(Call):
@@ -60,7 +81,7 @@ class Subject(Call):
 
     def edit(self, **attributes: Any) -> Mend:
         """The same node with other attributes. None removes one."""
-        return in_place(set_attributes, self.node, attributes)
+        return lambda: Edit(self.node, attributes)
 
     def rewrite(self, formula: Callable[[Builder, "Subject"], Results]) -> Mend:
         """Other nodes in its place. They are written in the newest spelling, and then converted."""

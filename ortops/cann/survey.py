@@ -11,9 +11,10 @@ from ortops.cann.options import Options
 from ortops.cann.plugins import LAST_OPSET
 from ortops.cann.rule import Change, Mend
 from ortops.cann.scene import Scene
-from ortops.cann.subject import OldOpset
+from ortops.cann.subject import Edit, OldOpset
 from ortops.definition.nesting import subgraphs
 from ortops.errors import InternalError, OrtOpsError
+from ortops.lowering.opsets.convert import ConversionError, conversion
 
 _AFTER_UNROLLING = " (it may yet be mended, once the loop around it is unrolled)"
 
@@ -76,9 +77,20 @@ class Survey:
         # A rewrite may keep its node, so one that has another fault still stands in the way.
         own = (each for each in self.found if not each.hit.opsets)
         stuck = {each.hit.node for each in own if isinstance(self.plan(each), OrtOpsError)}
-        gone = {found.hit.node for found, _ in self.unblocking} - stuck | self._dropped
+        freed = {found.hit.node for found, change in self.unblocking if self._frees(change)}
+        gone = freed - stuck | self._dropped
         failures = self.move.failures if self.move else {}
         return {node: fault for node, fault in failures.items() if node not in gone}
+
+    def _frees(self, change: Change) -> bool:
+        """Other attributes may or may not let a node go to the other opset."""
+        if isinstance(change, Edit) and self.move:
+            try:
+                with change.tried():
+                    conversion(change.node, self.scene.inference, self.move.opset)
+            except ConversionError:
+                return False
+        return True
 
     @functools.cached_property
     def _dropped(self) -> set[ir.Node]:

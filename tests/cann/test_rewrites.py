@@ -95,6 +95,13 @@ def test_the_opset_is_not_promised_past_a_node_that_is_mended_only_in_part():
     assert [mendable[name] for name in ("opset", "resize-symmetric", "resize-axes")] == [0, 0, 1]
 
 
+@pytest.mark.parametrize(("shape", "mendable"), [("[1, 1, 2, 2]", True), ("[]", False)])
+def test_other_attributes_do_not_take_a_node_of_unknown_rank_to_another_opset(shape, mendable):
+    source = model(f"float{shape} x, float{shape} grid", "y = GridSample(x, grid)", "", 22)
+    found = {each.rule: each.mendable for each in ortops.check(source, "cann")}
+    assert (found["opset"], found["gridsample-attributes"]) == (mendable, True)
+
+
 @pytest.mark.parametrize(
     ("node", "constants", "rules"),
     [
