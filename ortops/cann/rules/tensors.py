@@ -118,8 +118,11 @@ def _sequence_type(n: Subject) -> Hit | None:
         return None
 
     def emptied(g: Builder, _: Subject) -> Results:
-        one = g.node("", "SequenceConstruct", [g.constant(0, dtype)], {}, [DataType.UNDEFINED])
-        return g.node("", "SequenceErase", one, {}, [DataType.UNDEFINED])
+        # Two ranks, or onnx would take the shape of the erased element for that of all later ones.
+        held = [g.constant(0, dtype), g.constant([0], dtype)]
+        for op_type in ("SequenceConstruct", "SequenceErase", "SequenceErase"):
+            held = list(g.node("", op_type, held, {}, [DataType.UNDEFINED]))
+        return held
 
     return Hit(f"dtype = {type_name(dtype)} is dropped", n.rewrite(emptied))
 
