@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint interop generated benchmarks test-fast backend-cases browser notebooks release
+.PHONY: demo test lint interop generated benchmarks test-fast exhaustive browser notebooks release
 
 demo: $(VENV)/.test
 	$(BIN)/python tools/demo.py
@@ -19,8 +19,8 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# `make test` takes only a sample of onnx's own cases.
-backend-cases: $(VENV)/.test
+# All of onnx's own cases, of which `make test` takes a sample, and the tests under load.
+exhaustive: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto tests/test_backend_cases.py tests/exhaustive --all-cases
 
 interop: $(VENV)/.test $(VENV)/.interop

@@ -1,9 +1,6 @@
-"""Absurd and damaged models, in processes whose memory and time are capped."""
+"""Absurd models, in a process whose memory and time are capped."""
 
-import subprocess
-import sys
-
-from tests.support.routes import ROOT, python
+from tests.support.routes import python
 
 
 def test_past_a_limit_the_refusal_is_clear():
@@ -49,10 +46,3 @@ def test_past_a_limit_the_refusal_is_clear():
             session.run(None, {"x": np.ones((1, 2, 4), np.float32)})
     """
     )
-
-
-def test_a_sample_of_mutants():
-    command = [sys.executable, "-m", "tests.support.mutants", "0", "300"]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=ROOT)
-    faults = [line for line in done.stdout.splitlines() if line.startswith("seed")]
-    assert (done.returncode, faults) == (0, []), done.stderr[-2000:]

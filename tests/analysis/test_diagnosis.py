@@ -48,7 +48,8 @@ def test_different_inputs_of_two_dumps_of_ours(tmp_path):
 
 @pytest.mark.parametrize("fused", [(), ["square"]])
 @pytest.mark.parametrize("largest", [65504, np.inf])
-def test_an_overflow_and_its_next_step(tmp_path, fused, largest):
+def test_an_overflow_and_its_next_step(tmp_path, fused, largest, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The advised command writes a file.
     x = np.float32(np.sign(X) * 2)
     x[0, 0, 0] = 300
     squares = np.where(x * x > 65504, np.float32(largest), x * x)
