@@ -84,9 +84,8 @@ def _export(nodes: int) -> onnx.ModelProto:
 def compiling() -> Iterator[Row]:
     models, shape = {count: _export(count) for count in (1000, 10_000)}, "v0:-1,2,8"
     assert ortops.check(ortops.fix(models[1000]), "cann", input_shape=shape) == []
-    yield _growth(
-        "check", functools.partial(ortops.check, target="cann", input_shape=shape), models
-    )
+    check = functools.partial(ortops.check, target="cann", input_shape=shape)
+    yield _growth("check --target cann", check, models)
     yield _growth("fix", functools.partial(ortops.fix, compare=False), models)
 
 
