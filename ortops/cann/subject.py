@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
@@ -27,13 +28,14 @@ class OldOpset(Misfit):
     """A rewrite needs a later opset than the model has."""
 
 
-class Edit(NamedTuple):
+@dataclass(frozen=True)
+class Edit:
     """A change of attributes alone."""
 
     node: ir.Node
     attributes: dict[str, Any]
 
-    def __call__(self, _splicer: object) -> None:
+    def __call__(self, _splicer: object, /) -> None:
         set_attributes(self.node, self.attributes)
 
     @contextmanager
