@@ -54,7 +54,8 @@ class Pooling(NamedTuple):
         extents = boxes[:, 2:] - boxes[:, :2]
         extents = extents if self.half_pixel else np.maximum(extents, 1)
         y = np.zeros((len(boxes), maps[0].shape[1], self.height, self.width), np.float32)
-        for row, (level, image) in enumerate(np.broadcast(levels, images)):
+        rows = sorted(enumerate(np.broadcast(levels, images)), key=lambda each: each[1][0])
+        for row, (level, image) in rows:  # A map at a time, which then stays in the cache.
             x, (left, top), (wide, tall) = maps[level], boxes[row, :2], extents[row]
             across = self._taps(left, wide, self.width, x.shape[3])
             down = self._taps(top, tall, self.height, x.shape[2])
