@@ -1,5 +1,6 @@
 """Questions to SessionOptions, which have no way to list what they hold."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from ortops.private import options_after_loading
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SHARED_FOLDER = "ortops.shared_folder"
+# Asking for an absent entry throws in C++, at a tenth of the time that a small model takes to open.
+_any_folder_shared = threading.Event()
 
 
 def copied(options: SessionOptions) -> SessionOptions:
@@ -60,7 +63,7 @@ def data_folder(options: SessionOptions | None) -> Path | None:
 
 def folder_is_ours(options: SessionOptions | None) -> bool:
     """Whether ortops set that folder, for an earlier model. It says nothing of a model's file."""
-    folder = _entry(options, _SHARED_FOLDER)
+    folder = _any_folder_shared.is_set() and _entry(options, _SHARED_FOLDER)
     return bool(folder) and folder == _entry(options, _DATA_FOLDER)
 
 
@@ -69,6 +72,7 @@ def share_external_data(tensors: Sequence[ir.ExternalTensor], options: SessionOp
     folder = next((each.folder for each in tensors if isinstance(each, FileTensor)), None)
     given = data_folder(options)
     if folder is not None and (given is None or given.resolve() != folder):
+        _any_folder_shared.set()
         options.add_session_config_entry(_DATA_FOLDER, str(folder))
         options.add_session_config_entry(_SHARED_FOLDER, str(folder))
 

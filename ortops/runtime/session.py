@@ -6,7 +6,7 @@ import mmap
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,14 +17,15 @@ from ortops.errors import OrtOpsError
 from ortops.model.arrays import in_native_order
 from ortops.model.external import report_weights
 from ortops.model.ledger import MODEL, replaces_files, will_read
-from ortops.model.scan import is_plain
+from ortops.model.nodes import BOUND_DOMAIN
+from ortops.model.scan import Buffer, is_plain, may_import
 from ortops.model.source import ModelSource, path_of
 from ortops.model.support import is_runtime_error, unknown_operators
 from ortops.runtime.failures import Failures, as_both
 from ortops.runtime.options import data_folder, folder_is_ours
 from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
 from ortops.runtime.prepare import BACKENDS, Backend, prepare
-from ortops.runtime.shield import Shielded, ShieldsItself, is_bound
+from ortops.runtime.shield import Shielded, ShieldsItself
 from ortops.runtime.simulation import Rounder, simulate
 from ortops.runtime.supplied import load_for
 
@@ -75,18 +76,18 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
             super().__init__, providers=providers, provider_options=provider_options, **kwargs
         )
         # ONNX Runtime would look for this file's weights in the folder of an earlier model.
-        misled = path_of(model) is not None and folder_is_ours(sess_options)
+        misled = folder_is_ours(sess_options) and path_of(model) is not None
         if not misled and precision is None and (plain := _as_plain(model)) is not None:
-            if isinstance(plain, str) and replaces_files():
-                _report_files(Path(plain), data_folder(sess_options))
+            if isinstance(plain.argument, str) and replaces_files():
+                _report_files(Path(plain.argument), data_folder(sess_options))
             try:
-                start(plain, sess_options)
+                start(plain.argument, sess_options)
             except Exception as error:
                 # Tidying may mend what ONNX Runtime refuses, or else gives a better message.
                 if not is_runtime_error(error):
                     raise
             else:
-                self._runs = Shielded if is_bound(plain, sess_options) else _Base
+                self._runs = Shielded if plain.bound else _Base
                 return
         loaded = load_for(model, sess_options)
         unknown = unknown_operators(loaded.model)
@@ -181,16 +182,26 @@ def _report_files(path: Path, folder: Path | None) -> None:
         report_weights(onnx.ModelProto.FromString(path.read_bytes()), folder or path.parent)
 
 
-def _as_plain(model: ModelSource) -> str | bytes | None:
-    """The argument for ONNX Runtime's own constructor, if the model may need nothing of ortops."""
+class _Plain(NamedTuple):
+    argument: str | bytes
+    """For ONNX Runtime's own constructor."""
+    bound: bool
+
+
+def _as_plain(model: ModelSource) -> _Plain | None:
+    """None, unless the model may need nothing of ortops."""
+
+    def scanned(argument: str | bytes, content: Buffer) -> _Plain | None:
+        return _Plain(argument, may_import(content, BOUND_DOMAIN)) if is_plain(content) else None
+
     try:
         if isinstance(model, str | os.PathLike):
             with open(model, "rb", buffering=0) as file:  # noqa: PTH123
                 if len(start := file.read(_SMALL_FILE)) < _SMALL_FILE:
-                    return os.fspath(model) if is_plain(start) else None
+                    return scanned(os.fspath(model), start)
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-                    return os.fspath(model) if is_plain(whole) else None
+                    return scanned(os.fspath(model), whole)
         content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     except (OSError, ValueError):
         return None
-    return content if isinstance(content, bytes) and is_plain(content) else None
+    return scanned(content, content) if isinstance(content, bytes) else None

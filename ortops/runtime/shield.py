@@ -56,7 +56,7 @@ class Shielded(_Base):  # type: ignore[misc, valid-type]
             raise
 
 
-def is_bound(model: object, options: onnxruntime.SessionOptions | None) -> bool:
+def _is_bound(model: object, options: onnxruntime.SessionOptions | None) -> bool:
     """Whether a session that ONNX Runtime has opened on these has Python ops of ortops."""
     if options is None:
         return False
@@ -79,7 +79,9 @@ def shield_plain_sessions() -> None:
         self: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         start(self, path_or_bytes, sess_options, *args, **kwargs)
-        if not isinstance(self, Shielded | ShieldsItself) and is_bound(path_or_bytes, sess_options):
+        if not isinstance(self, Shielded | ShieldsItself) and _is_bound(
+            path_or_bytes, sess_options
+        ):
             self.__class__ = _shielded(self.__class__)
 
     _Base.__init__ = init
