@@ -5,7 +5,6 @@ is a Python op and the handler raises, as Ctrl-C's does, the process aborts. A s
 help: another thread would take the signal, and the main thread would still run the handler.
 """
 
-import contextlib
 import functools
 import os
 import signal
@@ -96,9 +95,14 @@ def _stand_ins(handlers: list[Any]) -> list[_Held]:
 
 def _deliver(arrived: _Arrivals) -> None:
     """In the order of arrival, and each even if an earlier one raises."""
-    with contextlib.ExitStack() as calls:
-        for number, (held, frame) in reversed(arrived.items()):
-            calls.callback(held.handler, number, frame)
+    # Not an ExitStack: a second Ctrl-C in its `__exit__` can come out as an UnboundLocalError.
+    number = next(iter(arrived))
+    held, frame = arrived.pop(number)
+    try:
+        held.handler(number, frame)
+    finally:
+        if arrived:
+            _deliver(arrived)
 
 
 def _require_stack(frames: int = 7) -> None:

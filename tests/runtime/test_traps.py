@@ -87,6 +87,38 @@ def test_a_storm_of_signals():
     )
 
 
+def test_a_second_ctrl_c_at_any_line_is_still_a_ctrl_c():
+    """Under a debugger or a coverage tool, a handler can run between any two lines."""
+    python(
+        PRELUDE
+        + """
+        from ortops.runtime.signals import holding_signals
+
+        run = holding_signals(lambda: signal.raise_signal(signal.SIGINT))
+        holding_signals(lambda: None)()  # The first run is longer, and would end the sweep early.
+
+        def trace(*_):
+            global left
+            if (left := left - 1) == 0:
+                signal.raise_signal(signal.SIGINT)
+            return trace
+
+        for step in itertools.count(1):
+            left = step
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            with pytest.raises(KeyboardInterrupt):
+                try:
+                    sys.settrace(trace)
+                    run()
+                finally:
+                    sys.settrace(None)
+            if left > 0:
+                break
+        assert step > 20
+    """
+    )
+
+
 def test_ctrl_c_comes_after_the_run_by_every_method(tmp_path):
     python(
         PRELUDE
