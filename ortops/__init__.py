@@ -1,6 +1,5 @@
 """Run, lower and infer ONNX models in the dialect of Huawei's Ascend chips."""
 
-from ortops import ops as _ops  # noqa: F401  (defines the operators)
 from ortops.analysis.check import Finding, check
 from ortops.analysis.compare import compare
 from ortops.analysis.comparison import Comparison

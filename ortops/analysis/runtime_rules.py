@@ -7,12 +7,14 @@ import onnx
 import onnx_ir as ir
 
 from ortops.cann.chains import wrapping_bias
+from ortops.definition.closed import why_closed
 from ortops.definition.dtypes import type_name
 from ortops.definition.nesting import subgraphs
 from ortops.definition.notes import Note, error, stock_refuses, warning
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
+from ortops.model.early import is_early, opset_of
 from ortops.model.marks import file_imports
 from ortops.model.nodes import BOUND_DOMAIN, definition_of
 from ortops.model.support import (
@@ -115,14 +117,17 @@ class RuntimeRules:
             or node.domain.startswith(BOUND_DOMAIN)
         ):
             return
+        elif is_early(node, opset):
+            yield stock_refuses(f"{node.op_type} came with opset {opset_of(node, opset)}")
         elif not standard_schema(node.op_type, opset, node.domain) and not has_kernel(
             node.domain, node.op_type, opset
         ):
             found = self.unknown.get(node)
             cause = found.cause if found else f"unknown operator in domain '{node.domain}'"
-            yield error(
-                cause, "correct its name, or load the library that defines it", "unknown-operator"
-            )
+            advice = "correct its name, or load the library that defines it"
+            if found and why_closed(node.op_type):
+                advice = "load your definition with --ops, or export the model without it"
+            yield error(cause, advice, "unknown-operator")
         elif self.model.opset_imports[""] > newest_opset():
             return
         elif next(subgraphs(node), None) is not None or not all(

@@ -6,7 +6,7 @@ It looks a node up by its domain, the model's version of that domain and its typ
 from collections.abc import Collection, Mapping
 
 from ortops.definition.notes import opsets
-from ortops.definition.registry import lookup
+from ortops.definition.registry import DIALECT_DOMAINS, lookup
 
 Plugin = Mapping[str, Collection[int]]
 """For each domain, the versions."""
@@ -113,10 +113,10 @@ STANDARD = frozenset(name for names in _STANDARD.values() for name in names.spli
 
 def plugin_for(domain: str, op_type: str) -> Plugin:
     """Where the parser has this node type. The node itself may be somewhere else."""
-    if definition := lookup(domain, op_type):
+    if (definition := lookup(domain, op_type)) and definition.cann_opsets:
         homes = definition.cann_opsets.items()
         return {home: versions for home, versions in homes if lookup(home, op_type) is definition}
-    return _PLUGINS.get(op_type, {}) if domain in ("", "npu", "mmdeploy") else {}
+    return _PLUGINS.get(op_type, {}) if domain in DIALECT_DOMAINS else {}
 
 
 def is_parsed(domain: str, op_type: str, imports: Mapping[str, int]) -> bool:

@@ -19,6 +19,7 @@ from ortops.definition.value import Value
 from ortops.lowering.opsets.call import Call, Misfit
 from ortops.lowering.opsets.convert import fragment_of
 from ortops.lowering.opsets.formulas.table import Results
+from ortops.model.early import opset_of
 from ortops.model.nodes import definition_of
 
 FIX_THE_SIZES = "its sizes are open; fix them with --input_shape"
@@ -53,8 +54,8 @@ class Subject(Call):
     """`n["axis"]` is an attribute or its default. A rule reads; only its mend emits."""
 
     def __init__(self, node: ir.Node, scene: Scene) -> None:
-        # ATC takes some operators at opsets that lack them.
-        versions = range(scene.opset, max(scene.opset, LAST_OPSET) + 1)
+        first = opset_of(node, scene.opset)
+        versions = range(first, max(first, LAST_OPSET) + 1)
         version = next(each for each in versions if standard_schema(node.op_type, each))
         super().__init__(node, scene.inference, version)
         self.scene = scene

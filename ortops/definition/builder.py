@@ -13,7 +13,7 @@ import onnx_ir as ir
 import sympy
 from onnx_ir import DataType
 
-from ortops.definition.base import Operator
+from ortops.definition.base import Operator, as_list
 from ortops.definition.dims import Condition, Dim, Requirement, known
 from ortops.definition.dtypes import CARRIED, movable, type_name
 from ortops.definition.shape_code import ShapeCode
@@ -205,14 +205,45 @@ class Builder:
         test = condition if isinstance(condition, Value) else self.shapes.evaluate(condition)
         branches = {}
         for name, way in (("then_branch", then), ("else_branch", otherwise)):
-            outer = (self.nodes, self._constants, self.shapes)
-            # A branch has its own constants: onnx infers no shape from those outside it.
-            self.nodes, self._constants, self.shapes = [], {}, self.shapes.fork()
-            result = way()
-            result.handle.dtype = result.dtype
-            branches[name] = ir.Graph([], [result.handle], nodes=self.nodes, name=name)
-            self.nodes, self._constants, self.shapes = outer
+            branches[name], (result,) = self._subgraph(name, [], way)
         return self.node("", "If", [test], branches, [result.dtype])[0]
+
+    def loop(
+        self, trips: Dim | Value, step: Callable[..., Sequence[Value]], *state: Value
+    ) -> list[Value]:
+        """`step(trip, *state)` gives the next state, and may give further values after it.
+
+        Returns the last state, then each further value stacked, for which there must be a trip.
+        """
+        scalars = [TensorType(DataType.INT64, ()), TensorType(DataType.BOOL, ())]
+        trip, going, *carried = formals = [
+            self.adopt(
+                ir.val("", each.dtype, each.shape),
+                dataclasses.replace(each, name=f"carried#{len(self.tensors)}"),
+            )
+            for each in (*scalars, *(TensorType(x.dtype) for x in state))
+        ]
+        body, (_, *results) = self._subgraph(
+            "body", formals, lambda: [going, *step(trip, *carried)]
+        )
+        inputs = [self.tensor(trips, DataType.INT64), self.constant(True), *state]
+        return self.node("", "Loop", inputs, {"body": body}, [y.dtype for y in results])
+
+    def _subgraph(
+        self, name: str, inputs: Sequence[Value], way: Callable[[], Value | Sequence[Value]]
+    ) -> tuple[ir.Graph, list[Value]]:
+        outer = (self.nodes, self._constants, self.shapes)
+        # It has its own constants: onnx infers no shape from those outside it.
+        self.nodes, self._constants, self.shapes = [], {}, self.shapes.fork()
+        results: list[Value] = []
+        for y in as_list(way()):  # Each result needs a node of its own in here.
+            made = y.handle.producer() in self.nodes and all(y.handle != z.handle for z in results)
+            results.append(y if made else self.Identity(y))
+            results[-1].handle.dtype = y.dtype
+        ends = ([x.handle for x in values] for values in (inputs, results))
+        graph = ir.Graph(*ends, nodes=self.nodes, name=name)
+        self.nodes, self._constants, self.shapes = outer
+        return graph, results
 
     def check(self, holds: Value, message: str) -> None:
         """Fail the run with `message` unless all of `holds` is true."""

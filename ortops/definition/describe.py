@@ -67,7 +67,7 @@ def markdown(entry: Entry) -> str:
 
     facts = {
         "Also spelt": code(entry["spellings"][1:]) if entry["spellings"][1:] else "",
-        "Domains": code(entry["domains"]),
+        "Domain": code(entry["domains"][:1]),
         "Inputs": code(entry["inputs"]),
         "Outputs": code(entry["outputs"]),
         "Attributes": "; ".join(map(attribute, entry["attributes"])),

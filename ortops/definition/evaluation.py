@@ -12,7 +12,7 @@ from ortops.definition.base import Operator, as_list
 from ortops.definition.builder import Builder, Target
 from ortops.definition.dims import require
 from ortops.definition.dtypes import Array
-from ortops.definition.nesting import needed, with_nested
+from ortops.definition.nesting import needed, subgraphs, with_nested
 from ortops.definition.numpy_nodes import Function, function_of
 from ortops.definition.roles import Role
 from ortops.definition.standard import NeedsOpset
@@ -21,6 +21,7 @@ from ortops.definition.value import Value
 from ortops.errors import DefinitionError
 
 _OPSET = 16  # Later ones add fused nodes, which are slower in onnx's reference than their parts.
+_BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",)}
 
 Form = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...] | None] | None
 """What a decomposition may depend on of an input: its type, its shape, and a few integers."""
@@ -72,14 +73,26 @@ class ArrayBuilder(Builder):
         return run
 
     def _step(self, node: ir.Node) -> tuple[Function, Sequence[ir.Value | None]]:
-        if node.op_type != "If":
+        if node.op_type not in _BODIES:
             return self._kernels.get(node) or function_of(node, self.opset), node.inputs
-        branches = [node.attributes[name].as_graph() for name in ("then_branch", "else_branch")]
-        inner = list(with_nested(each for branch in branches for each in branch))
-        read = {x for each in inner for x in each.inputs}.union(*(b.outputs for b in branches))
-        outer = list(read.difference(*(each.outputs for each in inner)))
-        then, otherwise = (self.program(list(b), outer, list(b.outputs)) for b in branches)
-        return lambda test, *given: (then if test else otherwise)(*given), [*node.inputs, *outer]
+        bodies = [node.attributes[name].as_graph() for name in _BODIES[node.op_type]]
+        inner = list(with_nested(each for body in bodies for each in body))
+        read = {x for each in inner for x in each.inputs}.union(*(b.outputs for b in bodies))
+        formals = (body.inputs for each in (node, *inner) for body in subgraphs(each))
+        outer = list(read.difference(*(each.outputs for each in inner), *formals))
+        ways = [self.program(list(b), [*b.inputs, *outer], list(b.outputs)) for b in bodies]
+        if node.op_type == "If":
+            return lambda test, *given: ways[0 if test else 1](*given), [*node.inputs, *outer]
+        return functools.partial(_loop, ways[0], len(node.inputs) - 2), [*node.inputs, *outer]
+
+
+def _loop(body: Program, carried: int, trips: Array, going: Array, *given: Array) -> list[Array]:
+    state, outer, further = given[:carried], given[carried:], []
+    for trip in range(int(trips)):
+        _, *results = body(np.array(trip), going, *state, *outer)
+        state = tuple(results[:carried])
+        further.append(results[carried:])
+    return [*state, *map(np.stack, zip(*further, strict=True))]
 
 
 def evaluator(op: Operator) -> Program:

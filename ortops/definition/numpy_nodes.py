@@ -42,6 +42,41 @@ def _mean(x: Array, axes: tuple[int, ...] = (), keepdims: int = 1) -> Any:
     return x.mean(tuple(axes) or None, keepdims=bool(keepdims))
 
 
+def _slice(x: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = None) -> Array:
+    parts = [slice(None)] * x.ndim
+    for index, axis in enumerate(range(len(starts)) if axes is None else axes):
+        parts[axis] = slice(starts[index], ends[index], None if steps is None else steps[index])
+    return x[tuple(parts)]
+
+
+def _pick(indices: Array, axis: int = 0) -> tuple[Array, ...]:
+    """The places that GatherElements and ScatterElements mean."""
+    places = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    return tuple(places)
+
+
+def _written(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    y = x.copy()
+    if reduction == "none":
+        y[places] = updates
+    else:
+        {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction].at(
+            y, places, updates
+        )
+    return y
+
+
+def _scatter_elements(
+    x: Array, indices: Array, updates: Array, axis: int = 0, reduction: str = "none"
+) -> Array:
+    return _written(x, _pick(indices, axis), updates, reduction)
+
+
+def _scatter_nd(x: Array, indices: Array, updates: Array, reduction: str = "none") -> Array:
+    return _written(x, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+
+
 _ANY_TYPE: dict[str, Function] = {
     "Abs": np.abs,
     "Add": np.add,
@@ -49,16 +84,29 @@ _ANY_TYPE: dict[str, Function] = {
     "Cast": lambda x, to: x.astype(DataType(to).numpy()),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Equal": np.equal,
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
     "Flatten": _flatten,  # The reference cannot flatten an empty batch.
+    "Gather": lambda x, indices, axis=0: x.take(indices, axis),
+    "GatherElements": lambda x, indices, axis=0: x[_pick(indices, axis)],
     "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Identity": lambda x: x,
     "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Max": lambda *each: functools.reduce(np.maximum, each),
+    "Min": lambda *each: functools.reduce(np.minimum, each),
     "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Reshape": _reshape,
+    "ScatterElements": _scatter_elements,  # The reference's scatters loop in Python.
+    "ScatterND": _scatter_nd,
+    "Slice": _slice,
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes)),
     "Sub": np.subtract,
     "Transpose": lambda x, perm=None: x.transpose(perm),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "Where": np.where,
 }
 _SINGLE_OR_DOUBLE: dict[str, Function] = {
@@ -78,7 +126,7 @@ _SINGLE_OR_DOUBLE: dict[str, Function] = {
 def function_of(node: ir.Node, opset: int) -> Function:
     if node.op_type == "Constant" and "value" in node.attributes:
         return node.attributes["value"].as_tensor().numpy
-    dtypes = {x and x.dtype for x in (*node.inputs, *node.outputs)}
+    dtypes = {x.dtype for x in (*node.inputs, *node.outputs) if x}
     direct = _ANY_TYPE.get(node.op_type) if dtypes <= _PLAIN_TYPES else None
     # From opset 18, the axes of a mean are an input.
     if dtypes <= {DataType.FLOAT, DataType.DOUBLE} and (opset < 18 or node.op_type != "ReduceMean"):

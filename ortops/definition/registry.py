@@ -1,11 +1,14 @@
-"""The table of operators."""
+"""The table of operators. One of ortops' own is imported when it is first asked for."""
 
+import functools
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, dataclass_transform
 
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
+from ortops.definition.catalogue import MODULES
 from ortops.definition.standard import standard_schema
 from ortops.errors import DefinitionError, OrtOpsError
 
@@ -13,9 +16,23 @@ Definition = TypeVar("Definition", bound=type[Operator])
 
 # Huawei's tools and the scripts around them move operators freely between these domains.
 DIALECT_DOMAINS = ("", "ai.onnx", "npu", "mmdeploy")
+ZOO_DOMAINS = ("ascend", "Ascend")
+"""Some exports put the dialect here. So do users their own operators, which then stay here."""
 
-_definitions: dict[tuple[str, str], type[Operator]] = {}
-REFUSED: dict[str, str] = {}
+# Any other name of the dialect yields to a user's definition, which may be older than ours.
+_RESERVED = """
+    AscendAntiQuant AscendDequant AscendQuant AscendWeightQuant BatchMultiClassNMS Col2Im Col2im
+    DeformableConv2D FlashAttentionSoftmaxFp32 FlashAttentionTik NPUAddRmsNorm NPUAntiQuant
+    NPUAscendQuantV2 NPUBatchNms NPUDeepNorm NPUDeformableConv2d NPUDynamicQuant NPUDynamicQuantV2
+    NPUFastGelu NPUFormatCast NPUFusedAttentionScore NPUGeGlu NPUGeglu NPUGeluV2 NPUGroupNormSilu
+    NPUIncreFlashAttention NPUIndexing NPUMish NPUOneHot NPUPromptFlashAttention NPUPsRoiPooling
+    NPUQuantize NPURmsNorm NPURoiAlign NPURotaryMul NPUScaledMaskedSoftmax NPUSlice
+    NPUWeightQuantBatchMatmulV2 PSROIPooling PhonyConcat PhonySplit QuantBatchMatMul RoiExtractor
+    SliceTransGeluMul WeightQuantBatchMatmulV2 YoloxBoundingBoxDecode"""
+
+_HOMES = {"ortops": "ortops", **dict.fromkeys((*DIALECT_DOMAINS, *ZOO_DOMAINS), "")}
+_built_in: dict[tuple[str, str], type[Operator]] = {}
+_of_users: dict[tuple[str, str], type[Operator]] = {}
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -25,60 +42,73 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
     def register(definition: Definition) -> Definition:
         dataclass(frozen=True, kw_only=True)(definition)
         attributes_of(definition)
-        _check(definition, domain, (definition.__name__, *also))
-        others = DIALECT_DOMAINS if domain in DIALECT_DOMAINS else ()
+        ours = definition.__module__.startswith("ortops.ops.")
+        names = (definition.__name__, *also)
+        _check(definition, domain, () if ours else names)
+        others = (*DIALECT_DOMAINS, *ZOO_DOMAINS * ours) if domain in DIALECT_DOMAINS else ()
         definition.name = definition.__name__
         definition.domains = tuple(dict.fromkeys((domain, *others)))
-        if definition.is_built_in() and not definition.confidence:
+        if ours and not definition.confidence:
             definition.confidence = "certain"
-        for name in (definition.name, *also):
-            _definitions.update({(each, name): definition for each in definition.domains})
+        keys = [(each, name) for name in names for each in definition.domains]
+        (_built_in if ours else _of_users).update(dict.fromkeys(keys, definition))
         return definition
 
     return register
 
 
-def _check(definition: type[Operator], domain: str, names: Sequence[str]) -> None:
+def _check(definition: type[Operator], domain: str, new_names: Sequence[str]) -> None:
     if not issubclass(definition, Operator):
-        raise OrtOpsError(f"{names[0]} must subclass Formula or Operator")
+        raise OrtOpsError(f"{definition.__name__} must subclass Formula or Operator")
     try:
         definition.validate_definition()
     except DefinitionError as error:
-        raise OrtOpsError(f"{names[0]}: {error}") from error
-    if definition.__module__.startswith("ortops.ops."):
-        return
-    # Defining one's own operator again, as in a notebook, is fine.
-    for name in names:
-        earlier = lookup(domain, name)
-        standard = domain in DIALECT_DOMAINS and standard_schema(name, 2**31)
-        if standard or (earlier and earlier.__module__ != definition.__module__):
+        raise OrtOpsError(f"{definition.__name__}: {error}") from error
+    for name in new_names:
+        taken = domain == "ortops" and name in MODULES[domain]
+        if domain in DIALECT_DOMAINS:
+            taken = name in _RESERVED.split() or bool(standard_schema(name, 2**31))
+        # Defining one's own operator again, as in a notebook, is fine.
+        if taken or _of_users.get((domain, name), definition).__module__ != definition.__module__:
             raise OrtOpsError(
                 f"{name} already exists in domain '{domain}'; choose a domain of your own"
             )
 
 
-def refuse(op_type: str, reason: str) -> None:
-    """Name a dialect operator that the sources do not define well enough to compute."""
-    REFUSED[op_type] = reason
-
-
 def lookup(domain: str, op_type: str) -> type[Operator] | None:
-    return _definitions.get((domain, op_type))
+    key = domain, op_type
+    if key in _of_users:
+        return _of_users[key]
+    if domain in _HOMES and (module := MODULES[_HOMES[domain]].get(op_type)):
+        _import(module)
+    return _built_in.get(key)
+
+
+@functools.cache
+def _import(module: str) -> None:
+    """Waits for a thread that has defined the class, but is still running the rest of its module."""
+    importlib.import_module(f"ortops.ops.{module}")
 
 
 def size() -> int:
-    """Grows with each operator that is defined."""
-    return len(_definitions)
+    """Grows with each operator that a user defines."""
+    return len(_of_users)
+
+
+def names_in(home: str | None = None) -> list[str]:
+    """The node types of the default domain, of the domain "ortops", or of any. It imports none."""
+    keys = [*((domain, name) for domain in MODULES for name in MODULES[domain]), *_of_users]
+    return list(dict.fromkeys(name for domain, name in keys if home in (None, domain)))
 
 
 def definitions() -> list[type[Operator]]:
-    return sorted(set(_definitions.values()), key=lambda definition: definition.name)
+    ours = (lookup(domain, name) for domain in MODULES for name in MODULES[domain])
+    return sorted({*filter(None, ours), *_of_users.values()}, key=lambda each: each.name)
 
 
 def spellings(definition: type[Operator] | None = None) -> list[str]:
     """The node types that stand for one operator, or for any."""
-    return list(
-        dict.fromkeys(
-            name for (_, name), each in _definitions.items() if definition in (None, each)
-        )
-    )
+    if definition is None:
+        return names_in()
+    entries = [*_built_in.items(), *_of_users.items()]
+    return list(dict.fromkeys(name for (_, name), each in entries if each is definition))

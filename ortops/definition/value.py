@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from ortops.definition.dims import INT64_MAX
 from ortops.definition.tensor_type import TensorType
 
 if TYPE_CHECKING:
@@ -34,6 +35,38 @@ class Value(TensorType):
         raise TypeError(
             "a value has no truth before the run; choose elements with g.Where, or test `is None`"
         )
+
+    def __getitem__(self, key: Any) -> Value:
+        """As in NumPy, with numbers, extents, slices, None, `...` and one tensor of indices."""
+        entries = key if isinstance(key, tuple) else (key,)
+        cut = next((i for i, each in enumerate(entries) if each is ...), len(entries))
+        y, g = self, self.graph
+        # From the inside out, so that no step moves an axis that a later one names.
+        for side, own in ((1, entries[:cut]), (-1, entries[:cut:-1])):
+            for place, entry in reversed(list(enumerate(own))):
+                before = sum(each is not None for each in own[:place])
+                axis = before if side == 1 else -1 - before
+                if entry is None:
+                    y = g.Unsqueeze(y, axes=[axis])
+                elif not isinstance(entry, slice):
+                    y = g.Gather(y, entry, axis=axis)
+                elif any(each is not None for each in (entry.start, entry.stop, entry.step)):
+                    y = y._sliced(entry, axis)
+        return y
+
+    def _sliced(self, part: slice, axis: int) -> Value:
+        far = (0, INT64_MAX) if (part.step or 1) > 0 else (-1, -INT64_MAX)
+        start, stop = (
+            self.graph.Reshape(end, [1])
+            if isinstance(end, Value)
+            else [usual if end is None else end]
+            for end, usual in zip((part.start, part.stop), far, strict=True)
+        )
+        steps = part.step and [part.step]
+        return self.graph.Slice(self, starts=start, ends=stop, axes=[axis], steps=steps)
+
+    def __abs__(self) -> Value:
+        return self.graph.Abs(self)
 
     def __add__(self, other: Any) -> Value:
         return self if _is(other, 0) else self.graph.Add(self, other)
@@ -96,6 +129,7 @@ class Value(TensorType):
         return self.graph.Not(self)
 
     __hash__ = object.__hash__
+    __iter__ = None  # Indexing never ends, so Python must not iterate by it.
     __radd__ = __add__
     __rmul__ = __mul__
     __rand__ = __and__

@@ -14,7 +14,9 @@ from ortops.definition.standard import NeedsOpset
 from ortops.errors import NodeError, OrtOpsError, blame, warn
 from ortops.lowering.fragments import Emit, build
 from ortops.lowering.opsets.convert import ConversionError, conversions, set_opset
+from ortops.lowering.opsets.formulas.table import FORMULAS
 from ortops.lowering.pin import pin_extents
+from ortops.model.early import is_early, opset_of
 from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label
 from ortops.model.splice import Splicer
@@ -58,6 +60,7 @@ def _rewrite(
             inline(model, model.functions.keys())  # Their nodes need converting too.
             inference = Inference(model)
         try:
+            _require_early_operators(model, version)
             builds = dict(_builds(inference, emit, target, version))
             break
         except _NodeNeedsOpset as need:
@@ -89,6 +92,16 @@ def _rewrite(
 
 class _NodeNeedsOpset(Exception):
     """Carries the opset, and a sentence that says who needs it."""
+
+
+def _require_early_operators(model: ir.Model, opset: int) -> None:
+    """One that has a formula can be written at any opset."""
+    for node in model.graph.all_nodes():
+        early = is_early(node, max(opset, model.opset_imports[""]))
+        if early and node.op_type not in FORMULAS and node.op_identifier() not in model.functions:
+            first = opset_of(node, opset)
+            reason = f"node '{label(node)}' needs opset {first} for {node.op_type}"
+            raise _NodeNeedsOpset(first, reason)
 
 
 def _builds(

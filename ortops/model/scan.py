@@ -9,7 +9,7 @@ import mmap
 import re
 from collections.abc import Iterator
 
-from ortops.definition.registry import lookup, size, spellings
+from ortops.definition.registry import names_in, size
 
 Buffer = bytes | mmap.mmap
 
@@ -49,7 +49,7 @@ def may_import(content: Buffer, prefix: str) -> bool:
 @functools.cache
 def _pattern(_registry_size: int) -> re.Pattern[bytes]:
     """Matches a node's `op_type` field that names a dialect operator."""
-    fields = (bytes([len(name)]) + name.encode() for name in spellings() if lookup("", name))
+    fields = (bytes([len(name)]) + name.encode() for name in names_in(""))
     return re.compile(b"\x22(?:" + b"|".join(map(re.escape, fields)) + b")")
 
 

@@ -8,9 +8,11 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from ortops.definition.registry import DIALECT_DOMAINS, REFUSED, spellings
+from ortops.definition.closed import why_closed
+from ortops.definition.registry import DIALECT_DOMAINS, spellings
 from ortops.definition.standard import standard_schema
 from ortops.errors import NodeError, OrtOpsError, suggestion
+from ortops.model.early import opset_of
 from ortops.model.nodes import all_graphs, definition_of, label
 from ortops.private import kernel_definitions
 
@@ -94,7 +96,7 @@ def unknown_operators(model: ir.Model) -> dict[ir.Node, NodeError]:
                 node.domain in (*DIALECT_DOMAINS, "ortops")
                 and not definition_of(node)
                 and node.op_identifier() not in model.functions
-                and not standard_schema(node.op_type, opset, node.domain)
+                and not standard_schema(node.op_type, opset_of(node, opset), node.domain)
                 and not has_kernel(node.domain, node.op_type, opset)
             ):
                 cause = _unknown(node.domain, node.op_type, opset)
@@ -104,8 +106,8 @@ def unknown_operators(model: ir.Model) -> dict[ir.Node, NodeError]:
 
 @functools.cache
 def _unknown(domain: str, op_type: str, opset: int) -> str:
-    if op_type in REFUSED:
-        return f"{op_type} is not supported: {REFUSED[op_type]}"
+    if closed := why_closed(op_type):
+        return closed
     later = range(opset + 1, onnx.defs.onnx_opset_version() + 1)
     if since := next((each for each in later if standard_schema(op_type, each, domain)), None):
         return f"the model imports opset {opset}, but {op_type} came with opset {since}"

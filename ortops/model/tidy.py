@@ -10,6 +10,7 @@ from ortops.definition.registry import lookup
 from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError, warn
 from ortops.model.deploy import mark_integer_layers
+from ortops.model.early import is_early
 from ortops.model.functions import check_calls, inline
 from ortops.model.marks import file_imports, marks
 from ortops.model.nodes import all_graphs, definition_of, label, values_of
@@ -38,8 +39,10 @@ def tidy(model: ir.Model) -> None:
     # Each call may have its own types, attributes and random state, so each needs its own nodes.
     holders: set[ir.OperatorIdentifier] = set()
     for function in check_calls(model):
+        opset = function.opset_imports.get("", model.opset_imports[""])
         if lookup(function.domain, function.name) or any(
-            definition_of(node) or node.op_identifier() in holders for node in function.all_nodes()
+            definition_of(node) or is_early(node, opset) or node.op_identifier() in holders
+            for node in function.all_nodes()
         ):
             holders.add(function.identifier())
     inline(model, holders)

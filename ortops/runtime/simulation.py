@@ -20,6 +20,7 @@ from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
 from ortops.lowering.opsets.convert import conversions
 from ortops.model.collector import collector_paused
+from ortops.model.early import opset_of
 from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label, values_of
 from ortops.model.origins import hand_on_origin, record_origins
@@ -167,7 +168,7 @@ class Simulation:
     def _takes_float32(self, node: ir.Node) -> bool:
         """Whether it is sure to work with float32 in the place of each narrower tensor."""
         ends = (each for each in (*node.inputs, *node.outputs) if each and each.name)
-        schema = standard_schema(node.op_type, self.model.opset_imports[""])
+        schema = standard_schema(node.op_type, opset_of(node, self.model.opset_imports[""]))
         return bool(schema and not node.domain and not definition_of(node)) and all(
             map(self.meant, ends)
         )

@@ -15,10 +15,11 @@ from onnx.shape_inference import InferenceContext, InferenceError
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator, Site
 from ortops.definition.dtypes import CARRIED, schema_type
-from ortops.definition.registry import definitions, spellings
+from ortops.definition.registry import definitions, lookup, spellings
 from ortops.definition.standard import DIALECT_MARK, standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
+from ortops.model.early import EARLY
 from ortops.shapes.protos import from_proto, named_dim, written_shape
 
 Hook = Callable[[InferenceContext], None]
@@ -37,8 +38,31 @@ def register_schemas() -> None:
         for definition in set(definitions()) - _registered:
             for domain in definition.domains:
                 for name in spellings(definition):
-                    _register(definition, domain, name)
+                    if lookup(domain, name) is definition:
+                        _register(definition, domain, name)
             _registered.add(definition)
+        for name, first in EARLY.items():
+            if not onnx.defs.has(name, 1, ""):
+                onnx.defs.register_schema(_early_schema(onnx.defs.get_schema(name, first)))
+
+
+def _early_schema(first: OpSchema) -> OpSchema:
+    """The first version of a standard operator, for the opsets before it."""
+    constraints = {each.type_param_str: each.allowed_type_strs for each in first.type_constraints}
+    if first.name == "AffineGrid":
+        constraints["T2"] = ["tensor(int32)", "tensor(int64)"]
+    schema = OpSchema(
+        first.name,
+        "",
+        1,
+        f"{first.doc}\n\n{DIALECT_MARK}",
+        inputs=first.inputs,
+        outputs=first.outputs,
+        type_constraints=[(name, allowed, "") for name, allowed in constraints.items()],
+        attributes=list(first.attributes.values()),
+    )
+    schema.set_type_and_shape_inference_function(first.get_type_and_shape_inference_function())
+    return schema
 
 
 def _register(definition: type[Operator], domain: str, name: str) -> None:

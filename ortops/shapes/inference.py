@@ -16,6 +16,7 @@ from ortops.definition.nesting import subgraphs
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, NodeError, OrtOpsError, Unsupported
+from ortops.model.early import is_early, opset_of
 from ortops.model.marks import marks
 from ortops.model.nodes import constant_tensor, definition_of, label, output_count
 from ortops.model.tensors import reading
@@ -168,6 +169,8 @@ class Inference:
             return [_stored_type(tensor)]
         if results or not node.outputs:
             return []
+        if is_early(node, opset):
+            opsets, inputs = {**opsets, "": opset_of(node, opset)}, _as_standard(node, inputs)
         found = apply_node_rule(node, attributes, inputs, opsets, expressions=self.report)
         self.requirements[node] = found.requirements
         self.disputed.update({node.outputs[index]: true for index, true in found.disputed.items()})
@@ -217,6 +220,14 @@ def _attributes(node: ir.Node, scope: Scope) -> Mapping[str, ir.Attr]:
         elif passed := scope.call.get(attribute.ref_attr_name or ""):
             resolved[name] = ir.Attr(name, passed.type, passed.value)
     return resolved
+
+
+def _as_standard(node: ir.Node, inputs: list[Type | None]) -> list[Type | None]:
+    """Before the standard had AffineGrid, its size could be int32."""
+    size = inputs[-1] if node.op_type == "AffineGrid" and inputs else None
+    if isinstance(size, TensorType) and size.dtype == ir.DataType.INT32:
+        return [*inputs[:-1], TensorType(ir.DataType.INT64, size.shape, size.values)]
+    return inputs
 
 
 def _stored_type(tensor: ir.TensorProtocol) -> TensorType:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ortops.definition.dtypes import FLOATS
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
+from ortops.model.early import opset_of
 from ortops.model.marks import marks
 from ortops.model.nodes import definition_of
 from ortops.shapes.protos import Type
@@ -32,7 +33,7 @@ def needed_type(
             schema = (
                 None
                 if definition_of(reader)
-                else standard_schema(reader.op_type, opset, reader.domain)
+                else standard_schema(reader.op_type, opset_of(reader, opset), reader.domain)
             )
             if schema and schema.inputs:
                 variable = schema.inputs[min(index, len(schema.inputs) - 1)].type_str

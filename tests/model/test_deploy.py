@@ -180,7 +180,6 @@ def test_a_float16_model_gets_float16(route, attributes, kind, tail, outputs):
             "o = NPUAscendQuantV2(x, one, one) [it] acc = MatMul(o, w) y = AscendDequant(acc, s)",
             "unknown",
         ),
-        ("acc = MatMul(q, w) [it] y = AscendRequant(acc, s)", "AscendRequant is not supported"),
     ],
 )
 def test_what_the_sources_leave_open_is_refused_by_name(body, says):

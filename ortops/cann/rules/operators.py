@@ -16,6 +16,7 @@ from ortops.definition.registry import lookup
 from ortops.definition.standard import standard_schema
 from ortops.definition.value import Value
 from ortops.lowering.opsets.formulas.table import FORMULAS, Results
+from ortops.model.early import opset_of
 from ortops.model.nodes import definition_of, is_standard
 
 _REGISTRATIONS = "the registrations in `ops-math`, `ops-nn` and `ops-cv`; msit's table"
@@ -136,7 +137,7 @@ def _unchecked(scene: Scene) -> Iterator[Hit]:
     for node in scene.nodes:
         cause = faults[node].cause if node in faults and faults[node].unsupported else ""
         foreign = not lookup(node.domain, node.op_type) and not standard_schema(
-            node.op_type, scene.opset, node.domain
+            node.op_type, opset_of(node, scene.opset), node.domain
         )
         if cause or (foreign and is_parsed(node.domain, node.op_type, imports)):
             what = f"ATC has it, but ortops cannot check it: {cause or 'it has no such operator'}"

@@ -9,6 +9,7 @@ from ortops.definition.base import as_list
 from ortops.definition.builder import Fragment
 from ortops.definition.dtypes import schema_type
 from ortops.definition.nesting import needed, subgraphs
+from ortops.definition.registry import DIALECT_DOMAINS, ZOO_DOMAINS
 from ortops.definition.roles import Role
 from ortops.definition.standard import NeedsOpset, standard_schema
 from ortops.definition.tensor_type import TensorType
@@ -17,6 +18,7 @@ from ortops.lowering.opsets.call import WRITTEN, Call, Misfit, TypeMisfit
 from ortops.lowering.opsets.carry import carry
 from ortops.lowering.opsets.formulas.table import FORMULAS, Results
 from ortops.lowering.opsets.widen import in_wider_types
+from ortops.model.early import opset_of
 from ortops.model.nodes import all_graphs, label
 from ortops.model.splice import Splicer
 from ortops.model.support import has_kernel
@@ -47,8 +49,11 @@ def conversions(
 
 def conversion(node: ir.Node, inference: Inference, opset: int) -> Fragment | None:
     """None if the node may stay as it is."""
-    source = inference.model.opset_imports[""]
-    if opset == source or node.domain or node.op_identifier() in inference.model.functions:
+    imported = inference.model.opset_imports[""]
+    source = opset_of(node, imported)
+    if opset == source == imported or node.domain:
+        return None
+    if node.op_identifier() in inference.model.functions:
         return None
     before, after = (standard_schema(node.op_type, each) for each in (source, opset))
     types = [inference.types.get(x) if x else None for x in node.inputs]
@@ -57,6 +62,7 @@ def conversion(node: ir.Node, inference: Inference, opset: int) -> Fragment | No
             _require_still_known(node, source, opset)
         elif (
             after is None
+            or source != imported
             or after.since_version != before.since_version
             or not _has_kernel(after, opset, types)
         ):
@@ -72,7 +78,7 @@ def conversion(node: ir.Node, inference: Inference, opset: int) -> Fragment | No
 def set_opset(model: ir.Model, opset: int) -> None:
     """Import `opset`, and of the dialect's domains just those still in use."""
     used = {node.domain for graph in all_graphs(model) for node in graph}
-    for domain in {"npu", "mmdeploy", "ortops"} - used:
+    for domain in {*DIALECT_DOMAINS, *ZOO_DOMAINS, "ortops"} - {"", *used}:
         model.opset_imports.pop(domain, None)
     for domain in sorted(used - model.opset_imports.keys()):
         model.opset_imports[domain] = 1
@@ -106,7 +112,7 @@ def _convert_checked(
 
 def _convert(node: ir.Node, inference: Inference, opset: int, nesting: int) -> Fragment | None:
     """None if the node may stay as it is."""
-    source = node.version or inference.model.opset_imports[""]
+    source = node.version or opset_of(node, inference.model.opset_imports[""])
     call, misfit = Call(node, inference, source), None
     ran = nesting > 0 or _runs(call, source)
     try:

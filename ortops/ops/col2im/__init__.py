@@ -1,1 +1,1 @@
-"""Col2Im: its definitions, geometry, kernel and decomposition."""
+"""Folding columns into images."""

@@ -1,1 +1,1 @@
-"""Norms, activations and attention."""
+"""Norms, activations and layers."""

@@ -1,1 +1,1 @@
-"""Quantisation, and the integer layers of deploy models."""
+"""Quantisation."""

@@ -5,7 +5,6 @@ from typing import Literal
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, is_equal, minimum
 from ortops.definition.notes import Notes, opsets, remark
-from ortops.definition.registry import refuse
 from ortops.ops.channels import along, require_per_channel
 from ortops.ops.checks import one_float_type, supported
 from ortops.ops.quant import packed
@@ -13,8 +12,6 @@ from ortops.ops.quant.rounding import cann_type, saturated
 
 _OPSETS = {"": opsets(8, 22)}
 _WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"
-
-refuse("AscendRequant", "whether its ReLU comes before or after its offset is unknown")
 
 
 @operator()

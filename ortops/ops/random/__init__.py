@@ -1,1 +1,1 @@
-"""Random operators and their generator."""
+"""Random numbers."""

@@ -1,1 +1,1 @@
-"""Operators that rearrange tensors."""
+"""Rearranging tensors."""

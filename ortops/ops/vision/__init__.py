@@ -1,1 +1,1 @@
-"""Detection operators."""
+"""Images and feature maps."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, agree, equal, require
 from ortops.definition.notes import Notes, error, opsets, warning
+from ortops.ops.attention.core import Attention, Band, Sizes, attend
 from ortops.ops.checks import (
     divided,
     ignored_by_parser,
@@ -14,7 +15,6 @@ from ortops.ops.checks import (
     positive,
     supported,
 )
-from ortops.ops.nn.attention import Attention, Band, Sizes, attend
 
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
 _SWAP = [0, 2, 1, 3]

@@ -5,8 +5,8 @@ import numpy as np
 from ortops.definition import Builder, Formula, TensorType, Value, agree, equal, operator, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, remark
+from ortops.ops.attention.core import Attention, Sizes, attend
 from ortops.ops.checks import at_least, one_float_type
-from ortops.ops.nn.attention import Attention, Sizes, attend
 
 _TRANSPOSES = ("query_transpose", "key_transpose", "bmm_score_transpose_a", "bmm_score_transpose_b")
 
