@@ -1,5 +1,6 @@
 """The errors and warnings that ortops raises on purpose."""
 
+import contextlib
 import difflib
 import sys
 import traceback
@@ -97,8 +98,8 @@ def _last_own_line(error: Exception) -> str:
 
 def warn(message: str) -> None:
     """Warn at the line that called into ortops."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    ours, frame, level = (str(Path(__file__).parent), contextlib.__file__), sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, OrtOpsWarning, stacklevel=level)
 

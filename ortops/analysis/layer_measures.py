@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ortops.analysis.pairing import Pair
+from ortops.cann.chains import layer_weights
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, blame
 from ortops.model.marks import marks
@@ -111,6 +112,8 @@ class Measures:
 
         feeds = {f"x{place}": array(x) for place, x in enumerate(chain.layer.inputs) if x}
         feeds["x0"] = feeds["x0"] - np.float32(marks(chain.layer).implied["offset"].value)
+        if (weights := layer_weights(self._deploy.inference, chain.layer)) is not None:
+            feeds["x1"] = weights.astype(np.float32)
         (true,) = self._twin.run(None, feeds)
         if chain.nodes[-2] is not chain.layer:
             true = true + array(chain.bias)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ortops.cann.chains import LAYERS, Chain, chain_of, filters, is_integer_layer, stored_array
+from ortops.cann.chains import (
+    LAYERS,
+    Chain,
+    chain_of,
+    filters,
+    is_integer_layer,
+    layer_weights,
+    stored_array,
+)
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 from ortops.model.nodes import definition_of, label
@@ -18,6 +26,11 @@ from ortops.shapes.inference import Inference
 _ADDED = re.compile(r"_quant(ized)?$|sub_module[./]")
 _EXPORTED = re.compile(rf"^/|/({'|'.join(LAYERS)})$")
 _AFFINE, _IDLE = ("Add", "BatchNormalization", "Mul"), ("Dropout", "Identity")
+_UNMEASURED = {
+    "AscendAntiQuant": "it widens a quantised tensor that goes through no layer",
+    "BasicGRUInplaceFillWindowCache": "recurrent layers are not measured",
+    "BasicLSTMInplaceFillWindowCache": "recurrent layers are not measured",
+}
 _ALIKE, _UNLIKE = 0.9, 0.5
 _ROWS, _COLUMNS = 16, 256
 
@@ -89,15 +102,15 @@ def pairs_of(exact: Inference, quantised: Inference) -> tuple[list[Pair], list[s
         if node not in partners
     ]
     left += [
-        f"'{label(node)}' ({node.op_type}): it widens a quantised tensor that goes through no layer"
+        f"'{label(node)}' ({node.op_type}): {_UNMEASURED[node.op_type]}"
         for node in quantised.model.graph.all_nodes()
-        if node.op_type == "AscendAntiQuant"
+        if node.op_type in _UNMEASURED
     ]
     return pairs, left
 
 
 def _layer(inference: Inference, node: ir.Node, chain: Chain | None = None) -> _Layer:
-    weights = stored_array(inference, node.inputs[1]) if node.inputs[1:] else None
+    weights = layer_weights(inference, node)
     texts = [
         label(node),
         *(value.name or "" for value in (*node.inputs[1:2], node.outputs[0]) if value),

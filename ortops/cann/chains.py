@@ -10,6 +10,7 @@ from ortops.definition.dtypes import Array
 from ortops.definition.notes import Note, warning
 from ortops.definition.tensor_type import TensorType
 from ortops.model.marks import marks
+from ortops.ops.quant.layer import Weighted
 from ortops.shapes.inference import Inference
 
 LAYERS = ("AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -59,6 +60,13 @@ def stored_array(inference: Inference, value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
+def layer_weights(inference: Inference, layer: ir.Node) -> Array | None:
+    """The stored weights of a layer, float or not, as the numbers that it multiplies by."""
+    weights = stored_array(inference, layer.inputs[1]) if layer.inputs[1:] else None
+    op = inference.checked[layer].op if layer in inference.checked else None
+    return op.meant(weights) if weights is not None and isinstance(op, Weighted) else weights
+
+
 def filters(layer: ir.Node, weights: Array) -> Array:
     """The weights with a row for each channel of the result."""
     if layer.op_type == "ConvTranspose":
@@ -87,7 +95,7 @@ def wrapping_bias(inference: Inference, layer: ir.Node) -> Iterator[Note]:
         return
     size, reach = np.abs(bias.astype(np.int64)).ravel(), np.zeros(1, np.int64)
     # Reading the weights is worth it only for a large bias.
-    if size.max() > 2**24 and (weights := stored_array(inference, layer.inputs[1])) is not None:
+    if size.max() > 2**24 and (weights := layer_weights(inference, layer)) is not None:
         reach = 255 * np.abs(filters(layer, weights).astype(np.int16)).sum(1, dtype=np.int64)
     reach = reach if reach.size == size.size else reach.max(initial=0, keepdims=True)
     if (risky := size + reach >= _INT32.max).any():

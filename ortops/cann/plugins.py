@@ -114,7 +114,7 @@ STANDARD = frozenset(name for names in _STANDARD.values() for name in names.spli
 def plugin_for(domain: str, op_type: str) -> Plugin:
     """Where the parser has this node type. The node itself may be somewhere else."""
     if (definition := lookup(domain, op_type)) and definition.cann_opsets:
-        homes = definition.cann_opsets.items()
+        homes = () if op_type in definition.unparsed_spellings else definition.cann_opsets.items()
         return {home: versions for home, versions in homes if lookup(home, op_type) is definition}
     return _PLUGINS.get(op_type, {}) if domain in DIALECT_DOMAINS else {}
 

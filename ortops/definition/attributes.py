@@ -19,6 +19,7 @@ _KINDS: dict[object, AttributeType] = {
     str: AttributeType.STRING,
     tuple[int, ...]: AttributeType.INTS,
     tuple[float, ...]: AttributeType.FLOATS,
+    tuple[str, ...]: AttributeType.STRINGS,
 }
 _NUMERIC = (AttributeType.INT, AttributeType.FLOAT, AttributeType.INTS, AttributeType.FLOATS)
 
@@ -51,6 +52,8 @@ class Attribute:
         value = attribute.value
         if attribute.type == self.kind == AttributeType.STRING and isinstance(value, str):
             return value
+        if attribute.type == self.kind == AttributeType.STRINGS:
+            return tuple(map(str, value))
         if attribute.type in _NUMERIC and self.kind in _NUMERIC:
             numbers = list(value) if isinstance(value, list | tuple) else [value]
             whole = self.kind in (AttributeType.INT, AttributeType.INTS)
@@ -86,7 +89,7 @@ def _attributes_of(definition: Any) -> dict[str, Attribute]:
         if annotation not in _KINDS:
             raise OrtOpsError(
                 f"field '{field.name}' of {definition.__name__} is {annotation}, expected bool, "
-                "int, float, str, a Literal, tuple[int, ...] or tuple[float, ...], optionally with '| None'"
+                "int, float, str, a Literal, or a tuple of one of them such as tuple[int, ...], optionally with '| None'"
             )
         name = definition.attribute_names.get(field.name, field.name)
         attributes[name] = Attribute(name, field.name, annotation, field.default, choices)

@@ -17,7 +17,14 @@ from ortops.definition.dtypes import CARRIED, type_name
 from ortops.definition.notes import Note
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
-from ortops.errors import DefinitionError, InternalError, OrtOpsError, OrtOpsWarning, unexpected
+from ortops.errors import (
+    DefinitionError,
+    InternalError,
+    OrtOpsError,
+    OrtOpsWarning,
+    Unsupported,
+    unexpected,
+)
 from ortops.limits import MAX_RANK, MAX_TILES
 
 T = TypeVar("T")
@@ -75,6 +82,10 @@ class Operator:
     """The operator that this one is another form of."""
     outputs: ClassVar[tuple[str, ...]] = ("y",)
     """Output names. A node may list fewer. `("*name",)` stands for any number."""
+    spare_outputs: ClassVar[int] = 0
+    """How many more a node may list if nothing reads them, as they hold nothing of use."""
+    omissible: ClassVar[tuple[str, ...]] = ()
+    """The optional inputs that come before a required one, and so can have no default."""
     attribute_names: ClassVar[Mapping[str, str]] = {}
     """The ONNX name of each field that goes by another."""
     moves_data: ClassVar[bool] = False
@@ -83,10 +94,14 @@ class Operator:
     """Whether the values of the inputs do not matter, so that they need not reach the kernel."""
     adopts_declared_types: ClassVar[bool] = False
     """Whether results are cast to the types that the graph declares. Export stubs fake them."""
+    needs_declared_types: ClassVar[bool] = False
+    """Whether only the graph's declarations say what the results' types are. onnx's hooks see none."""
     stateful: ClassVar[bool] = False
     """Whether a run changes the instance, so that no two nodes may share one."""
     cann_opsets: ClassVar[Mapping[str, Collection[int]]] = {}
     """For each domain in which Huawei's parser has the operator, the versions at which it does."""
+    unparsed_spellings: ClassVar[tuple[str, ...]] = ()
+    """Its other names that the parser does not have."""
     source: ClassVar[str] = ""
     confidence: ClassVar[str] = ""
     """What is only likely. An operator of ortops that says nothing here is certain from `source`."""
@@ -96,6 +111,10 @@ class Operator:
     def infer(self, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
         """The output types. This is the only validator: it runs before the other methods."""
         raise NotImplementedError
+
+    def specialised(self, *inputs: Any, **_: Any) -> Self:
+        """This operator with the fields that follow from what is known before the run."""
+        return self
 
     def compute(self, *inputs: Any, **_: Any) -> Any:
         """The results, in NumPy. Narrow types such as float16 come and go widened."""
@@ -159,7 +178,11 @@ class Operator:
     @functools.cache
     def parameters(cls) -> tuple[Parameter, ...]:
         return tuple(
-            Parameter(each.name, each.default is None, each.kind == each.VAR_POSITIONAL)
+            Parameter(
+                each.name,
+                each.default is None or each.name in cls.omissible,
+                each.kind == each.VAR_POSITIONAL,
+            )
             for each in cls.input_parameters()
         )
 
@@ -198,7 +221,7 @@ class Operator:
         while inputs and inputs[-1] is None:
             inputs.pop()
         variadic = bool(parameters) and parameters[-1].variadic
-        least = sum(not parameter.optional for parameter in parameters)
+        least = max((i for i, each in enumerate(parameters, 1) if not each.optional), default=0)
         if len(inputs) < least or (len(inputs) > len(parameters) and not variadic):
             names = ", ".join(parameter.name for parameter in parameters)
             most = " or more" if variadic else f" to {len(parameters)}" * (len(parameters) > least)
@@ -231,6 +254,8 @@ class Operator:
             if not all(isinstance(each, TensorType) for each in outputs):
                 raise DefinitionError(f"its shape rule gives {outputs}, expected TensorTypes")
         listed = len(self.site.declared)
+        if len(outputs) < listed <= len(outputs) + self.spare_outputs:
+            raise Unsupported(f"output {listed - 1} is read, but what it holds is not public")
         if not 1 <= listed <= len(outputs):
             raise OrtOpsError(f"found {listed} outputs, expected {len(outputs)}")
         return Inferred(outputs[:listed], list(requirements.values()))

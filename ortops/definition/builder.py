@@ -15,7 +15,7 @@ from onnx_ir import DataType
 
 from ortops.definition.base import Operator, as_list
 from ortops.definition.dims import Condition, Dim, Requirement, known
-from ortops.definition.dtypes import CARRIED, movable, type_name
+from ortops.definition.dtypes import CARRIED, SUB_BYTE, movable, type_name
 from ortops.definition.shape_code import ShapeCode
 from ortops.definition.standard import NeedsOpset, signature
 from ortops.definition.tensor_type import TensorType
@@ -157,6 +157,11 @@ class Builder:
         """`x` in another element type, with all else that is known of it."""
         if x.dtype == dtype:
             return x
+        if (
+            x.constant is not None and x.dtype in SUB_BYTE and self.opset < 21
+        ):  # It has no Cast yet.
+            stored = self.constant(x.constant.numpy().astype(dtype.numpy()))
+            return dataclasses.replace(x, dtype=dtype, handle=stored.handle)
         # The default would turn an infinite float8 into a finite one.
         saturate = 0 if dtype.name.startswith("FLOAT8") else None
         handle = self.Cast(x, to=dtype, saturate=saturate).handle

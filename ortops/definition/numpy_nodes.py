@@ -77,6 +77,12 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, reduction: str = "none
     return _written(x, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
+def _top(x: Array, k: Array, axis: int = -1, largest: int = 1) -> list[Array]:
+    keys = (-x if x.dtype.kind == "f" else ~x) if largest else x
+    order = np.argsort(keys, axis, "stable").take(range(k.item()), axis).astype(np.int64)
+    return [np.take_along_axis(x, order, axis), order]
+
+
 _ANY_TYPE: dict[str, Function] = {
     "Abs": np.abs,
     "Add": np.add,
@@ -88,6 +94,7 @@ _ANY_TYPE: dict[str, Function] = {
     "Flatten": _flatten,  # The reference cannot flatten an empty batch.
     "Gather": lambda x, indices, axis=0: x.take(indices, axis),
     "GatherElements": lambda x, indices, axis=0: x[_pick(indices, axis)],
+    "GatherND": lambda x, indices: x[tuple(np.moveaxis(indices, -1, 0))],
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "Identity": lambda x: x,
@@ -105,6 +112,7 @@ _ANY_TYPE: dict[str, Function] = {
     "Slice": _slice,
     "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes)),
     "Sub": np.subtract,
+    "TopK": _top,
     "Transpose": lambda x, perm=None: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "Where": np.where,
@@ -131,7 +139,7 @@ def function_of(node: ir.Node, opset: int) -> Function:
     # From opset 18, the axes of a mean are an input.
     if dtypes <= {DataType.FLOAT, DataType.DOUBLE} and (opset < 18 or node.op_type != "ReduceMean"):
         direct = direct or _SINGLE_OR_DOUBLE.get(node.op_type)
-    if direct is None or node.domain:
+    if direct is None or node.domain or node.attributes.keys() & {"batch_dims", "sorted"}:
         return _reference(_alone(node).SerializeToString(), opset)
     return functools.partial(direct, **{name: a.value for name, a in node.attributes.items()})
 

@@ -11,13 +11,17 @@ import onnx_ir as ir
 
 from ortops.definition.registry import lookup
 from ortops.model.marks import marks
-from ortops.model.nodes import definition_of
+from ortops.model.nodes import definition_of, label
+from ortops.model.tensors import reading
 
 _CHANNEL_AXES = {"Conv": 1, "ConvTranspose": 1, "AveragePool": 1, "Gemm": -1, "MatMul": -1}
 _OTHER_QUANTISERS = ("NPUQuantize", "NPUAscendQuantV2")
+_KEEPS_SIGN = ("MaxPool", "AveragePool", "GlobalAveragePool", "Flatten", "Reshape", "Transpose")
+_PACKED = (ir.DataType.UINT64, ir.DataType.INT64)
 
 
 def mark_integer_layers(model: ir.Model) -> None:
+    _mark_unsigned([node for node in model.graph.all_nodes() if _is(node, "AscendQuant")])
     for node in model.graph.all_nodes():
         if _is(node, "AscendDequant") or _is(node, "AscendAntiQuant"):
             marks(node).typed_by_readers = True
@@ -25,10 +29,55 @@ def mark_integer_layers(model: ir.Model) -> None:
             offset = node.attributes.get("offset") or ir.AttrFloat32("offset", 0.0)
             _forget_type(node.outputs[0])
             _follow(node.outputs[0], offset, node.inputs[0])
+        elif _is(node, "AscendRequant") and len(node.inputs) > 1 and node.outputs:
+            if _reaches_layer(node.outputs[0]):
+                _forget_type(node.outputs[0])
+                _follow(node.outputs[0], _packed_offset(node.inputs[1]), None)
         elif any(_is(node, name) for name in _OTHER_QUANTISERS) and node.inputs and node.outputs:
             offset = ir.AttrFloat32("offset", math.nan if any(node.inputs[2:]) else 0.0)
             if _reaches_layer(node.outputs[0]):  # A Pad alone is valid ONNX.
                 _follow(node.outputs[0], offset, node.inputs[0])
+
+
+def _mark_unsigned(quantisers: list[ir.Node]) -> None:
+    """msModelSlim can calibrate a whole model for uint8, and writes no attribute that says so."""
+    offsets = {
+        node: node.attributes["offset"].value
+        for node in quantisers
+        if {"quant_bit", "offset", "dst_type"} & node.attributes.keys() == {"quant_bit", "offset"}
+        and node.inputs
+        and node.outputs
+        and _reaches_layer(node.outputs[0])
+    }
+    if all(isinstance(each, int | float) and 0 <= each <= 255 for each in offsets.values()) and any(
+        _shows_unsigned(*each) for each in offsets.items()
+    ):
+        for node in offsets:
+            marks(node).implied["unsigned"] = ir.AttrInt64("unsigned", 1)
+
+
+def _shows_unsigned(quantiser: ir.Node, offset: float) -> bool:
+    weights = [x for layer in quantiser.successors() for x in layer.inputs[1:2] if x]
+    if offset > 127 or any(x.is_initializer() and x.dtype == ir.DataType.UINT8 for x in weights):
+        return True
+    before = quantiser.inputs[0] and quantiser.inputs[0].producer()
+    while before and before.op_type in _KEEPS_SIGN and before.inputs and before.inputs[0]:
+        before = before.inputs[0].producer()
+    # The mode that gives such names is never symmetric: for int8 this offset would be -128.
+    return bool(before and before.op_type == "Relu" and label(quantiser).endswith("_quant_quant"))
+
+
+def _packed_offset(req_scale: ir.Value | None) -> ir.Attr:
+    """NaN unless one constant offset serves all channels."""
+    maker = req_scale and req_scale.producer()
+    stored = req_scale and req_scale.const_value
+    if maker and maker.op_type == "Constant" and "value" in maker.attributes:
+        stored = maker.attributes["value"].value
+    offsets = set()
+    if isinstance(stored, ir.TensorProtocol) and stored.dtype in _PACKED:
+        with reading(stored):
+            offsets = {((each >> 37) + 256) % 512 - 256 for each in stored.numpy().ravel().tolist()}
+    return ir.AttrFloat32("offset", offsets.pop() if len(offsets) == 1 else math.nan)
 
 
 def _reaches_layer(value: ir.Value) -> bool:
@@ -73,7 +122,7 @@ def _mark_readers(accumulator: ir.Value, axis: int, source: ir.Value | None) -> 
     for value in (accumulator, *sums):
         _forget_type(value)
         for reader in value.consumers():
-            if _is(reader, "AscendDequant"):
+            if _is(reader, "AscendDequant") or _is(reader, "AscendRequant"):
                 marks(reader).implied = {"channel_axis": ir.AttrInt64("channel_axis", axis)}
                 marks(reader).typed_like = source
 

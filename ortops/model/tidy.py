@@ -5,6 +5,7 @@ import graphlib
 import onnx
 import onnx_ir as ir
 
+from ortops.definition.base import Operator
 from ortops.definition.nesting import subgraphs
 from ortops.definition.registry import lookup
 from ortops.definition.standard import standard_schema
@@ -13,7 +14,7 @@ from ortops.model.deploy import mark_integer_layers
 from ortops.model.early import is_early
 from ortops.model.functions import check_calls, inline
 from ortops.model.marks import file_imports, marks
-from ortops.model.nodes import all_graphs, definition_of, label, values_of
+from ortops.model.nodes import all_graphs, definition_of, is_read, label, values_of
 
 LEAST_OPSET = 11
 
@@ -47,9 +48,29 @@ def tidy(model: ir.Model) -> None:
             holders.add(function.identifier())
     inline(model, holders)
     mark_integer_layers(model)
+    dialect = {node: each for node in model.graph.all_nodes() if (each := definition_of(node))}
     for node in model.graph.all_nodes():
-        if definition_of(node) or node.op_identifier() in model.functions:
+        if node in dialect or node.op_identifier() in model.functions:
             model.opset_imports.setdefault(node.domain, 1)
+        if node in dialect:
+            _drop_spare_outputs(node, dialect[node])
+        elif dialect and (node.domain, node.op_type) == ("", "Gemm"):
+            _drop_integer_ones(node)
+
+
+def _drop_spare_outputs(node: ir.Node, definition: type[Operator]) -> None:
+    real = len(definition.outputs)
+    spare = node.outputs[real:]
+    if 0 < len(spare) <= definition.spare_outputs and not any(map(is_read, spare)):
+        node.resize_outputs(real)
+
+
+def _drop_integer_ones(gemm: ir.Node) -> None:
+    """The model zoo's scripts write the default factors as INT, which only Huawei's parser takes."""
+    for name in ("alpha", "beta"):
+        found = gemm.attributes.get(name)
+        if found and found.type == ir.AttributeType.INT and found.value == 1:
+            del gemm.attributes[name]
 
 
 def _check_encoding(graph: ir.Graph) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from ortops.definition.dims import Dim, equal, exact_div, known, require
 from ortops.definition.dtypes import SINGLE_OR_HALF, type_name
 from ortops.definition.notes import Notes, error, warning
 from ortops.errors import Unsupported
-from ortops.limits import MAX_ELEMENTS
+from ortops.limits import MAX_ELEMENTS, MAX_RANK
+
+ENGINE = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
+"""The source of the operators that the model zoo inserts."""
 
 
 def one_float_type(first: TensorType, *others: TensorType | None) -> DataType:
@@ -68,9 +72,25 @@ def result(dtype: DataType, shape: Sequence[Dim]) -> TensorType:
     return TensorType(dtype, shape)
 
 
-def finite(g: Builder, x: Value, name: str) -> Value:
+def as_typed(attribute: float) -> Fraction:
+    """The decimal number that a finite FLOAT attribute was rounded from."""
+    return Fraction(str(np.float32(attribute)))
+
+
+def has_shape(g: Builder, x: Value, shape: Sequence[Dim | Value]) -> bool | Value:
+    """For what `infer` cannot ask, such as the shape of a tensor whose rank is open."""
+    if x.shape is not None and not any(isinstance(each, Value) for each in shape):
+        if tuple(shape) == x.shape or known(*x.shape, *shape):
+            return tuple(shape) == x.shape
+    found, wanted = (
+        g.Concat(each, [-1] * MAX_RANK, axis=0)[:MAX_RANK] for each in (g.Shape(x), g.tensor(shape))
+    )
+    return g.ReduceSum(abs(found - wanted), keepdims=0) == 0
+
+
+def finite(g: Builder, x: Value, name: str, what: str = "coordinates") -> Value:
     """`x`, which must be finite. ONNX Runtime's kernels would use any other value as an index."""
-    message = f"{name} holds a NaN or an infinity, expected finite coordinates"
+    message = f"{name} holds a NaN or an infinity, expected finite {what}"
     return g.checked(x, g.Abs(x) < np.inf, message)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 import sympy
 
+from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator, Site
 from ortops.definition.dims import Reading, Requirement, require
 from ortops.definition.dtypes import NUMBERS, type_name
@@ -59,7 +60,12 @@ def read_node(
         producer=producer or "",
     )
     op = definition.from_attributes({**node.attributes, **marks(node).implied}, site)
-    return Read(op, op.arguments(tensors))
+    arguments = op.arguments(tensors)
+    if (special := op.specialised(*arguments)) is not op:  # The node may yet run on its own.
+        for name, each in attributes_of(definition).items():
+            if (value := getattr(special, each.field)) != getattr(op, each.field):
+                marks(node).implied[name] = ir.convenience.convert_attribute(name, value, each.kind)
+    return Read(special, arguments)
 
 
 def apply_dialect_rule(

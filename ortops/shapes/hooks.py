@@ -90,9 +90,10 @@ def _schema(definition: type[Operator], domain: str, name: str) -> OpSchema:
         (each.name, _Option.Variadic if each.variadic else _OPTIONAL[each.optional])
         for each in definition.parameters()
     ]
+    spare = [f"spare{index}" for index in range(definition.spare_outputs)]
     outputs = [
         (each.lstrip("*"), _Option.Variadic if "*" in each else _OPTIONAL[index > 0])
-        for index, each in enumerate(definition.outputs)
+        for index, each in enumerate([*definition.outputs, *spare])
     ]
     # Each gets a type variable of its own: the rule, not the schema, says which types fit.
     formals = [
@@ -132,12 +133,15 @@ def _infer(definition: type[Operator], context: InferenceContext) -> None:
     }
     try:
         dtypes = tuple(each.dtype if each else ir.DataType.UNDEFINED for each in inputs)
-        site = Site("", (None,) * context.get_num_outputs(), dtypes)
+        listed = context.get_num_outputs()
+        listed = min(listed, len(definition.outputs)) if definition.spare_outputs else listed
+        site = Site("", (None,) * listed, dtypes)
         op = definition.from_attributes(attributes, site)
-        optional = sum(each.optional for each in definition.parameters())
-        if None in (inputs[: len(definition.parameters()) - optional] if optional else inputs):
-            return  # A type is unknown because an operator before this one is.
-        outputs = op.check(op.arguments(inputs)).outputs
+        listed_inputs = (i for i in range(len(inputs)) if context.has_input(i))
+        if definition.needs_declared_types or any(inputs[i] is None for i in listed_inputs):
+            return  # A type is unknown, as it is behind an unknown operator.
+        arguments = op.arguments(inputs)
+        outputs = op.specialised(*arguments).check(arguments).outputs
     except OrtOpsError as error:
         raise InferenceError(
             f"[ShapeInferenceError] {context.get_display_name()}: {error}"

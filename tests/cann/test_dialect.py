@@ -100,7 +100,7 @@ def test_what_only_ortops_cannot_run_is_no_error(kind, weights, bias):
         "s": np.full(4, 0x3F800000, np.uint64),
     }
     source.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in stored.items())
-    assert set(found(source)) == ({("unchecked", "warning")} if kind != "INT8" else set())
+    assert set(found(source)) == ({("unchecked", "warning")} if kind == "INT4" else set())
 
 
 def test_a_quantised_layer_is_held_to_the_rules_of_its_standard_operator():

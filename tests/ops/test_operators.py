@@ -102,6 +102,6 @@ def test_onnx_infers_the_real_shapes_through_its_hooks():
                 for output, real in zip(model.graph.output, sample.outputs(), strict=True):
                     found = output.type.tensor_type
                     assert found.elem_type == onnx.helper.np_dtype_to_tensor_dtype(real.dtype)
-                    for dim, size in zip(found.shape.dim, real.shape, strict=True):
+                    for dim, size in zip(found.shape.dim, real.shape, strict=not sample.declares):
                         assert not dim.HasField("dim_value") or dim.dim_value == size, sample
     """)

@@ -14,6 +14,14 @@ def pack(scales, above=0):
     return np.float32(scales).view(np.uint32).astype(np.uint64) | np.uint64(above)
 
 
+def nibbles(weights, axis):
+    """Two INT4 weights in each byte, the first in its low half."""
+    low, high = (
+        np.int64(weights).take(range(i, weights.shape[axis], 2), axis) % 16 for i in (0, 1)
+    )
+    return np.uint8(low + 16 * high).view(np.int8)
+
+
 def _biased(y, bias):
     return (y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))).astype(np.int32)
 

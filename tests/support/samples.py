@@ -1,6 +1,7 @@
 """How an operator's test file declares what the generic suite should try."""
 
 import importlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -104,7 +105,15 @@ class Sample(Case):
     tolerance: float = 0.0
     graph: str = ""
     """The name under which `graphs/` shows this sample's decomposition."""
+    declares: bool = False
+    """Whether the model gives the types of its outputs."""
     _answers: dict = field(default_factory=dict, init=False, repr=False)
+
+    def model(self, *settings, **named):
+        model = super().model(*settings, **named)
+        for output, y in zip(model.graph.output, self.outputs() * self.declares, strict=False):
+            output.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(y.dtype)
+        return model
 
     def outputs(self, dtype=np.float32):
         if callable(self.expected):  # Oracles are slow loops. A test may edit its inputs.
@@ -126,6 +135,50 @@ class Invalid(Case):
 
     says: str
     output_count: int = 1
+
+
+def _domain(op):
+    return "npu" * op.startswith("NPU")
+
+
+def held(name, op, inputs, oracle, *, tolerance=1e-5, dtypes=HALF_OR_SINGLE, **attributes):
+    """`oracle` gets floats as float64. Its float64 results take the type of the first float input."""
+
+    def expected(*arrays):
+        def is_float(x):
+            return x is not None and (x.dtype.kind == "f" or x.dtype == ml_dtypes.bfloat16)
+
+        dtype = next((x.dtype for x in arrays if is_float(x)), np.float32)
+        with np.errstate(all="ignore"):
+            results = oracle(*(x.astype(np.float64) if is_float(x) else x for x in arrays))
+            results = map(np.asarray, results if isinstance(results, list) else [results])
+            return [y.astype(dtype) if y.dtype == np.float64 else y for y in results]
+
+    settings = {"expected": expected, "tolerance": tolerance, "dtypes": dtypes}
+    return Sample(name, op, inputs, attributes, _domain(op), **settings)
+
+
+def example(op, inputs, expected, *, name="published", tolerance=1e-4, **attributes):
+    """Lists stand for float32 arrays."""
+    given, wanted = (
+        [np.float32(x) if isinstance(x, list) else x for x in each] for each in (inputs, expected)
+    )
+    return Sample(name, op, given, attributes, _domain(op), expected=wanted, tolerance=tolerance)
+
+
+def refused(op, inputs, says, *, outputs=1, **attributes):
+    given = [np.float32(x) if isinstance(x, list) else x for x in inputs]
+    name = re.sub(r"\W+", " ", says).strip()
+    return Invalid(name, op, given, attributes, _domain(op), says=says, output_count=outputs)
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
 
 
 def retyped(array, dtype):

@@ -39,6 +39,16 @@ class Band(NamedTuple):
     """Whether i counts so that the last query meets the last key."""
 
 
+def band_of(sparse_mode: int, before: int, after: int, *, masked: bool) -> Band | None:
+    """What CANN's `sparse_mode` shows, beside a mask."""
+    return {
+        0: Band(before, after) if masked else None,
+        2: Band(None, 0),
+        3: Band(None, 0, from_the_end=True),
+        4: Band(before, after, from_the_end=True),
+    }.get(sparse_mode)
+
+
 @dataclass(frozen=True)
 class Attention:
     """`softmax(scale * q @ k.T + bias) @ v` on [B, heads, S, D]. A row that sees no key gives 0.
@@ -56,7 +66,7 @@ class Attention:
     bias: Any = None
     """Broadcasts to [B, heads, queries, keys]."""
     excluded: Any = None
-    """[B or 1, 1, queries, keys], bool."""
+    """[B or 1, heads or 1, queries, keys], bool."""
     band: Band | None = None
     query_lengths: Any = None
     """[B] or [1]."""
@@ -80,7 +90,7 @@ def _hidden(a: Attention, rows: Any, columns: Any, queries: Any, keys: Any, excl
 
 def _compute(a: Attention) -> Array:
     """In blocks of queries, so that memory does not grow with the square of the length."""
-    batch, heads, kv_heads, queries, keys, _ = map(int, a.sizes)
+    (batch, heads, queries, _), (_, kv_heads, keys, _) = a.q.shape, a.k.shape
     given = (a.query_lengths, queries), (a.key_lengths, keys)
     lengths = [np.resize(most if own is None else own, batch) for own, most in given]
     biases = None if a.bias is None else np.broadcast_to(a.bias, (batch, heads, queries, keys))

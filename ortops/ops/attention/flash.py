@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, agree, equal, require
 from ortops.definition.notes import Notes, error, opsets, warning
-from ortops.ops.attention.core import Attention, Band, Sizes, attend
+from ortops.ops.attention.core import Attention, Band, Sizes, attend, band_of
 from ortops.ops.checks import (
     divided,
     ignored_by_parser,
@@ -189,12 +189,7 @@ class NPUPromptFlashAttention(_Flash):
         return extras._replace(mask=None) if self.sparse_mode > 1 else extras
 
     def _band(self, *, masked: bool) -> Band | None:
-        return {
-            0: Band(self.pre_tokens, self.next_tokens) if masked else None,
-            2: Band(None, 0),
-            3: Band(None, 0, from_the_end=True),
-            4: Band(self.pre_tokens, self.next_tokens, from_the_end=True),
-        }.get(self.sparse_mode)
+        return band_of(self.sparse_mode, self.pre_tokens, self.next_tokens, masked=masked)
 
     def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Notes:
         yield from super().on_cann(query)

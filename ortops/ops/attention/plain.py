@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ortops.definition import Builder, Formula, TensorType, Value, agree, equal, operator, require
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
+from ortops.definition.dims import agree, equal, known, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, remark
 from ortops.ops.attention.core import Attention, Sizes, attend
-from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.checks import ENGINE, at_least, one_float_type, supported
 
 _TRANSPOSES = ("query_transpose", "key_transpose", "bmm_score_transpose_a", "bmm_score_transpose_b")
 
@@ -37,7 +38,7 @@ class NPUFusedAttentionScore(Formula):
 
     def infer(
         self, query: TensorType, key: TensorType, value: TensorType, attention_mask: TensorType
-    ) -> TensorType:
+    ) -> list[TensorType]:
         message = "keep_prob is {}, expected 1: what the chip does otherwise is unknown"
         require(self.keep_prob == 1, message, self.keep_prob)
         for flag in _TRANSPOSES:
@@ -47,7 +48,7 @@ class NPUFusedAttentionScore(Formula):
         value.require_shape(key.require_shape([batch, heads, keys, depth]))
         attention_mask.require_broadcast_to([batch, heads, queries, keys])
         dtype = one_float_type(query, key, value, attention_mask)
-        return TensorType(dtype, [batch * queries, heads * depth])
+        return [TensorType(dtype, [batch * queries, heads * depth])]
 
     def on_cann(self, *inputs: TensorType) -> Notes:
         with np.errstate(over="ignore"):
@@ -56,15 +57,36 @@ class NPUFusedAttentionScore(Formula):
             cause = f"the parser rounds scale from {self.scale:.8g} to {rounded:.8g}"
             yield remark(cause, "expect that much error")
 
-    def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: Value) -> Value:
+    def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: Value) -> list[Value]:
         y = attend(g, Attention(q, k, v, self._sizes(q, k), self.scale, mask))
-        return g.Flatten(g.Transpose(y, perm=[0, 2, 1, 3]), axis=2)
+        return [g.Flatten(g.Transpose(y, perm=[0, 2, 1, 3]), axis=2)]
+
+
+@operator(domain="npu")
+class NPUFusedAttentionScoreFwd(NPUFusedAttentionScore):
+    """NPUFusedAttentionScore, with its softmax and a dropout mask of ones as further outputs."""
+
+    source = "CANN `ops-transformer`, `npu_fused_attention_score_fwd_onnx_plugin.cpp`"
+    outputs = ("y", "softmax", "mask")
+
+    def infer(
+        self, query: TensorType, key: TensorType, value: TensorType, attention_mask: TensorType
+    ) -> list[TensorType]:
+        (y,) = super().infer(query, key, value, attention_mask)
+        scores = [*query.dims(4)[:3], key.extent(2)]
+        return [y, TensorType(y.dtype, scores), TensorType(DataType.UINT8, scores)]
+
+    def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: Value) -> list[Value]:
+        scores = q @ g.Transpose(k, perm=[0, 1, 3, 2]) * self.scale + mask
+        shares = g.Softmax(g.Where(mask == -np.inf, mask, scores), axis=3)
+        ones = g.Expand(g.constant(1, DataType.UINT8), [*q.dims(4)[:3], k.extent(2)])
+        return [*super().decompose(g, q, k, v, mask), shares, ones]
 
 
 class _HeadsAsBatch(Formula):
     """All axes before the last two count as the batch."""
 
-    source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
+    source = ENGINE
 
     def _sizes(self, q: TensorType, k: TensorType) -> Sizes:
         queries, depth = q.extent(-2), q.extent(-1)
@@ -131,3 +153,37 @@ class FlashAttentionSoftmaxFp32(_HeadsAsBatch):
     def decompose(self, g: Builder, q: Value, k: Value, v: Value, *others: Value) -> Value:
         mask = others[2] if len(others) > 2 else None
         return self._attend(g, [q, k, v], self.tor, mask)
+
+
+@operator()
+class UnpadFlashAttentionMix(Formula):
+    """`softmax(q @ k.T / sqrt(D)) @ v` on [B, S, N, D].
+
+    A mask is refused, and so is a node whose three outputs of scratch space are read.
+    """
+
+    source = ENGINE
+    confidence = "certain; likely for the scale"
+    signature = "float[b, s, n, d], float[b, t, n, d], float[b, t, n, d], any -> float[b, s, n, d]"
+    spare_outputs = 3
+
+    def _sizes(self, q: TensorType, k: TensorType) -> Sizes:
+        batch, queries, heads, depth = q.dims(4)
+        return Sizes(batch, heads, heads, queries, k.extent(1), depth)
+
+    def infer(
+        self, q: TensorType, k: TensorType, v: TensorType, mask: TensorType | None = None
+    ) -> list[TensorType]:
+        supported(mask is None, "found a mask, whose meaning is not public")
+        types = super().infer(q, k, v)
+        self._sizes(q, k).validate()
+        return list(types)
+
+    def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: None = None) -> Value:
+        sizes, scale = self._sizes(q, k), 1.0
+        if known(sizes.depth):
+            scale = float(sizes.depth) ** -0.5
+        else:
+            q /= g.Sqrt(g.tensor(sizes.depth, q.dtype))
+        q, k, v = (g.Transpose(x, perm=[0, 2, 1, 3]) for x in (q, k, v))
+        return g.Transpose(attend(g, Attention(q, k, v, sizes, scale)), perm=[0, 2, 1, 3])

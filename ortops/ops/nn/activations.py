@@ -4,7 +4,7 @@ from typing import Literal
 
 from ortops.definition import Builder, Formula, TensorType, Value, operator
 from ortops.definition.notes import NPU_OPSETS, Notes, error, opsets
-from ortops.ops.checks import ignored_by_parser, one_float_type
+from ortops.ops.checks import ENGINE, ignored_by_parser, one_float_type
 from ortops.ops.nn.functions import gated, gelu, quick_gelu
 from ortops.ops.tensor.split import piece_length, pieces
 
@@ -93,7 +93,7 @@ class SliceTransGeluMul(Formula):
     An infinity in the first half stays infinite where the activation merely rounds to 0.
     """
 
-    source = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
+    source = ENGINE
     signature = "float[..., 2 * half] -> float[..., half]"
 
     def decompose(self, g: Builder, x: Value) -> Value:

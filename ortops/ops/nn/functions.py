@@ -1,6 +1,7 @@
-"""Activation functions that several operators share."""
+"""Functions that several operators share."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,6 +23,23 @@ def gated(g: Builder, plain: Value, gate: Value, activated: Value) -> Value:
         lambda: plain * activated,
         lambda: plain * g.Where(g.Abs(plain) < np.inf, activated, gate),
     )
+
+
+def standardised(g: Builder, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
+    """The mean, the variance, the reciprocal standard deviation, and `x` with those applied."""
+    mean = g.ReduceMean(x, axes=axes)
+    centred = x - mean
+    variance = g.ReduceMean(centred * centred, axes=axes)
+    rstd = g.Reciprocal(g.Sqrt(variance + epsilon))
+    return [mean, variance, rstd, centred * rstd]
+
+
+def softmax(g: Builder, x: Value, axis: int) -> Value:
+    """Along one axis, as the standard's is only from opset 13 on."""
+    if g.opset >= 13 or axis == -1:
+        return g.Softmax(x, axis=axis)
+    powers = g.Exp(x - g.ReduceMax(x, axes=[axis]))
+    return powers / g.ReduceSum(powers, axes=[axis])
 
 
 def quick_gelu(g: Builder, x: Value) -> Value:

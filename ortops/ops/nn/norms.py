@@ -1,14 +1,15 @@
 """Normalisation over the last axes, and over groups of channels."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import equal, known, require
-from ortops.definition.notes import NPU_OPSETS, Notes, error
+from ortops.definition.notes import NPU_OPSETS, Notes, error, opsets
 from ortops.limits import MAX_RANK
 from ortops.ops.channels import along
 from ortops.ops.checks import at_least, divided, ignored_by_parser, one_float_type
+from ortops.ops.nn.functions import standardised
 
 
 def _normalised(x: TensorType, *weights: TensorType) -> tuple[TensorType, TensorType]:
@@ -87,6 +88,22 @@ class NPURmsNorm(NPUAddRmsNorm):
 
 
 @operator(domain="npu")
+class NPUFusedAddRmsNorm(NPUAddRmsNorm):
+    """NPUAddRmsNorm of `x1 * scale` and `x2`."""
+
+    source = "CANN `ops-nn`, `experimental/norm/fused_add_rms_norm`"
+    confidence = "certain; likely for the order of the outputs"
+
+    scale: float = 1.0
+
+    def on_cann(self, *inputs: TensorType | None) -> Notes:
+        yield from ()  # This parser does read epsilon.
+
+    def decompose(self, g: Builder, *inputs: Any, fused: bool = False) -> list[Value]:
+        return super().decompose(g, inputs[0] * self.scale, *inputs[1:], fused=fused)
+
+
+@operator(domain="npu")
 class NPUDeepNorm(Formula):
     """Layer normalisation of `alpha * x + gx`. `beta` comes before `gamma`, and `y` comes last."""
 
@@ -104,7 +121,7 @@ class NPUDeepNorm(Formula):
 
     def decompose(self, g: Builder, x: Value, gx: Value, beta: Value, gamma: Value) -> list[Value]:
         u = x * self.alpha + gx
-        mean, rstd, unit = _standardised(g, u, _last_axes(gamma.rank), self.epsilon)
+        mean, _, rstd, unit = standardised(g, u, _last_axes(gamma.rank), self.epsilon)
         if g.opset >= 17:
             y = g.LayerNormalization(u, gamma, beta, axis=-gamma.rank, epsilon=self.epsilon)
             return [mean, rstd, y]
@@ -116,7 +133,7 @@ class NPUGroupNormSilu(Formula):
     """Group normalisation, then SiLU. `mean` and `rstd` are [N, group], in the type of `x`."""
 
     source = "CANN `ops-nn`, `norm/group_norm_silu`"
-    outputs = ("y", "mean", "rstd")
+    outputs: ClassVar[tuple[str, ...]] = ("y", "mean", "rstd")
     cann_opsets = NPU_OPSETS
 
     group: int | None = None
@@ -132,7 +149,7 @@ class NPUGroupNormSilu(Formula):
 
     def infer(
         self, x: TensorType, gamma: TensorType | None = None, beta: TensorType | None = None
-    ) -> list[TensorType]:
+    ) -> Sequence[TensorType]:
         dtype, channels = one_float_type(x), x.extent(1)
         divided(channels, "x has {} channels", group=self._groups)
         filled = (x.size > 0) | (equal(x.extent(0), 0) & (channels > 0))
@@ -142,20 +159,35 @@ class NPUGroupNormSilu(Formula):
             each.require_shape([channels])
         return [TensorType(dtype, x.shape), *[TensorType(dtype, [x.extent(0), self._groups])] * 2]
 
+    def _activated(self, g: Builder, z: Value) -> Value:
+        return z * g.Sigmoid(z)
+
     def decompose(
         self, g: Builder, x: Value, gamma: Value | None = None, beta: Value | None = None
     ) -> list[Value]:
         length = g.Div(g.ReduceProd(g.Slice(g.Shape(x), [1], [MAX_RANK])), self._groups)
         grouped = g.reshape(x, [x.extent(0), self._groups, length])
-        mean, rstd, unit = _standardised(g, grouped, (-1,), self.eps)
+        mean, _, rstd, unit = standardised(g, grouped, (-1,), self.eps)
         z = g.reshape(unit, [g.Shape(x)]) * (along(g, gamma, x.rank - 2) if gamma else 1)
         z += along(g, beta, x.rank - 2) if beta else 0
-        return [z * g.Sigmoid(z), g.Squeeze(mean, axes=[2]), g.Squeeze(rstd, axes=[2])]
+        return [self._activated(g, z), g.Squeeze(mean, axes=[2]), g.Squeeze(rstd, axes=[2])]
 
 
-def _standardised(g: Builder, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
-    """The mean, the reciprocal standard deviation, and `x` with both applied."""
-    mean = g.ReduceMean(x, axes=axes)
-    centred = x - mean
-    rstd = g.Reciprocal(g.Sqrt(g.ReduceMean(centred * centred, axes=axes) + epsilon))
-    return [mean, rstd, centred * rstd]
+@operator()
+class GroupNormRelu(NPUGroupNormSilu):
+    """Group normalisation, then ReLU. Without `eps`, the parser takes 0."""
+
+    source = "CANN `ops-nn`, `group_normal_relu_onnx_plugin.cpp`"
+    outputs = ("y",)
+    cann_opsets = {"": opsets(8, 16)}
+
+    eps: float = 0.0
+
+    def infer(
+        self, x: TensorType, gamma: TensorType | None = None, beta: TensorType | None = None
+    ) -> Sequence[TensorType]:
+        require(self.num_groups is not None, "the required attribute 'num_groups' is missing")
+        return super().infer(x, gamma, beta)[:1]
+
+    def _activated(self, g: Builder, z: Value) -> Value:
+        return g.Max(z, 0.0)

@@ -7,16 +7,18 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, TensorType, Value, operator
 from ortops.definition.dims import Dim, known, maximum, require
+from ortops.definition.evaluation import ArrayBuilder
 from ortops.ops.channels import along
 from ortops.ops.checks import at_least, divided, positive, result
 from ortops.ops.col2im import decomposition
 from ortops.ops.col2im.geometry import Axis
-from ortops.ops.quant import products
+from ortops.ops.quant import operands, products
+from ortops.ops.quant.layer import Weighted
 from ortops.ops.quant.windows import Windowed, taps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Convolution(Windowed):
+class _Convolution(Windowed, Weighted):
     group: int = 1
 
     def _dims(self, x: TensorType, weight: TensorType) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
@@ -44,10 +46,17 @@ class IntegerConv(_Convolution):
     The padding is 0 after the offset is removed.
     """
 
+    @property
+    def _summed_axis(self) -> int:
+        return 1
+
+    def _depth(self, x: TensorType) -> Dim:
+        return x.extent(1) // max(self.group, 1)
+
     def infer(
         self, x: TensorType, weight: TensorType, bias: TensorType | None = None
     ) -> TensorType:
-        self._require_types(x, weight, bias)
+        weight = self._weight_type(x, weight, bias)
         (batch, channels, *image), (filters, depth, *block) = self._dims(x, weight)
         products.require_depth(channels, depth * self.group, "x")
         divided(filters, "found {} filters", group=self.group)
@@ -55,25 +64,34 @@ class IntegerConv(_Convolution):
             [batch, filters, *(a.positions for a in self._axes(image, block))], bias
         )
 
-    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    def _sums(self, x: Array, weight: Array) -> Array:
         axes, (filters, depth) = self._axes(x.shape[2:], weight.shape[2:]), weight.shape[:2]
         image = [axis.positions for axis in axes]
         by_tap = weight.reshape(self.group, filters // self.group, depth, -1).transpose(3, 0, 1, 2)
         y = np.zeros((len(x), self.group, filters // self.group, math.prod(image)))
         for own, seen in zip(by_tap, taps(products.centred(x, self.offset), axes), strict=True):
             y += own.astype(np.float64, order="C") @ seen.reshape(*y.shape[:2], depth, y.shape[3])
-        y += 0 if bias is None else bias.reshape(self.group, -1, 1)
         return products.wrapped(y.reshape(len(x), filters, *image))
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        weight = self._weights(g, weight)
         (_, _, *image), (_, _, *block) = self._dims(x, weight)
         _, _, strides, dilations, before, after = zip(*self._axes(image, block), strict=True)
-        x, weight = products.unsigned(g, x), products.unsigned(g, weight)
-        zero, pads = products.zero_point(g, int(self.offset)), before + after
-        if not known(*pads):
-            x, pads = g.Pad(x, [0, 0, *before, 0, 0, *after], zero), (0,) * len(pads)
-        settings = {"strides": strides, "dilations": dilations, "pads": list(map(int, pads))}
-        y = g.ConvInteger(x, weight, zero, products.zero_point(g), group=self.group, **settings)
+
+        def convolved(byte: Value, offset: int) -> Value:
+            byte, filters = products.unsigned(g, byte), products.unsigned(g, weight)
+            zero, pads = products.zero_point(g, offset), before + after
+            if not known(*pads):
+                byte, pads = g.Pad(byte, [0, 0, *before, 0, 0, *after], zero), (0,) * len(pads)
+            window = {"strides": strides, "dilations": dilations, "pads": list(map(int, pads))}
+            return g.ConvInteger(
+                byte, filters, zero, products.zero_point(g), group=self.group, **window
+            )
+
+        if isinstance(g, ArrayBuilder):
+            y = g.call(self._sums, DataType.INT32, x, weight)
+        else:
+            y = operands.bytewise(g, x, int(self.offset), convolved)
         return y + along(g, bias, len(image)) if bias else y
 
 
@@ -83,6 +101,13 @@ class IntegerConvTranspose(_Convolution):
 
     output_padding: tuple[int, ...] = ()
     output_shape: tuple[int, ...] = ()
+
+    @property
+    def _summed_axis(self) -> int:
+        return 0
+
+    def _depth(self, x: TensorType) -> Dim:
+        return x.extent(1)
 
     def _output_axes(self, image: list[Dim], block: list[Dim]) -> list[Axis]:
         """Each pixel of the input is one position of a block on the output."""
@@ -104,7 +129,7 @@ class IntegerConvTranspose(_Convolution):
     def infer(
         self, x: TensorType, weight: TensorType, bias: TensorType | None = None
     ) -> TensorType:
-        self._require_types(x, weight, bias)
+        weight = self._weight_type(x, weight, bias)
         (batch, channels, *image), (depth, filters, *block) = self._dims(x, weight)
         products.require_depth(channels, depth, "x")
         divided(depth, "found {} channels", group=self.group)
@@ -112,10 +137,15 @@ class IntegerConvTranspose(_Convolution):
         return self._result([batch, filters * self.group, *size], bias)
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        weight = self._weights(g, weight)
         (batch, _, *image), (depth, filters, *block) = self._dims(x, weight)
         depth, axes = depth // self.group, self._output_axes(image, block)
         grouped = g.Transpose(g.Reshape(weight, [self.group, depth, -1]), perm=[0, 2, 1])
-        rows = g.reshape(x, [batch, self.group, depth, math.prod(image)])
-        columns = products.matmul(g, grouped, rows, depth, (0, int(self.offset)))
+
+        def spread(byte: Value, offset: int) -> Value:
+            rows = g.reshape(byte, [batch, self.group, depth, math.prod(image)])
+            return products.matmul(g, grouped, rows, depth, (0, offset))
+
+        columns = operands.bytewise(g, x, int(self.offset), spread)
         y = decomposition.fold(g, columns, batch, self.group * filters, axes, self.site.threads)
         return y + along(g, bias, len(image)) if bias else y

@@ -1,14 +1,34 @@
-"""Quantisation with a scale that each row chooses for itself."""
+"""Quantisation with scales that differ from row to row."""
 
 from typing import ClassVar
 
-from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
+from ortops.definition import (
+    Builder,
+    DataType,
+    Dim,
+    Formula,
+    TensorType,
+    Value,
+    agree,
+    operator,
+    require,
+)
 from ortops.definition.dtypes import INDICES
-from ortops.definition.notes import NPU_OPSETS
+from ortops.definition.notes import NPU_OPSETS, Notes, error, opsets
 from ortops.ops.checks import at_least, one_float_type, supported
-from ortops.ops.quant.rounding import saturated
+from ortops.ops.quant.rounding import cann_type, saturated
 
 _BAD_GROUPS = "group_index must not fall, start below 0, or end anywhere but at the number of rows"
+
+
+def _groups(g: Builder, group_index: Value, rows: Dim) -> Value:
+    """The group of each row, from where each group ends."""
+    ends = g.cast(group_index, DataType.INT64)
+    bounds = g.Concat([0], ends, axis=0)
+    rising, whole = ~(ends < g.Slice(bounds, [0], [-1])), g.Gather(bounds, [-1]) == rows
+    ends = g.checked(ends, g.Concat(rising, whole, axis=0), _BAD_GROUPS)
+    passed = ~(g.Unsqueeze(g.Range(0, rows, 1), axes=[1]) < ends)
+    return g.ReduceSum(g.cast(passed, DataType.INT64), axes=[1], keepdims=0)
 
 
 @operator(domain="npu")
@@ -53,12 +73,7 @@ class NPUDynamicQuant(Formula):
         group_index: Value | None = None,
     ) -> list[Value]:
         if smooth_scales and group_index:
-            rows, ends = x.size // x.extent(-1), g.cast(group_index, DataType.INT64)
-            bounds = g.Concat([0], ends, axis=0)
-            rising, whole = ~(ends < g.Slice(bounds, [0], [-1])), g.Gather(bounds, [-1]) == rows
-            ends = g.checked(ends, g.Concat(rising, whole, axis=0), _BAD_GROUPS)
-            passed = ~(g.Unsqueeze(g.Range(0, rows, 1), axes=[1]) < ends)
-            groups = g.ReduceSum(g.cast(passed, DataType.INT64), axes=[1], keepdims=0)
+            groups = _groups(g, group_index, x.size // x.extent(-1))
             smooth_scales = g.reshape(g.Gather(smooth_scales, groups), [g.Shape(x)])
         u = x if smooth_scales is None else x * smooth_scales
         scale, *offset = self._range(g, u)
@@ -86,3 +101,44 @@ class NPUDynamicQuantV2(NPUDynamicQuant):
         most = g.ReduceMax(u, axes=[-1])
         scale = (most - g.ReduceMin(u, axes=[-1])) / 255.0
         return [scale, 127.0 - most / scale]
+
+
+@operator(domain="npu")
+class NPUGroupQuant(Formula):
+    """`x * scale[group] + offset`, rounded and clamped to int8, or with `dst_type` 4 to uint8.
+
+    `group_index` holds where each group of rows ends. INT4 is refused.
+    """
+
+    source = "CANN `ops-nn`, `quant/group_quant`"
+    cann_opsets = {"npu": opsets(1, 1), "": opsets(8, 18)}
+
+    dst_type: int = 2
+
+    def infer(
+        self,
+        x: TensorType,
+        scale: TensorType,
+        group_index: TensorType,
+        offset: TensorType | None = None,
+    ) -> TensorType:
+        one_float_type(x)
+        one_float_type(scale, offset)
+        group_index.require_dtype(INDICES)
+        scale.require_shape([*group_index.dims(1), x.dims(2)[1]])
+        at_least(1, scale.size, "scale has {} elements")
+        if offset:
+            agree(offset.size, 1, "the size of offset")
+        return TensorType(cann_type("dst_type", self.dst_type, 2, 4), x.dims(2))
+
+    def on_cann(self, *inputs: TensorType | None) -> Notes:
+        if self.dst_type != 2:
+            yield error(f"dst_type is {self.dst_type}, but the parser takes only 2", "lower it")
+
+    def decompose(
+        self, g: Builder, x: Value, scale: Value, group_index: Value, offset: Value | None = None
+    ) -> Value:
+        y = x * scale[_groups(g, group_index, x.extent(0))] + (
+            g.Reshape(offset, [1]) if offset else 0
+        )
+        return saturated(g, y, cann_type("dst_type", self.dst_type, 2, 4))

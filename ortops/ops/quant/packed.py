@@ -34,10 +34,10 @@ def scales(g: Builder, packed: Value) -> Value:
         return g.constant(_scales(array))
     if isinstance(g, ArrayBuilder):
         return g.call(_scales, DataType.FLOAT, packed)
-    exponent = _bits(g, packed, 23, 8)
+    exponent = bits(g, packed, 23, 8)
     exponent = g.checked(exponent, exponent < 255, _NOT_FINITE)
-    mantissa = _bits(g, packed, 0, 23) + g.cast(exponent > 0, DataType.INT64) * 2**23
-    signed = g.cast(mantissa * (1 - 2 * _bits(g, packed, 31, 1)), DataType.DOUBLE)
+    mantissa = bits(g, packed, 0, 23) + g.cast(exponent > 0, DataType.INT64) * 2**23
+    signed = g.cast(mantissa * (1 - 2 * bits(g, packed, 31, 1)), DataType.DOUBLE)
     powers = 2.0 ** (np.maximum(np.arange(255), 1) - 150)
     return g.cast(signed * g.Gather(powers, exponent), DataType.FLOAT)
 
@@ -45,17 +45,17 @@ def scales(g: Builder, packed: Value) -> Value:
 def output_offsets(g: Builder, packed: Value) -> Value:
     """Bits 45 to 37 of the hardware layout, in two's complement."""
     array = stored(packed)
-    field = _bits(g, packed, 37, 9) if array is None else (array >> 37 & 511).astype(np.int64)
+    field = bits(g, packed, 37, 9) if array is None else (array >> 37 & 511).astype(np.int64)
     return g.cast(g.tensor((field + 256) % 512 - 256, DataType.FLOAT), DataType.FLOAT)
 
 
 def without_weight_offset(g: Builder, packed: Value) -> Value:
     if packed.constant is not None:
         return packed  # The shape rule has seen it.
-    field = _bits(g, packed, 40, 8)
+    field = bits(g, packed, 40, 8)
     return g.checked(packed, (field == 0) | (field == _HARDWARE_MARK), _WEIGHT_OFFSET)
 
 
-def _bits(g: Builder, packed: Value, first: int, count: int) -> Any:
+def bits(g: Builder, packed: Value, first: int, count: int) -> Any:
     shifted = g.BitShift(g.cast(packed, DataType.UINT64), first, direction="RIGHT")
     return g.cast(shifted % 2**count, DataType.INT64)

@@ -54,7 +54,7 @@ class IntegerPad(Layer):
         value: TensorType | None = None,
         axes: TensorType | None = None,
     ) -> TensorType:
-        self._require_types(x)
+        self._require_input(x)
         require(not self.old_value and not (value and np.any(stored(value))), _NOT_ZERO)
         if pads:
             pads.require_dtype([DataType.INT64])
@@ -78,7 +78,9 @@ class IntegerPad(Layer):
         if value and value.constant is None:
             x = g.checked(x, g.cast(value, DataType.FLOAT) == 0.0, _NOT_ZERO)
         # onnx's reference refuses to reflect an empty tensor.
-        return g.Pad(x, widths, int(self.offset), mode="constant" if x.size == 0 else self.mode)
+        mode = "constant" if x.size == 0 else self.mode
+        wide = g.cast(x, DataType.INT32) if x.dtype == DataType.INT16 else x  # It has no kernel.
+        return g.cast(g.Pad(wide, widths, int(self.offset), mode=mode), x.dtype)
 
 
 @operator(domain="ortops")
@@ -113,7 +115,7 @@ class IntegerAveragePool(Windowed):
         ]
 
     def infer(self, x: TensorType) -> TensorType:
-        self._require_types(x)
+        self._require_input(x)
         counts = [count for _, count in self._pool_axes(x)]
         at_least(1, x.extent(1), "x has {} channels")
         return TensorType(DataType.FLOAT, [x.extent(0), x.extent(1), *counts])

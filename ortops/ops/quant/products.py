@@ -3,9 +3,9 @@
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, TensorType, Value
-from ortops.definition.dims import Dim, agree, broadcast, known
+from ortops.definition.dims import Dim, broadcast, equal, known, require
 from ortops.definition.evaluation import ArrayBuilder
-from ortops.ops.checks import at_least, supported
+from ortops.ops.checks import at_least
 
 SHIFT = 128
 
@@ -64,9 +64,10 @@ def matmul_shape(
 
 
 def require_depth(found: Dim, wanted: Dim, name: str) -> None:
-    message = f"the weights have half the depth of {name}: INT4 weights are not supported"
-    supported(found != 2 * wanted or found == 0, message)
-    agree(found, wanted, f"the depth of {name}")
+    hint = "; for INT4 weights it must be known before the run"
+    message = f"the depth of {name} is {{}}, expected {{}}"
+    doubtful = not known(found) or found == 2 * wanted > 0 if known(wanted) else False
+    require(equal(found, wanted), message + hint * doubtful, found, wanted)
 
 
 def swapped(g: Builder, x: Value) -> Value:

@@ -179,7 +179,6 @@ INVALID = [
         kernel_shape=[2, 2**40],
         auto_pad="SAME_UPPER",
     ),
-    invalid("packed weights", "IntegerConv", [X, Constant(W)], "INT4 weights"),
     invalid("channels", "IntegerConv", [X, Constant(W)], "depth of x is 4, expected 6", group=3),
     invalid(
         "float bias", "IntegerConv", [X, Constant(W), np.float32(BIAS)], "INT4 activations", group=2
@@ -192,7 +191,7 @@ INVALID = [
         offset=0.5,
     ),
     invalid("bias", "IntegerConvTranspose", [X, Constant(TRANSPOSED), BIAS], r"expected \[3\]"),
-    invalid("int16", "IntegerMatMul", [ROWS.astype(np.int16), COLUMNS], "INT16 activations"),
+    invalid("int32", "IntegerMatMul", [np.int32(ROWS), COLUMNS], "expected int8 or uint8 or int16"),
     invalid("depth", "IntegerMatMul", [ROWS, COLUMNS.T], "depth of x is 7, expected 6"),
     invalid("alpha", "IntegerGemm", [ROWS[0], COLUMNS], "alpha is 2.0", alpha=2.0),
     invalid(

@@ -1,0 +1,22 @@
+"""Steps that need care only where a tensor may have no elements."""
+
+from collections.abc import Sequence
+
+from ortops.definition import Builder, Dim, Value, known
+
+
+def reshaped(g: Builder, x: Value, shape: Sequence[Dim | Value]) -> Value:
+    """Reshape, with 0 allowed at any axis. Below opset 14 it would take that to mean "as before"."""
+    extents = [each for each in shape if not isinstance(each, Value) and known(each)]
+    if g.opset >= 14 or not g.target.guards or (len(extents) == len(shape) and all(extents)):
+        return g.reshape(x, shape)
+    return g.either(
+        False if 0 in extents else g.Size(x) > 0,
+        lambda: g.Reshape(x, shape),
+        lambda: g.Expand(g.constant(0, x.dtype), shape),
+    )
+
+
+def shape_of(g: Builder, x: Value, end: int | None = None) -> list[Dim | Value]:
+    """The extents of an input up to an axis, whether or not its rank is known."""
+    return [g.Shape(x)[:end]] if x.shape is None else list(x.shape[:end])
