@@ -6,7 +6,7 @@ It looks a node up by its domain, the model's version of that domain and its typ
 from collections.abc import Collection, Mapping
 
 from ortops.definition.notes import opsets
-from ortops.definition.registry import DIALECT_DOMAINS, lookup
+from ortops.definition.registry import DIALECT_DOMAINS, built_in, lookup
 
 Plugin = Mapping[str, Collection[int]]
 """For each domain, the versions."""
@@ -46,38 +46,20 @@ _STANDARD: dict[Collection[int], str] = {
     opsets(17, 18): "LayerNormalization",
     opsets(18, 18): "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Mish",
 }
-# The dialect's node types that ortops has no operator for. Those that it has say so themselves.
-_DIALECT: dict[Collection[int], str] = {
+# Each operator of the dialect says for itself where the parser has it.
+_CLOSED: dict[Collection[int], str] = {
     opsets(8, 16): """
-        AdaptiveAvgPool2d AdaptiveMaxPool2d BatchMatMul Bucketize Corr DynSeqOuter EmbeddingBag
-        GroupNormRelu Int8Conv Int8ConvRelu Int8Dequantize Int8FC Int8GivenIntTensorFill
-        Int8Quantize Int8Transpose MovingSumWithSigmoid Yolo YoloPreDetection
-        YoloV3DetectionOutputV2 YoloV5DetectionOutput""",
-    opsets(8, 18): """
-        AdaCast BasicGRUInplaceFillWindowCache BasicLSTMInplaceFillWindowCache BoundingBoxDecode
-        FillWindowCache LSTMP NPUGroupQuant RepeatWithPad SparseToDense TransArgb""",
-    opsets(8, 22): "AscendDequantS16 AscendRequant AscendRequantS16",
-    opsets(9, 16): "DeformableOffsets",
-    opsets(11, 11): "BlendFaceBgPartTwo",
-    opsets(11, 18): """
-        NMSRotated NPUAnchorResponseFlags NPUBoundingBoxDecode NPUBoundingBoxEncode NPUCiou NPUDiou
-        NPUDropoutWithAddSoftmax NPUDtypeCast NPUFlashAttention NPUFusedAddRmsNorm
-        NPUFusedAttentionScoreFwd NPUGiou NPUGridAssignPositive NPUGru NPUIou NPULstm NPULstmCell
-        NPUMoeComputeExpertTokens NPUMoeFinalizeRouting NPUMoeFinalizeRoutingV2
-        NPUMoeGatingTopKSoftmax NPUMoeInitRouting NPUMultiHeadAttention NPUNmsV4 NPUNmsWithMask
-        NPURotaryPositionEmbedding NPURotatedIou NPURotatedOverlaps NPUScatter NPUSignBitsPack
-        NPUSignBitsUnpack NPUSoftmaxCrossEntropyWithLogits NPUYoloBoxesEncode RoiAlignRotated""",
-    opsets(11, 19): "NPUMaskedSoftmaxWithRelPosBias",
-    (11, 16, 17, 18): "GridSample3D GridSampleV2",
-    opsets(13, 16): "Triu",
-    opsets(17, 17): "ResizeBicubic SwinAttentionFFN SwinAttentionScore SwinTransformerLnQKV",
+        Int8Conv Int8ConvRelu Int8Dequantize Int8FC Int8GivenIntTensorFill Int8Quantize
+        Int8Transpose""",
+    opsets(8, 18): "FillWindowCache LSTMP",
+    opsets(8, 22): "AscendDequantS16 AscendRequantS16",
+    opsets(17, 17): "SwinAttentionFFN SwinAttentionScore SwinTransformerLnQKV",
 }
-_ALSO_IN_MMDEPLOY = ("NMSRotated", "RoiAlignRotated")
 
 INFERENCE_ENGINE = (
     "FindMax", "FlashAttention", "FlashAttentionSoftmaxFp32", "FlashAttentionTik", "GenSeqLen",
-    "PadInput", "SliceTransGeluMul", "TomeMerged", "TomeUnmerge", "UnpadFlashAttentionMix",
-    "UnpadInput",
+    "PadInput", "SliceTransGeluMul", "TomeMerged", "TomeUnmerge", "TomeUnmerged",
+    "UnpadFlashAttentionMix", "UnpadInput",
 )  # fmt: skip
 """Node types of Huawei's model zoo whose plugins, if any, come with its closed inference engine."""
 
@@ -97,25 +79,22 @@ COUNTERPARTS = {
 """Other libraries' operators, and the one of the dialect that does the same job."""
 
 
-def _plugins() -> dict[str, Plugin]:
-    table: dict[str, dict[str, Collection[int]]] = {}
-    for versions, names in (*_STANDARD.items(), *_DIALECT.items()):
-        for name in names.split():
-            table[name] = {"": versions}
-            if name.startswith("NPU") or name in _ALSO_IN_MMDEPLOY:
-                table[name]["npu" if name.startswith("NPU") else "mmdeploy"] = (1,)
-    return dict(table)
-
-
-_PLUGINS = _plugins()
+_PLUGINS: dict[str, Plugin] = {
+    name: {"": versions}
+    for versions, names in (*_STANDARD.items(), *_CLOSED.items())
+    for name in names.split()
+}
 STANDARD = frozenset(name for names in _STANDARD.values() for name in names.split())
 
 
 def plugin_for(domain: str, op_type: str) -> Plugin:
     """Where the parser has this node type. The node itself may be somewhere else."""
-    if (definition := lookup(domain, op_type)) and definition.cann_opsets:
+    definition = lookup(domain, op_type)
+    if definition and not definition.is_built_in() and not definition.cann_opsets:
+        definition = built_in(domain, op_type)  # The parser knows nothing of a user's definition.
+    if definition:
         homes = () if op_type in definition.unparsed_spellings else definition.cann_opsets.items()
-        return {home: versions for home, versions in homes if lookup(home, op_type) is definition}
+        return {home: versions for home, versions in homes if home in definition.domains}
     return _PLUGINS.get(op_type, {}) if domain in DIALECT_DOMAINS else {}
 
 

@@ -89,7 +89,7 @@ def _attributes_of(definition: Any) -> dict[str, Attribute]:
         if annotation not in _KINDS:
             raise OrtOpsError(
                 f"field '{field.name}' of {definition.__name__} is {annotation}, expected bool, "
-                "int, float, str, a Literal, or a tuple of one of them such as tuple[int, ...], optionally with '| None'"
+                "int, float, str, a Literal, or a tuple of int, float or str, optionally with '| None'"
             )
         name = definition.attribute_names.get(field.name, field.name)
         attributes[name] = Attribute(name, field.name, annotation, field.default, choices)

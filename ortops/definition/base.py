@@ -88,6 +88,8 @@ class Operator:
     """The optional inputs that come before a required one, and so can have no default."""
     attribute_names: ClassVar[Mapping[str, str]] = {}
     """The ONNX name of each field that goes by another."""
+    ignored_attributes: ClassVar[tuple[str, ...]] = ()
+    """Those that nodes have, in whatever type, and that have no effect."""
     moves_data: ClassVar[bool] = False
     """Whether results are only copies of input elements, which may then have any type."""
     shape_only: ClassVar[bool] = False

@@ -5,6 +5,7 @@ copies a large one more often, so the commonest nodes go to NumPy directly.
 """
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +52,7 @@ def _slice(x: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = 
 
 def _pick(indices: Array, axis: int = 0) -> tuple[Array, ...]:
     """The places that GatherElements and ScatterElements mean."""
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return tuple(places)
 
@@ -83,6 +84,27 @@ def _top(x: Array, k: Array, axis: int = -1, largest: int = 1) -> list[Array]:
     return [np.take_along_axis(x, order, axis), order]
 
 
+def _suppression(boxes: Array, scores: Array, most: Array, overlap: Array, least: Array) -> Array:
+    """As ONNX Runtime computes NonMaxSuppression on corners."""
+    low, high = (
+        np.minimum(boxes[..., :2], boxes[..., 2:]),
+        np.maximum(boxes[..., :2], boxes[..., 2:]),
+    )
+    areas, chosen = (high - low).prod(-1), []
+    for image, label in np.argwhere((scores > least).any(-1)):
+        own = scores[image, label]
+        left = np.argsort(-own, kind="stable")[: np.count_nonzero(own > least)]
+        for _ in range(most.item()):
+            if not len(left):
+                break
+            best, left = left[0], left[1:]
+            chosen.append((image, label, best))
+            ends = np.minimum(high[image, left], high[image, best])
+            shared = np.maximum(ends - np.maximum(low[image, left], low[image, best]), 0).prod(-1)
+            left = left[~(shared / (areas[image, left] + areas[image, best] - shared) > overlap)]
+    return np.array(chosen, np.int64).reshape(-1, 3)
+
+
 _ANY_TYPE: dict[str, Function] = {
     "Abs": np.abs,
     "Add": np.add,
@@ -104,6 +126,7 @@ _ANY_TYPE: dict[str, Function] = {
     "Min": lambda *each: functools.reduce(np.minimum, each),
     "Mul": np.multiply,
     "Neg": np.negative,
+    "NonMaxSuppression": _suppression,
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Reshape": _reshape,
@@ -139,9 +162,20 @@ def function_of(node: ir.Node, opset: int) -> Function:
     # From opset 18, the axes of a mean are an input.
     if dtypes <= {DataType.FLOAT, DataType.DOUBLE} and (opset < 18 or node.op_type != "ReduceMean"):
         direct = direct or _SINGLE_OR_DOUBLE.get(node.op_type)
-    if direct is None or node.domain or node.attributes.keys() & {"batch_dims", "sorted"}:
+    if direct is None or node.domain or not _takes(direct, node):
         return _reference(_alone(node).SerializeToString(), opset)
     return functools.partial(direct, **{name: a.value for name, a in node.attributes.items()})
+
+
+def _takes(function: Function, node: ir.Node) -> bool:
+    """The functions above leave the rarer forms of some nodes to the reference."""
+    if isinstance(function, np.ufunc) or function is np.where:
+        return True
+    try:
+        inspect.signature(function).bind(*node.inputs, **node.attributes)
+    except TypeError:
+        return False
+    return None not in node.inputs or node.op_type == "Slice"
 
 
 def _alone(node: ir.Node) -> onnx.GraphProto:

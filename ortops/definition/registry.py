@@ -76,12 +76,13 @@ def _check(definition: type[Operator], domain: str, new_names: Sequence[str]) ->
 
 
 def lookup(domain: str, op_type: str) -> type[Operator] | None:
-    key = domain, op_type
-    if key in _of_users:
-        return _of_users[key]
+    return _of_users.get((domain, op_type)) or built_in(domain, op_type)
+
+
+def built_in(domain: str, op_type: str) -> type[Operator] | None:
     if domain in _HOMES and (module := MODULES[_HOMES[domain]].get(op_type)):
         _import(module)
-    return _built_in.get(key)
+    return _built_in.get((domain, op_type))
 
 
 @functools.cache

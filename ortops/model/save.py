@@ -15,6 +15,7 @@ from ortops.model.atomic import atomic_write, flush_to_disk, provisional, scratc
 from ortops.model.external import FileTensor, SuppliedTensor
 from ortops.model.ledger import is_read, real_path
 from ortops.model.tensors import PROTOBUF_LIMIT, external_tensors, stored_tensors, tensors_of
+from ortops.model.yolo import is_linked, unlink_heads
 
 Progress = Callable[[int, int], None]
 """Takes the amount of work done so far, and the total."""
@@ -49,7 +50,10 @@ def to_proto(
         for value in model.graph.initializers.values():
             if not value.is_graph_input() and not value.is_graph_output():
                 value.type = value.shape = None  # Or onnx-ir would declare each a second time.
-        return ir.serde.serialize_model(model)
+        proto = ir.serde.serialize_model(model)
+    if any(map(is_linked, model.graph.all_nodes())):
+        unlink_heads(proto.graph)
+    return proto
 
 
 def save(model: ir.Model, path: Path, progress: Progress | None = None) -> onnx.ModelProto:

@@ -15,6 +15,7 @@ from ortops.model.early import is_early
 from ortops.model.functions import check_calls, inline
 from ortops.model.marks import file_imports, marks
 from ortops.model.nodes import all_graphs, definition_of, is_read, label, values_of
+from ortops.model.yolo import link_heads
 
 LEAST_OPSET = 11
 
@@ -54,6 +55,7 @@ def tidy(model: ir.Model) -> None:
             model.opset_imports.setdefault(node.domain, 1)
         if node in dialect:
             _drop_spare_outputs(node, dialect[node])
+            link_heads(node)
         elif dialect and (node.domain, node.op_type) == ("", "Gemm"):
             _drop_integer_ones(node)
 

@@ -79,9 +79,9 @@ def as_typed(attribute: float) -> Fraction:
 
 def has_shape(g: Builder, x: Value, shape: Sequence[Dim | Value]) -> bool | Value:
     """For what `infer` cannot ask, such as the shape of a tensor whose rank is open."""
-    if x.shape is not None and not any(isinstance(each, Value) for each in shape):
-        if tuple(shape) == x.shape or known(*x.shape, *shape):
-            return tuple(shape) == x.shape
+    plain = not any(isinstance(each, Value) for each in shape)
+    if plain and x.shape is not None and (tuple(shape) == x.shape or known(*x.shape, *shape)):
+        return tuple(shape) == x.shape
     found, wanted = (
         g.Concat(each, [-1] * MAX_RANK, axis=0)[:MAX_RANK] for each in (g.Shape(x), g.tensor(shape))
     )

@@ -15,7 +15,7 @@ from ortops.shapes.inference import Inference
 
 def doubts(inference: Inference, node: ir.Node) -> Iterator[Note]:
     if definition := definition_of(node):
-        own = attributes_of(definition)
+        own = [*attributes_of(definition), *definition.ignored_attributes]
         for name in itertools.filterfalse(own.__contains__, node.attributes):
             cause = f"the unknown attribute '{name}' is ignored{suggestion(name, own)}"
             yield warning(cause, "remove it, or correct its name", "unknown-attribute")

@@ -90,6 +90,7 @@ def _schema(definition: type[Operator], domain: str, name: str) -> OpSchema:
         (each.name, _Option.Variadic if each.variadic else _OPTIONAL[each.optional])
         for each in definition.parameters()
     ]
+    ignored = definition.ignored_attributes
     spare = [f"spare{index}" for index in range(definition.spare_outputs)]
     outputs = [
         (each.lstrip("*"), _Option.Variadic if "*" in each else _OPTIONAL[index > 0])
@@ -113,7 +114,8 @@ def _schema(definition: type[Operator], domain: str, name: str) -> OpSchema:
                 each.name, getattr(OpSchema.AttrType, each.kind.name), required=each.required
             )
             for each in attributes_of(definition).values()
-        ],
+        ]
+        + [OpSchema.Attribute(each, OpSchema.AttrType.INT, required=False) for each in ignored],
     )
 
 

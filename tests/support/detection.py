@@ -152,3 +152,33 @@ def deformable_conv(
             * (_sample(x[n, c : c + 1], row, column) if mask else 0)
         )
     return (y if bias is None else y + bias.astype(float)[:, None, None]).astype(x.dtype)
+
+
+def greedy(order, clash):
+    kept = []
+    for index in order:
+        if not any(clash(other, index) for other in kept):
+            kept.append(index)
+    return kept
+
+
+def polygon_overlap(a, b):
+    """Of two (cx, cy, w, h, radians), by cutting one outline with each edge of the other."""
+
+    def corners(cx, cy, w, h, angle):
+        signs = ((1, 1), (-1, 1), (-1, -1), (1, -1))
+        return [complex(cx, cy) + complex(u * w, v * h) / 2 * np.exp(1j * angle) for u, v in signs]
+
+    def edges(points):
+        return zip(points, points[1:] + points[:1], strict=True)
+
+    outline = corners(*a)
+    for start, end in edges(corners(*b)):
+        cut = []
+        for p, q in edges(outline):
+            left_p, left_q = (((x - start) / (end - start)).imag for x in (p, q))
+            cut += [p] * int(left_p >= 0)
+            if left_p * left_q < 0:
+                cut.append(p + (q - p) * left_p / (left_p - left_q))
+        outline = cut
+    return sum((p.conjugate() * q).imag for p, q in edges(outline)) / 2
