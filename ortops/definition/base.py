@@ -257,7 +257,9 @@ class Operator:
                 raise DefinitionError(f"its shape rule gives {outputs}, expected TensorTypes")
         listed = len(self.site.declared)
         if len(outputs) < listed <= len(outputs) + self.spare_outputs:
-            raise Unsupported(f"output {listed - 1} is read, but what it holds is not public")
+            raise Unsupported(
+                f"output {listed - 1} is read, which is not supported: it holds nothing of use"
+            )
         if not 1 <= listed <= len(outputs):
             raise OrtOpsError(f"found {listed} outputs, expected {len(outputs)}")
         return Inferred(outputs[:listed], list(requirements.values()))

@@ -47,7 +47,7 @@ def test_what_ortops_runs_has_no_errors(sample):
     assert all(finding.advice for finding in ortops.check(sample.model(), "cann"))
 
 
-@pytest.mark.parametrize("case", declared("INVALID"), ids=str)
+@pytest.mark.parametrize("case", [x for x in declared("INVALID") if not x.in_run], ids=str)
 def test_what_is_invalid_before_the_run_is_an_error_for_both_targets(case):
     """What only ortops does not support is no error for CANN."""
     for target in ("onnxruntime", "cann"):

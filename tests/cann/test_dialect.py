@@ -78,7 +78,7 @@ def test_the_opset_serves_the_kernel_that_needs_the_oldest():
 
 @pytest.mark.parametrize("opset", [16, 17, 18])
 def test_nodes_that_no_one_opset_serves_are_not_called_mended(opset):
-    source = model(X, "y = Corr(x, x) z = ResizeBicubic(x)", opset=opset, outputs="y, z")
+    source = model(X, "y = Int8FC(x, x) z = SwinAttentionFFN(x)", opset=opset, outputs="y, z")
     findings = [each for each in ortops.check(source, "cann") if each.rule == "dialect-opset"]
     assert sum(not each.mendable for each in findings) == 1
     with pytest.warns(ortops.OrtOpsWarning) as warned:
@@ -121,7 +121,7 @@ def test_a_quantised_layer_is_held_to_the_rules_of_its_standard_operator():
         ("mmcv.MMCVRoiAlign", "NPURoiAlign"),
         ("mmcv.MMCVModulatedDeformConv2d", "DeformableConv2D"),
         ("NPUMist", None),
-        ("npu.NPUScatterNdUpdate", None),
+        ("npu.NPUMmAllReduceBase", None),
         ("mmcv.Relu", None),
     ],
 )

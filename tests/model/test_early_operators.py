@@ -77,7 +77,7 @@ def test_the_findings_for_the_runtime_and_for_the_compiler():
 def test_a_node_can_be_stepped_through(tmp_path):
     model = model_of(NODES["GridSample"], 11)
     ortops.dump(model, FEEDS, tmp_path / "dump")
-    assert ortops.compare(model, tmp_path / "dump", FEEDS).passed
+    assert ortops.compare(model, tmp_path / "dump").passed
 
 
 def test_onnx_checks_and_infers_them_through_the_hooks():

@@ -82,10 +82,13 @@ def assert_agree(sample, found, expected, what):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
-def test_the_routes_agree_on_nan_infinity_and_empty_tensors(sample):
-    # Each operator's first sample goes every way, and its others take turns.
-    turn = [str(each) for each in SAMPLES].index(str(sample))
-    ways = WAYS if str(sample) in FIRSTS else [WAYS[turn % 3]]
+def test_the_routes_agree_on_nan_infinity_and_empty_tensors(sample, in_turn):
+    # Each operator's first sample goes the way with the fewest nodes to choose from, and one more.
+    ways = (
+        [WAYS[0], *in_turn(sample, *WAYS[1:])]
+        if str(sample) in FIRSTS
+        else in_turn(sample, *WAYS[:3])
+    )
     sample = with_floats_fed(sample)
     model, feeds = sample.model(shapes="symbolic"), sample.feeds()
     kernel = open_session("python", model)

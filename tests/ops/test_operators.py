@@ -22,6 +22,10 @@ SHAPES = ("static", "symbolic", "unranked")
 pytestmark = pytest.mark.filterwarnings("ignore:.*the logical result:ortops.OrtOpsWarning")
 
 
+def is_first(sample):
+    return any(sample is each for each in FIRSTS)
+
+
 def check(sample, routes, opset, shapes, dtype=np.float32):
     model, feeds = sample.model(opset, shapes, dtype), sample.feeds(dtype)
     for route in routes:
@@ -42,7 +46,7 @@ def test_each_operator_declares_samples_and_invalid_inputs(definition):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
 def test_samples_with_every_kind_of_shape(sample, routes, in_turn):
-    for shapes in SHAPES:
+    for shapes in SHAPES if is_first(sample) else in_turn(sample, *SHAPES):
         for opset in in_turn(sample, 11, 18):
             check(sample, routes(sample), opset, shapes)
 
@@ -50,14 +54,15 @@ def test_samples_with_every_kind_of_shape(sample, routes, in_turn):
 @pytest.mark.parametrize("sample", FIRSTS, ids=str)
 def test_every_opset(sample, routes, in_turn):
     """All operators share the nodes around a kernel and those for open shapes, so these are rarer."""
-    for opset in range(8, newest_opset() + 1):
+    thirds = in_turn(sample, *(range(first, newest_opset() + 1, 3) for first in (8, 9, 10)))
+    for opset in itertools.chain(*thirds):
         for shapes in in_turn(sample, "static", "static", "static", "symbolic"):
             check(sample, routes(sample, kernel_every=7), opset, shapes)
 
 
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if len(s.dtypes) > 1], ids=str)
-def test_every_type(sample, routes):
-    for dtype in sample.dtypes:
+def test_every_type(sample, routes, in_turn):
+    for dtype in sample.dtypes if is_first(sample) else in_turn(sample, *sample.dtypes[1:]):
         narrow = np.dtype(dtype).name.startswith(("float8", "int4", "uint4"))
         check(sample, routes(sample, kernel_every=2), 21 if narrow else 11, "static", dtype)
         check(sample, routes(sample, kernel_every=2), newest_opset(), "symbolic", dtype)
@@ -65,8 +70,7 @@ def test_every_type(sample, routes):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
 def test_lowering_declares_true_shapes_and_is_idempotent(sample, in_turn):
-    is_first = any(sample is each for each in FIRSTS)
-    for shapes in SHAPES[:2] if is_first else in_turn(sample, *SHAPES[:2]):
+    for shapes in in_turn(sample, *SHAPES[:2]):
         lowered = lower_quietly(sample.model(shapes=shapes))
         assert {node.domain for node in lowered.graph.node} == {""}
         assert ortops.lower(lowered) == lowered

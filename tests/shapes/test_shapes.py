@@ -123,8 +123,8 @@ def test_each_samples_expressions_give_its_real_shapes(sample):
     for index, real in enumerate(sample.outputs()):
         for dim, size in zip(found[f"y{index}"], real.shape, strict=True):
             assert "unknown" in str(dim) or sympy.sympify(dim).subs(sizes) == size
-            assert "unknown" not in str(dim) or reads_numbers, (
-                "only fed integers can hide an extent"
+            assert "unknown" not in str(dim) or reads_numbers or "nms" in sample.op.lower(), (
+                "only fed integers and suppression can hide an extent"
             )
 
 

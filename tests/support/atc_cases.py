@@ -42,7 +42,7 @@ OPERATORS = [
     Case("no-plugin", X, "y = com.microsoft.FastGelu(x)", [], imports='"com.microsoft": 1', **N),
     Case("invalid-node", X, "y = MatMul(x, x)", [("MatMul", "Mul")], **N),
     Case("invalid-node", X, "y, i = TopK(x, k)", [("int32", "int64")], ints("k", 2, kind="int32"), **N, **W),
-    Case("unchecked", X, "y = Corr(x, x)", [("Corr", "Add")], opset=13, **N, **W),
+    Case("unchecked", X, "y = Int8FC(x, x)", [("Int8FC", "Add")], opset=13, **N, **W),
     Case("no-input-or-output", "float[2] x", "y = Relu(x)", [("float[2] x = {1, 2}", "")], "float[2] x = {1, 2}", **N),
     Case("input-not-a-tensor", "seq(float[2]) x", "y = ConcatFromSequence <axis = 0> (x)", [], **N),
     Case("input-without-shape", "float[] x", "y = Relu(x)", [("[]", ""), {"input_shape": "x:2,3"}], **N),

@@ -135,6 +135,8 @@ class Invalid(Case):
 
     says: str
     output_count: int = 1
+    in_run: bool = False
+    """Whether the fault lies in the data, so that only a run finds it."""
 
 
 def _domain(op):
@@ -166,10 +168,12 @@ def example(op, inputs, expected, *, name="published", tolerance=1e-4, **attribu
     return Sample(name, op, given, attributes, _domain(op), expected=wanted, tolerance=tolerance)
 
 
-def refused(op, inputs, says, *, outputs=1, **attributes):
+def refused(op, inputs, says, *, outputs=1, in_run=False, **attributes):
     given = [np.float32(x) if isinstance(x, list) else x for x in inputs]
     name = re.sub(r"\W+", " ", says).strip()
-    return Invalid(name, op, given, attributes, _domain(op), says=says, output_count=outputs)
+    return Invalid(
+        name, op, given, attributes, _domain(op), says=says, output_count=outputs, in_run=in_run
+    )
 
 
 def softmax(x, axis=-1):

@@ -67,7 +67,9 @@ class NPUFlashAttention(Formula):
         query_lengths: TensorType | None = None,
         key_lengths: TensorType | None = None,
     ) -> TensorType:
-        supported(self.keep_prob == 1, f"keep_prob is {self.keep_prob:g}; only 1 is supported")
+        supported(
+            self.keep_prob == 1, f"keep_prob is {self.keep_prob:g}, but dropout is not supported"
+        )
         for each in filter(None, (padding_mask, query_lengths, key_lengths)):
             supported(False, f"found {each.name}, which is not supported")
         positive(head_num=self.head_num)

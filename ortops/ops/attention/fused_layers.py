@@ -49,7 +49,7 @@ class NPUMultiHeadAttention(Formula):
         out_bias: TensorType | None = None,
         dropout_mask: TensorType | None = None,
     ) -> list[TensorType]:
-        message = f"dropout_prob is {self.dropout_prob:g}; only 0 is supported"
+        message = f"dropout_prob is {self.dropout_prob:g}, but dropout is not supported"
         supported(self.dropout_prob == 0, message)
         heads, depth = self.attn_head_num, self.attn_dim_per_head
         positive(attn_head_num=heads, attn_dim_per_head=depth)

@@ -174,7 +174,7 @@ class UnpadFlashAttentionMix(Formula):
     def infer(
         self, q: TensorType, k: TensorType, v: TensorType, mask: TensorType | None = None
     ) -> list[TensorType]:
-        supported(mask is None, "found a mask, whose meaning is not public")
+        supported(mask is None, "found a mask, which is not supported: no source gives its meaning")
         types = super().infer(q, k, v)
         self._sizes(q, k).validate()
         return list(types)

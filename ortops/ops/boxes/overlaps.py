@@ -4,9 +4,8 @@ import dataclasses
 import math
 from typing import Literal
 
-from ortops.definition import Builder, Formula, TensorType, Value, operator
+from ortops.definition import Builder, Formula, TensorType, Value, operator, require
 from ortops.definition.notes import NPU_OPSETS, Notes, remark
-from ortops.ops.checks import supported
 
 _TINY = 1e-9
 
@@ -65,7 +64,7 @@ class _Paired(Formula):
     is_cross: bool = False
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
-        supported(not self.is_cross, "is_cross is 1, which Huawei's own code refuses; set it to 0")
+        require(not self.is_cross, "is_cross is 1, which Huawei's own code refuses; set it to 0")
         return list(super().infer(*inputs))
 
     def _score(

@@ -90,7 +90,7 @@ class NPURotatedIou(NPURotatedOverlaps):
     e_threshold: float = 0.0
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
-        supported(self.is_cross, "is_cross is 0, whose meaning is unknown; set it to 1")
+        supported(self.is_cross, "is_cross is 0, which is not supported: its layout is unknown")
         return list(super().infer(*inputs))
 
     def _measure(self, g: Builder, a: Value, b: Value) -> Value:

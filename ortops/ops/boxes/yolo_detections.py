@@ -8,7 +8,7 @@ import numpy as np
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import minimum, require
-from ortops.definition.notes import opsets
+from ortops.definition.notes import Notes, error, opsets
 from ortops.ops.boxes.yolo_heads import padded
 from ortops.ops.checks import at_least, finite, one_float_type, positive, within
 from ortops.ops.indices import at_most, count_to, starts_of, wide
@@ -70,6 +70,14 @@ class _Detections(Formula):
         dtype = one_float_type(*(x for level in levels for x in level[:3]), info)
         return [TensorType(dtype, [batch, *shape]), TensorType(DataType.INT32, [batch, 8])]
 
+    @property
+    def _unlinked(self) -> str:
+        return f"each level must come straight from a {self.head} node, which knows its grid"
+
+    def on_cann(self, *inputs: TensorType) -> Notes:
+        if not self.linked_heads:
+            yield error(self._unlinked, "remove what lies between them")
+
     def _decoded(self, g: Builder, shifts: Value, sizes: Value) -> tuple[Value, Value]:
         """The centre within its cell, and the size in anchors."""
         return shifts, g.Exp(sizes)
@@ -83,7 +91,7 @@ class _Detections(Formula):
         """[N, anchors, 4], as shares of the image."""
         (height, width), anchors = (
             head.dims(4)[2:],
-            np.float32(self.biases).reshape(-1, self.boxes, 1, 2),
+            np.array(self.biases).reshape(-1, self.boxes, 1, 2),
         )
         fields = g.Transpose(
             g.Reshape(coords[..., : height * width], [0, 4, self.boxes, -1]), perm=[0, 2, 3, 1]
@@ -98,8 +106,7 @@ class _Detections(Formula):
         return g.Reshape(g.Concat(centres - half, centres + half, axis=3), [0, -1, 4])
 
     def decompose(self, g: Builder, *inputs: Value) -> list[Value]:
-        message = f"each level must come straight from a {self.head} node, which knows its grid"
-        require(self.linked_heads > 0, message)
+        require(self.linked_heads > 0, self._unlinked)
         levels, info = self._levels(inputs)
         counts = [self.boxes * head.extent(2) * head.extent(3) for *_, head in levels]
         corners = g.Concat(

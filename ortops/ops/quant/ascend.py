@@ -157,9 +157,9 @@ class AscendRequant(_Rescaling):
     @property
     def _zero_fields(self) -> dict[tuple[int, int], str]:
         """The first bit and the length of each field that must be 0."""
-        fields = {(32, 5): "req_scale has bits 36 to 32 set, whose meaning is unknown"}
+        fields = {(32, 5): "bits 36 to 32 of req_scale are not supported, and must be 0"}
         if self.relu_flag:
-            fields[37, 9] = "whether the ReLU comes before or after the offset is unknown"
+            fields[37, 9] = "ReLU is not supported: it may come before or after the offset"
         return fields
 
     def decompose(self, g: Builder, x: Value, req_scale: Value) -> Value:

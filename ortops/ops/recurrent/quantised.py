@@ -70,13 +70,19 @@ class _Quantised(Formula):
         w, r, *states, bias, sequence_lens, clean_cache, deq_scale = inputs
         for name, default in _DEFAULTS.items():
             found = getattr(self, name)
-            supported(found == default, f"{name} is {found!r}; only its default is supported")
+            supported(
+                found == default,
+                f"{name} is {found!r}, and other values than its default are not supported",
+            )
         for name, offset in (("x", self.quant_offset_x), ("h", self.quant_offset_h)):
             whole = (
                 float(offset).is_integer() and self._integers.min <= offset <= self._integers.max
             )
             require(whole, f"quant_offset_{name} is {offset}, expected a whole number of its type")
-        supported(not sequence_lens, "found sequence_lens, which the chip's kernel does not use")
+        supported(
+            not sequence_lens,
+            "found sequence_lens, which is not supported: the chip's kernel ignores it",
+        )
         assert w and r and deq_scale
         positive(hidden_size=self.hidden_size)
         (steps, batch, width), hidden = x.dims(3), self.hidden_size

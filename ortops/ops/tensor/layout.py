@@ -4,7 +4,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import agree, require
 from ortops.definition.dtypes import INTEGERS, NUMBERS
 from ortops.definition.notes import NPU_OPSETS, Notes, error, opsets
-from ortops.ops.checks import at_least, one_or, positive, result, supported
+from ortops.ops.checks import at_least, one_or, positive, result
 from ortops.ops.indices import at_most, choice, count_to, in_range, lengths_up_to, places_in_runs
 
 _TYPES = (*NUMBERS, DataType.BOOL)
@@ -119,7 +119,7 @@ class NPUDtypeCast(Formula):
     def infer(self, x: TensorType) -> TensorType:
         x.require_dtype(_TYPES)
         dtype = self.site.declared[0]
-        supported(dtype is not None, "nothing says which type to cast to; declare its output's")
+        require(dtype is not None, "nothing says which type to cast to; declare its output's")
         y = TensorType(dtype or x.dtype, x.shape, name="its output")
         y.require_dtype(_TYPES)
         return y

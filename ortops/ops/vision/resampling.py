@@ -56,11 +56,8 @@ class _GridSample(Formula):
         return place if self.padding_mode == "zeros" else clamped(g, place, extent)
 
     def _taps(self, g: Builder, unit: Value, extent: Dim) -> Taps:
-        if self.align_corners:
-            place = (unit + 1.0) / 2.0 * (extent - 1)
-        else:
-            place = ((unit + 1.0) * extent - 1.0) / 2.0
-        place = finite(g, place, "grid")
+        place = (unit + 1.0) / 2.0 * (extent - int(self.align_corners))
+        place = finite(g, place if self.align_corners else place - 0.5, "grid")
         if self.mode == "bicubic":
             taps = cubic_taps(g.Floor(place), place - g.Floor(place))
             return [(self._padded(g, cell, extent), weight) for cell, weight in taps]

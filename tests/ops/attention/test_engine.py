@@ -104,18 +104,29 @@ SAMPLES = [
 ]
 
 INVALID = [
-    refused("GenSeqLen", [i32([[1, 0, 1]])], "not ones and then zeros"),
-    refused("UnpadInput", [X, i32([2, 0, 5]), i32([7])], "aligned holds a value that is"),
-    refused("UnpadInput", [X, LENGTHS, i32([6])], "ntokens is not the sum"),
-    refused("PadInput", [normal(4, 2), LENGTHS, *ends(3, 4, 2)], "not the number of rows"),
-    refused("FlashAttention", [*QKV, i32([3, 0, 16]), *ends(3), TABLE], "do not add up"),
+    refused("GenSeqLen", [i32([[1, 0, 1]])], "not ones and then zeros", in_run=True),
+    refused(
+        "UnpadInput", [X, i32([2, 0, 5]), i32([7])], "aligned holds a value that is", in_run=True
+    ),
+    refused("UnpadInput", [X, LENGTHS, i32([6])], "ntokens is not the sum", in_run=True),
+    refused(
+        "PadInput", [normal(4, 2), LENGTHS, *ends(3, 4, 2)], "not the number of rows", in_run=True
+    ),
+    refused(
+        "FlashAttention", [*QKV, i32([3, 0, 16]), *ends(3), TABLE], "do not add up", in_run=True
+    ),
     refused("FlashAttention", [*[normal(16, 96)] * 3, i32([3]), *ends(1)], "q has width 96"),
     refused("UnpadFlashAttentionMix", [normal(1, 2, 1, 2)] * 4, "found a mask"),
     refused("UnpadFlashAttentionMix", [normal(1, 2, 1, 2)] * 3, "output 1 is read", outputs=2),
     refused("FindMax", [normal(2, 0)], "extent 0, expected 1 or more"),
     refused("TomeMerged", TOKENS, "would merge 27 sources", topRRate=0.75),
-    refused("TomeMerged", [*TOKENS[:3], TARGET + 1], "target holds a value"),
-    refused("TomeUnmerge", [*UNMERGE[:2], PLACES[:, :9], *UNMERGE[3:]], "holds a value twice"),
+    refused("TomeMerged", [*TOKENS[:3], TARGET + 1], "target holds a value", in_run=True),
+    refused(
+        "TomeUnmerge",
+        [*UNMERGE[:2], PLACES[:, :9], *UNMERGE[3:]],
+        "holds a value twice",
+        in_run=True,
+    ),
 ]
 
 

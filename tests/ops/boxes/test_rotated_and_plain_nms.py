@@ -113,7 +113,7 @@ SAMPLES = [
 INVALID = [
     refused("NPURotatedOverlaps", [PAIR[0], PAIR[1][:1]], r"expected \[2, 4, 5\]"),
     refused("NPURotatedIou", PAIR, "is_cross is 0"),
-    refused("NPUNmsV4", [normal(12, 4), SCORES, [1.5], [0]], "not between 0 and 1"),
+    refused("NPUNmsV4", [normal(12, 4), SCORES, [1.5], [0]], "not between 0 and 1", in_run=True),
     refused("NPUNmsWithMask", [normal(3, 6)], "width 6, expected 5 or 8"),
     refused("NMSRotated", [PAIR[0], normal(2, 1, 3)], "batched form", iou_threshold=0.5),
 ]

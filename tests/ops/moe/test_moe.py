@@ -96,12 +96,14 @@ SAMPLES = [
 
 INVALID = [
     refused(GATE, [SKIP], "k is 4, expected 1 to 3", k=4),
-    refused(INIT, [SKIP, EXPERTS, EXPERTS], "row_idx holds a value twice", active_num=5),
-    refused(COUNT, [i32([1, 0])], "must rise", num_experts=2),
-    refused(COUNT, [i32([0, 2**30])], "num_experts or less", num_experts=2),
-    refused(V1, [ROWS, *ALL[:4], DROPPED, EXPERTS], "row_idx holds a value"),
-    refused(V2, [ROWS, DROPPED], "row_idx holds a value"),
-    refused(V2, [ROWS, ORDER, SKIP], "skip1 does not have a row for each token"),
-    refused(V2, [ROWS, ORDER, None, None, BIAS], "bias needs expert_idx"),
-    refused(V2, [ROWS, ORDER, *ALL[:4], EXPERTS + 1], "expert_idx holds a value"),
+    refused(
+        INIT, [SKIP, EXPERTS, EXPERTS], "row_idx holds a value twice", in_run=True, active_num=5
+    ),
+    refused(COUNT, [i32([1, 0])], "must rise", in_run=True, num_experts=2),
+    refused(COUNT, [i32([0, 2**30])], "num_experts or less", in_run=True, num_experts=2),
+    refused(V1, [ROWS, *ALL[:4], DROPPED, EXPERTS], "row_idx holds a value", in_run=True),
+    refused(V2, [ROWS, DROPPED], "row_idx holds a value", in_run=True),
+    refused(V2, [ROWS, ORDER, SKIP], "skip1 does not have a row for each token", in_run=True),
+    refused(V2, [ROWS, ORDER, None, None, BIAS], "bias needs expert_idx", in_run=True),
+    refused(V2, [ROWS, ORDER, *ALL[:4], EXPERTS + 1], "expert_idx holds a value", in_run=True),
 ]

@@ -100,12 +100,14 @@ INVALID = [
     refused("BatchMatMul", [TABLE, TABLE], "depth of a is 3, expected 5"),
     refused("NPULinear", [TABLE, normal(3, 5)], r"expected \[3, 3\]"),
     refused(LOSS, [TABLE, normal(5, 1)], r"expected \[5, 3\]"),
-    refused(BAG, [TABLE, IDS + 1, STARTS], "indices holds a value"),
-    refused(BAG, [TABLE, IDS, i64([0, 3, 2])], "offsets must rise"),
+    refused(BAG, [TABLE, IDS + 1, STARTS], "indices holds a value", in_run=True),
+    refused(BAG, [TABLE, IDS, i64([0, 3, 2])], "offsets must rise", in_run=True),
     refused(BAG, [TABLE, IDS, STARTS, normal(6)], "needs the mode 'sum'"),
-    refused("NPUNormalizeBatch", [FRAMES, LENGTHS + 1], "seq_len holds a value"),
-    refused("DynSeqOuter", [*RAGGED[:3], i32([2, 1, 0])], "n does not add up"),
-    refused("MovingSumWithSigmoid", [*BLOCKS[:2], i32([2, 5])], "does not add up", ksize=2),
+    refused("NPUNormalizeBatch", [FRAMES, LENGTHS + 1], "seq_len holds a value", in_run=True),
+    refused("DynSeqOuter", [*RAGGED[:3], i32([2, 1, 0])], "n does not add up", in_run=True),
+    refused(
+        "MovingSumWithSigmoid", [*BLOCKS[:2], i32([2, 5])], "does not add up", in_run=True, ksize=2
+    ),
     refused("NPUFusedAddRmsNorm", [TABLE, TABLE, Constant(normal(2))], r"expected \[3\]"),
     refused("GroupNormRelu", GROUPED, "x has 4 channels", num_groups=3),
 ]

@@ -77,7 +77,9 @@ SAMPLES = [
 ]
 
 INVALID = [
-    refused("NPUGroupQuant", [*GROUPS[:2], i32([2, 2, 4])], "group_index must not fall"),
+    refused(
+        "NPUGroupQuant", [*GROUPS[:2], i32([2, 2, 4])], "group_index must not fall", in_run=True
+    ),
     refused("NPUGroupQuant", GROUPS, "INT4", dst_type=29),
     refused("AscendRequant", [SUMS, requant([1], 3)], "before or after the offset", relu_flag=1),
     refused("AscendRequant", [SUMS, Constant(pack([1], 1 << 33))], "bits 36 to 32"),

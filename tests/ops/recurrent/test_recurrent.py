@@ -124,7 +124,7 @@ SAMPLES = [
 ]
 
 INVALID = [
-    refused("NPULstm", [*LAYER, MASK * 2, H, C], "other than 0 and 1", flagSeq=1),
+    refused("NPULstm", [*LAYER, MASK * 2, H, C], "other than 0 and 1", in_run=True, flagSeq=1),
     refused("NPULstm", [X, normal(5, 8), normal(8), None, H, C], r"expected \[6, 8\]"),
     refused("NPULstmCell", [*CELL[:3], normal(5, 3), C[0]], r"expected \[5, 2\]"),
     refused("NPUGru", [X, H, normal(4, 8), *GRU_INPUTS[3:]], r"expected \[4, 6\]"),

@@ -127,21 +127,31 @@ SAMPLES = [
 ]
 
 INVALID = [
-    refused("NPUScatter", [X, -PLACES, counting(2, 4)], "indices holds a value", dim=1),
+    refused(
+        "NPUScatter", [X, -PLACES, counting(2, 4)], "indices holds a value", in_run=True, dim=1
+    ),
     refused("NPUScatter", [X, PLACES[:1], counting(1, 4)], r"expected \[2, 4\]", dim=1),
-    refused("NPUScatterNdUpdate", [[0, 0], i32([[-1]]), [1]], "indices holds a value"),
-    refused("NPUScatterNdUpdate", [[0, 0], i32([[1], [1]]), [1, 2]], "a place twice"),
+    refused("NPUScatterNdUpdate", [[0, 0], i32([[-1]]), [1]], "indices holds a value", in_run=True),
+    refused("NPUScatterNdUpdate", [[0, 0], i32([[1], [1]]), [1, 2]], "a place twice", in_run=True),
     refused("NPUScatterNdUpdate", [X, i32([[1, 1]]), [[1]]], r"expected \[1, 4\]"),
-    refused("SparseToDense", [i32([4]), i32([4]), [7], [1]], "indices holds a value"),
-    refused("SparseToDense", [i32([2, 0]), i32([4]), [7, 7], [1]], "not rise", validate_indices=1),
+    refused("SparseToDense", [i32([4]), i32([4]), [7], [1]], "indices holds a value", in_run=True),
+    refused(
+        "SparseToDense",
+        [i32([2, 0]), i32([4]), [7, 7], [1]],
+        "not rise",
+        in_run=True,
+        validate_indices=1,
+    ),
     refused("NPUMaskedFillRange", [X, *RANGES], "sources disagree", axis=1),
     refused("NPUTranspose", [X], "each axis once", perms=[0, 0, 1]),
     refused("NPUBroadcast", [X], "axis -1 of x is 4", sizes=[2, 3, 5]),
     refused("Triu", [X], "diagonal is 1", diagonal=1),
-    refused("RepeatWithPad", [X, i32([1, -1]), [0]], "repeats holds a value", capacity=3),
+    refused(
+        "RepeatWithPad", [X, i32([1, -1]), [0]], "repeats holds a value", in_run=True, capacity=3
+    ),
     refused("RepeatWithPad", [X, i32([1]), [0]], "capacity is 0"),
     refused("NPUSignBitsPack", [SIGNS], "x fills 2 bytes", size=3),
-    refused("NPUSignBitsPack", [[np.nan]], "holds a NaN", size=1),
+    refused("NPUSignBitsPack", [[np.nan]], "holds a NaN", in_run=True, size=1),
     refused("NPUSignBitsUnpack", [np.uint8([1])], "dtype is 10", size=1, dtype=10),
     refused("NPUDtypeCast", [X], "declare its output"),
 ]

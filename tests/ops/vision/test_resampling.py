@@ -118,6 +118,8 @@ INVALID = [
     refused("ResizeBicubic", [IMAGE, np.int32([3, 3])], "align_corners is 1", align_corners=1),
     refused("DeformableOffsets", [IMAGE, OFFSETS], r"expected \[2, 12, 2, 5\]", **WINDOW),
     refused("DeformableOffsets", [IMAGE, OFFSETS], "is 'NHWC'", data_format="NHWC", **WINDOW),
-    refused("RoiAlignRotated", [IMAGE, ROIS + 1], "the image of a RoI", **BINS),
-    refused("RoiAlignRotated", [IMAGE, [[0, 0, 0, 1e9, 1e9, 0]]], "is the limit", **BINS),
+    refused("RoiAlignRotated", [IMAGE, ROIS + 1], "the image of a RoI", in_run=True, **BINS),
+    refused(
+        "RoiAlignRotated", [IMAGE, [[0, 0, 0, 1e9, 1e9, 0]]], "is the limit", in_run=True, **BINS
+    ),
 ]
