@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import comparing, core, language, precision, resnet, scale, vision
+from benchmarks import blocks, comparing, core, language, precision, resnet, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -27,6 +27,7 @@ SUITES = {
         resnet.resnet,
         language.language,
         language.attention,
+        blocks.blocks,
         precision.precision,
     )
 }

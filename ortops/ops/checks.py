@@ -88,10 +88,15 @@ def has_shape(g: Builder, x: Value, shape: Sequence[Dim | Value]) -> bool | Valu
     return g.ReduceSum(abs(found - wanted), keepdims=0) == 0
 
 
+def require_finite(g: Builder, x: Value, name: str, what: str = "coordinates") -> None:
+    """Call it last if no node minds such values: later shapes would wait for it, and not fold."""
+    g.check(g.Abs(x) < np.inf, f"{name} holds a NaN or an infinity, expected finite {what}")
+
+
 def finite(g: Builder, x: Value, name: str, what: str = "coordinates") -> Value:
     """`x`, which must be finite. ONNX Runtime's kernels would use any other value as an index."""
-    message = f"{name} holds a NaN or an infinity, expected finite {what}"
-    return g.checked(x, g.Abs(x) < np.inf, message)
+    require_finite(g, x, name, what)
+    return g.shapes.gate(x)
 
 
 def ignored_by_parser(**attributes: tuple[object, object]) -> Notes:

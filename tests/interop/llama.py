@@ -3,29 +3,7 @@
 import torch
 
 from tests.interop.export import export
-
-
-class _Fused(torch.autograd.Function):
-    """Computes in PyTorch, and exports as one `npu::` node."""
-
-    @staticmethod
-    def forward(_, node, *inputs):
-        return node.function(*inputs)
-
-    @staticmethod
-    def symbolic(g, node, *inputs):
-        results = g.op(f"npu::{node.name}", *inputs, outputs=node.outputs, **node.attributes)
-        return (results[0] if node.outputs > 1 else results).setType(inputs[0].type())
-
-
-class Node:
-    def __init__(self, name, function, outputs=1, **attributes):
-        self.name, self.function, self.outputs, self.attributes = (
-            name,
-            function,
-            outputs,
-            attributes,
-        )
+from tests.interop.fused import Node
 
 
 class Llama(torch.nn.Module):
@@ -69,7 +47,7 @@ class Llama(torch.nn.Module):
         )
 
     def call(self, node, *inputs):
-        return _Fused.apply(node, *inputs) if self.fused else node.function(*inputs)
+        return node(*inputs) if self.fused else node.function(*inputs)
 
     def forward(self, ids):
         model, (batch, length) = self.source.model, ids.shape

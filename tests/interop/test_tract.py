@@ -1,5 +1,6 @@
 """Lowered graphs on a second runtime."""
 
+import re
 import warnings
 
 import numpy as np
@@ -12,7 +13,7 @@ from tests.support.routes import assert_same, lower_quietly
 from tests.support.samples import declared
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the logical result:ortops.OrtOpsWarning")
-NOT_IN_TRACT = ("DeformConv", "RoiAlign")
+NOT_IN_TRACT = ("DeformConv", "Loop", "RoiAlign")
 
 
 def on_tract(model, feeds, folder):
@@ -47,10 +48,13 @@ def dividing_exactly(model):
 
 def within_reach(sample):
     """tract needs shapes and axes before the run, and its Python API takes no strings."""
-    fed_floats = all(feed.dtype.kind == "f" for feed in sample.feeds().values())
+    if any(feed.dtype.kind != "f" for feed in sample.feeds().values()):
+        return False
     with warnings.catch_warnings(action="ignore"):
-        kinds = {node.op_type for node in ortops.lower(sample.model()).graph.node}
-    return fed_floats and kinds.isdisjoint(NOT_IN_TRACT)
+        kinds = [node.op_type for node in ortops.lower(sample.model()).graph.node]
+    # It takes one If at most, and these operators' shapes wait for a check of their data.
+    simple = kinds.count("If") < 2 and not re.search("NmsV4|DetectionOutput", sample.op)
+    return simple and set(kinds).isdisjoint(NOT_IN_TRACT)
 
 
 @pytest.mark.parametrize("opset", [11, 18])

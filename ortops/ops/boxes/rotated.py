@@ -5,7 +5,7 @@ import math
 from ortops.definition import Builder, Formula, TensorType, Value, operator
 from ortops.definition.notes import NPU_OPSETS
 from ortops.ops.boxes.overlaps import area, centres_of, sides_of
-from ortops.ops.checks import finite, supported
+from ortops.ops.checks import require_finite, supported
 
 DEGREE = math.pi / 180
 _ALONG, _ACROSS = [1.0, -1.0, -1.0, 1.0, 1.0], [1.0, 1.0, -1.0, -1.0, 1.0]
@@ -68,10 +68,13 @@ class NPURotatedOverlaps(Formula):
         return _intersection(g, a, b, DEGREE)
 
     def decompose(self, g: Builder, boxes: Value, query_boxes: Value) -> Value:
-        a, b = (finite(g, each, each.name) for each in (boxes, query_boxes))
+        a, b = boxes, query_boxes
         if self.trans:
             a, b = (g.Concat(centres_of(x), sides_of(x), x[..., 4:], axis=2) for x in (a, b))
-        return self._measure(g, a[:, :, None], b[:, None])
+        y = self._measure(g, a[:, :, None], b[:, None])
+        for each in (boxes, query_boxes):
+            require_finite(g, each, each.name)
+        return y
 
 
 @operator(domain="npu")

@@ -34,14 +34,10 @@ class NPUSignBitsPack(Formula):
         yield remark(cause, "expect other bytes from that chip")
 
     def decompose(self, g: Builder, x: Value) -> Value:
-        x = g.checked(
-            x, ~g.IsNaN(x), "x holds a NaN, and which bit the chip makes of one is unknown"
-        )
         bits = g.Concat(g.cast(~(x < 0.0), x.dtype), [0] * 7, axis=0)[: ceil_div(x.size, 8) * 8]
-        return g.Reshape(
-            g.cast(g.ReduceSum(g.Reshape(bits, [-1, 8]) * _WORTH, axes=[1]), DataType.UINT8),
-            [self.size, -1],
-        )
+        y = g.Reshape(g.ReduceSum(g.Reshape(bits, [-1, 8]) * _WORTH, axes=[1]), [self.size, -1])
+        g.check(~g.IsNaN(x), "x holds a NaN, and which bit the chip makes of one is unknown")
+        return g.cast(y, DataType.UINT8)
 
 
 @operator(domain="npu")

@@ -10,7 +10,7 @@ from ortops.definition.notes import Notes, opsets, warning
 from ortops.ops.checks import (
     at_least,
     divided,
-    finite,
+    require_finite,
     one_float_type,
     per_axis,
     positive,
@@ -57,7 +57,7 @@ class _GridSample(Formula):
 
     def _taps(self, g: Builder, unit: Value, extent: Dim) -> Taps:
         place = (unit + 1.0) / 2.0 * (extent - int(self.align_corners))
-        place = finite(g, place if self.align_corners else place - 0.5, "grid")
+        place = place if self.align_corners else place - 0.5
         if self.mode == "bicubic":
             taps = cubic_taps(g.Floor(place), place - g.Floor(place))
             return [(self._padded(g, cell, extent), weight) for cell, weight in taps]
@@ -71,6 +71,7 @@ class _GridSample(Formula):
         taps = [self._taps(g, grid[..., self.axes - i], image[i - 1]) for i in inner]
         own = g.Unsqueeze(count_to(g, batch), axes=list(inner))
         y = Images.of(g, x, image, channels).sample(g, own, taps)
+        require_finite(g, grid, "grid")
         return g.Transpose(y, perm=[0, self.axes + 1, *inner])
 
 
@@ -211,7 +212,7 @@ class DeformableOffsets(Formula):
             place = (
                 g.cast(regular if index else regular[..., None, None], x.dtype) + planes[1 - index]
             )
-            taps.append(linear_taps(g, finite(g, place, "offsets")))
+            taps.append(linear_taps(g, place))
         taps[0] = [(cell, weight * planes[2]) for cell, weight in taps[0]]
         grouped = g.Transpose(
             g.Reshape(x, [0, groups, channels // groups, *image]), perm=[0, 1, 3, 4, 2]
@@ -219,4 +220,6 @@ class DeformableOffsets(Formula):
         own = g.Reshape(count_to(g, batch * groups), [-1, groups, 1, 1, 1, 1])
         y = Images.of(g, grouped, image, channels // groups).sample(g, own, taps)
         y = g.Transpose(y, perm=[0, 1, 6, 2, 3, 4, 5])
-        return g.Reshape(y, [0, channels, size[0] * kernel[0], size[1] * kernel[1]])
+        y = g.Reshape(y, [0, channels, size[0] * kernel[0], size[1] * kernel[1]])
+        require_finite(g, planes[:2], "offsets")
+        return y
