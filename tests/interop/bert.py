@@ -7,9 +7,7 @@ from tests.interop.export import export
 from tests.interop.fused import Node
 
 # Tracing needs only the shapes of the results, so these functions give no more.
-_LENGTHS = Node(
-    "GenSeqLen", lambda mask: (mask.sum(1).int(), mask.sum(1).int()), 2, gives_all=True
-)
+_LENGTHS = Node("GenSeqLen", lambda mask: (mask.sum(1).int(), mask.sum(1).int()), 2, gives_all=True)
 _UNPAD = Node("UnpadInput", lambda x, *_: x.flatten(0, 1) * 1, like_input=False)
 _PAD = Node("PadInput", lambda x, *_: x.view(2, 16, -1) * 1, like_input=False)
 _ATTEND = Node("FlashAttention", lambda q, *_: q * 1, like_input=False)

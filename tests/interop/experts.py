@@ -11,7 +11,9 @@ class Experts(torch.nn.Module):
         super().__init__()
         self.gate, self.k, self.fused = torch.nn.Linear(width, count, bias=False), k, False
         self.experts = torch.nn.ModuleList(
-            torch.nn.Sequential(torch.nn.Linear(width, inner), torch.nn.SiLU(), torch.nn.Linear(inner, width))
+            torch.nn.Sequential(
+                torch.nn.Linear(width, inner), torch.nn.SiLU(), torch.nn.Linear(inner, width)
+            )
             for _ in range(count)
         )
 

@@ -14,5 +14,7 @@ def export(module, inputs, exporter="torchscript", opset=18, **settings):
                 module.eval(), tuple(inputs), verbose=False, **settings
             ).model_proto
         file = io.BytesIO()
-        torch.onnx.export(module.eval(), tuple(inputs), file, dynamo=False, autograd_inlining=False, **settings)
+        torch.onnx.export(
+            module.eval(), tuple(inputs), file, dynamo=False, autograd_inlining=False, **settings
+        )
     return onnx.load_from_string(file.getvalue())

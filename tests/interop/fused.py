@@ -22,7 +22,9 @@ class _Fused(torch.autograd.Function):
 class Node:
     """`function` computes it in PyTorch, and gives the first output unless `gives_all`."""
 
-    def __init__(self, name, function, outputs=1, *, gives_all=False, like_input=True, **attributes):
+    def __init__(
+        self, name, function, outputs=1, *, gives_all=False, like_input=True, **attributes
+    ):
         self.name, self.function, self.outputs = name, function, outputs
         self.gives_all, self.like_input, self.attributes = gives_all, like_input, attributes
 

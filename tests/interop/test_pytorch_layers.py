@@ -11,7 +11,15 @@ from tests.support.samples import Sample, normal
 
 IMAGE, VOLUME, GRID, POINTS, TABLE, STEPS, STATE = (
     torch.from_numpy(normal(*shape))
-    for shape in ((2, 3, 7, 5), (2, 2, 1, 4, 3), (2, 4, 6, 2), (2, 3, 2, 4, 3), (5, 3), (4, 2, 3), (1, 2, 5))
+    for shape in (
+        (2, 3, 7, 5),
+        (2, 2, 1, 4, 3),
+        (2, 4, 6, 2),
+        (2, 3, 2, 4, 3),
+        (5, 3),
+        (4, 2, 3),
+        (1, 2, 5),
+    )
 )
 IDS, STARTS = torch.tensor([4, 0, 0, 2, 1, 3]), torch.tensor([0, 2, 2, 5])
 
@@ -52,7 +60,12 @@ CASES = [
         [torch.bucketize(IMAGE.round(), torch.tensor([-1, 0, 1.5]), out_int32=True, right=True)],
     ),
     *(
-        ("EmbeddingBag", [TABLE, IDS, STARTS], {"mode": mode}, [f.embedding_bag(IDS, TABLE, STARTS, mode=mode)])
+        (
+            "EmbeddingBag",
+            [TABLE, IDS, STARTS],
+            {"mode": mode},
+            [f.embedding_bag(IDS, TABLE, STARTS, mode=mode)],
+        )
         for mode in ("sum", "mean", "max")
     ),
     (
@@ -70,7 +83,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("op", "inputs", "attributes", "expected"), CASES, ids=[x[0] for x in CASES])
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "expected"), CASES, ids=[x[0] for x in CASES]
+)
 def test_against_pytorch(op, inputs, attributes, expected):
     arrays, expected = ([x.contiguous().numpy() for x in each] for each in (inputs, expected))
     sample = Sample("", op, arrays, attributes, expected=expected)

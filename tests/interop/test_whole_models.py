@@ -25,7 +25,11 @@ class CachedLlama(torch.nn.Module):
     rotate = Node("NPURotaryPositionEmbedding", lambda x, *_: x * 1, mode_i=0)
     write = Node("NPUScatterNdUpdate", lambda cache, *_: cache * 1)
     prompt = Node(
-        "NPUPromptFlashAttention", lambda q, *_: q * 1, sparse_mode_i=3, scale_value_f=8**-0.5, **HEADS
+        "NPUPromptFlashAttention",
+        lambda q, *_: q * 1,
+        sparse_mode_i=3,
+        scale_value_f=8**-0.5,
+        **HEADS,
     )
     step = Node("NPUIncreFlashAttention", lambda q, *_: q * 1, scale_value_f=8**-0.5, **HEADS)
 
@@ -40,7 +44,9 @@ class CachedLlama(torch.nn.Module):
         x, filled = model.embed_tokens(ids), places[:, -1] + 1
         for layer, keys, values in zip(model.layers, caches[::2], caches[1::2], strict=True):
             own, h = layer.self_attn, self.norm(x, layer.input_layernorm.weight)
-            q, k, v = (p(h).view(batch, length, -1, 8) for p in (own.q_proj, own.k_proj, own.v_proj))
+            q, k, v = (
+                p(h).view(batch, length, -1, 8) for p in (own.q_proj, own.k_proj, own.v_proj)
+            )
             q, k = (self.rotate(each, angles.cos(), angles.sin()) for each in (q, k))
             written += [self.write(keys, slots, k), self.write(values, slots, v)]
             if self.one_token:
@@ -64,7 +70,8 @@ def decoder():
     inputs = [*torch.zeros(2, 2, 1, dtype=torch.long), *torch.zeros(4, 2, 5, 2, 8)]
     axes = {f"x{i}": {0: "batch", 1: "capacity" if i > 1 else "length"} for i in range(6)}
     return source, [
-        export(CachedLlama(source, one), inputs, opset=17, dynamic_axes=axes) for one in (False, True)
+        export(CachedLlama(source, one), inputs, opset=17, dynamic_axes=axes)
+        for one in (False, True)
     ]
 
 
@@ -98,7 +105,9 @@ def test_a_mixture_of_experts(route):
 def encoder():
     torch.manual_seed(0)
     sizes = {"hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 96}
-    return frozen(BertModel(BertConfig(vocab_size=50, num_hidden_layers=2, initializer_range=0.1, **sizes)))
+    return frozen(
+        BertModel(BertConfig(vocab_size=50, num_hidden_layers=2, initializer_range=0.1, **sizes))
+    )
 
 
 @every_route

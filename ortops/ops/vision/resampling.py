@@ -10,10 +10,10 @@ from ortops.definition.notes import Notes, opsets, warning
 from ortops.ops.checks import (
     at_least,
     divided,
-    require_finite,
     one_float_type,
     per_axis,
     positive,
+    require_finite,
     result,
     supported,
 )
