@@ -1,23 +1,26 @@
 """Run, lower and infer ONNX models in the dialect of Huawei's Ascend chips."""
 
-from ortops.analysis.check import Finding, check
-from ortops.analysis.compare import compare
-from ortops.analysis.comparison import Comparison
-from ortops.analysis.dump import dump
-from ortops.analysis.fix import fix
-from ortops.analysis.layers import rank_layers
-from ortops.analysis.metrics import Thresholds
-from ortops.analysis.precision import plan_precision
-from ortops.cann.precision import Precision
-from ortops.chip.folders import read_dump
-from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
-from ortops.lowering.lower import lower
-from ortops.plugins import load_installed as _load_installed
-from ortops.runtime.bind import bind, get_library_path
-from ortops.runtime.session import InferenceSession
-from ortops.shapes.hooks import register_schemas
-from ortops.shapes.infer_shapes import infer_shapes
-from ortops.shapes.ranges import infer_ranges
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ortops.analysis.check import Finding, check
+    from ortops.analysis.compare import compare
+    from ortops.analysis.comparison import Comparison
+    from ortops.analysis.dump import dump
+    from ortops.analysis.fix import fix
+    from ortops.analysis.layers import rank_layers
+    from ortops.analysis.metrics import Thresholds
+    from ortops.analysis.precision import plan_precision
+    from ortops.cann.precision import Precision
+    from ortops.chip.folders import read_dump
+    from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
+    from ortops.lowering.lower import lower
+    from ortops.runtime.bind import bind, get_library_path
+    from ortops.runtime.session import InferenceSession
+    from ortops.shapes.hooks import register_schemas
+    from ortops.shapes.infer_shapes import infer_shapes
+    from ortops.shapes.ranges import infer_ranges
 
 __all__ = [
     "Comparison",
@@ -43,4 +46,40 @@ __all__ = [
     "register_schemas",
 ]
 
-_load_installed()
+# Each name is imported when it is first used, so that a process pays only for what it needs.
+_HOMES = {
+    "Comparison": "analysis.comparison",
+    "Finding": "analysis.check",
+    "InferenceSession": "runtime.session",
+    "InternalError": "errors",
+    "OrtOpsError": "errors",
+    "OrtOpsWarning": "errors",
+    "Precision": "cann.precision",
+    "Thresholds": "analysis.metrics",
+    "bind": "runtime.bind",
+    "check": "analysis.check",
+    "compare": "analysis.compare",
+    "dump": "analysis.dump",
+    "fix": "analysis.fix",
+    "get_library_path": "runtime.bind",
+    "infer_ranges": "shapes.ranges",
+    "infer_shapes": "shapes.infer_shapes",
+    "lower": "lowering.lower",
+    "plan_precision": "analysis.precision",
+    "rank_layers": "analysis.layers",
+    "read_dump": "chip.folders",
+    "register_schemas": "shapes.hooks",
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for an attribute.
+
+    def __getattr__(name: str) -> object:
+        if name in ("definition", "testing"):
+            return importlib.import_module(f"ortops.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ortops' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"ortops.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,9 +1,7 @@
 """The errors and warnings that ortops raises on purpose."""
 
 import contextlib
-import difflib
 import sys
-import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -89,6 +87,8 @@ def unexpected(part: str, error: Exception, *, ours: bool = True) -> OrtOpsError
 
 def _last_own_line(error: Exception) -> str:
     """The command shows no traceback, and a bug report needs a place."""
+    import traceback  # Like difflib, it would slow the start of every process.
+
     package = Path(__file__).parent
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if (file := Path(frame.f_code.co_filename)).is_relative_to(package):
@@ -106,6 +106,16 @@ def warn(message: str) -> None:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about a wrong name: the nearest right one, if any is near."""
+    import difflib
+
     by_lowercase = {candidate.lower(): candidate for candidate in known if candidate != name}
     nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
     return f"; did you mean {by_lowercase[nearest[0]]}?" if nearest else ""
+
+
+def is_runtime_error(error: BaseException) -> bool:
+    """Whether ONNX Runtime raised this. Its errors share no base class.
+
+    One that quotes a damaged name fails to decode on its way out of C++.
+    """
+    return type(error).__module__.startswith("onnxruntime") or isinstance(error, UnicodeDecodeError)

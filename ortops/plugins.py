@@ -1,14 +1,11 @@
-"""Operators from outside ortops: a file of the user's, or an installed package."""
+"""Operators from a file of the user's."""
 
-import importlib.metadata
 import importlib.util
 import sys
 from pathlib import Path
 
-from ortops.errors import OrtOpsError, warn
+from ortops.errors import OrtOpsError
 from ortops.model.ledger import will_read
-
-ENTRY_POINT_GROUP = "ortops.operators"
 
 
 def load_file(path: Path) -> None:
@@ -25,12 +22,3 @@ def load_file(path: Path) -> None:
         except Exception as error:
             del sys.modules[name]
             raise OrtOpsError(f"{path}: failed to load: {error!r}") from error
-
-
-def load_installed() -> None:
-    """One broken package must not take ortops down with it."""
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            entry.load()
-        except Exception as error:
-            warn(f"the operators of '{entry.value}' failed to load: {error!r}")

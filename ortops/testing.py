@@ -12,8 +12,7 @@ from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
 from ortops.definition.dtypes import Array
 from ortops.lowering.lower import lower
-from ortops.runtime.prepare import Backend
-from ortops.runtime.session import InferenceSession
+from ortops.runtime.session import Backend, InferenceSession
 from ortops.shapes.ranges import infer_ranges
 
 __all__ = ["check_operator"]

@@ -8,7 +8,8 @@ import ortops
 import ortops.definition
 import ortops.testing
 from ortops.cli import main
-from tests.support.routes import ROOT
+from ortops.model.support import trivial_model
+from tests.support.routes import ROOT, python
 
 
 def spelt(thing):
@@ -32,6 +33,19 @@ def surface():
 def test_the_public_surface_is_the_promised_one():
     """Lines of that file may be added or extended, but what they promise stays."""
     assert list(surface()) == (ROOT / "tests/data/public_surface.txt").read_text().splitlines()
+
+
+def test_a_plain_model_and_the_help_import_nothing_slow(tmp_path):
+    (path := tmp_path / "plain.onnx").write_bytes(trivial_model(13))
+    code = """
+        import sys, numpy, ortops
+        from ortops.cli import main
+
+        main(["--help"], standalone_mode=False)
+        assert ortops.InferenceSession(sys.argv[1]).run(None, {"x": numpy.ones((), "f")}) == [-1]
+        assert not {"onnx", "onnx_ir", "sympy", "ml_dtypes", "rich"} & sys.modules.keys()
+    """
+    assert "Commands:" in python(code, path)
 
 
 def test_imports_point_down_the_table_of_the_architecture():

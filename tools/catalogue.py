@@ -4,8 +4,8 @@ import importlib
 import pkgutil
 
 import ortops.ops
+from ortops.catalogue import MODULES
 from ortops.definition import Operator
-from ortops.definition.catalogue import MODULES
 from ortops.definition.registry import spellings
 
 _HEAD = '''"""The module of each node type, under `ortops.ops`. `make generated` writes this file."""

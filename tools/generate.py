@@ -16,7 +16,7 @@ HANDWRITTEN = {ROOT / "graphs/example.onnxtxt", ROOT / "graphs/export.onnxtxt"}
 
 
 def generated() -> dict[Path, str]:
-    files = {ROOT / "ortops/definition/catalogue.py": catalogue()}
+    files = {ROOT / "ortops/catalogue.py": catalogue()}
     files[ROOT / "docs/operators.md"] = reference_page()
     files[ROOT / "docs/compiler-rules.md"] = rules_page()
     models = {

@@ -13,10 +13,9 @@ from ortops.analysis.outputs import tensors
 from ortops.cann.options import Options, Sizes
 from ortops.definition.dtypes import Array
 from ortops.definition.nesting import with_nested
-from ortops.errors import InternalError, OrtOpsError, suggestion
+from ortops.errors import InternalError, OrtOpsError, is_runtime_error, suggestion
 from ortops.model.nodes import is_random, label, reads_of
 from ortops.model.save import to_proto
-from ortops.model.support import is_runtime_error
 from ortops.model.tensors import external_tensors
 from ortops.runtime.feeds import Draw, Input, completed, declared_inputs
 from ortops.runtime.options import share_external_data

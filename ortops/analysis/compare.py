@@ -29,7 +29,7 @@ from ortops.chip.manifest import MANIFEST
 from ortops.chip.matching import INPUT, match
 from ortops.definition.dtypes import Array
 from ortops.errors import NodeError, OrtOpsError
-from ortops.model.arrays import in_native_order
+from ortops.model.byte_order import in_native_order
 from ortops.model.source import ModelSource, path_of
 from ortops.progress import counted
 from ortops.runtime.executor import Executor

@@ -15,14 +15,15 @@ from ortops.cann.precision import Precision
 from ortops.chip.manifest import MANIFEST, VERSION, file_stem
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
-from ortops.model.arrays import in_native_order, storable
+from ortops.model.arrays import storable
 from ortops.model.atomic import atomic_folder, require_empty_folder
+from ortops.model.byte_order import in_native_order
 from ortops.model.nodes import label
 from ortops.model.save import Progress
 from ortops.model.source import ModelSource
 from ortops.model.splice import Names
 from ortops.runtime.executor import Executor, Policy
-from ortops.runtime.prepare import Backend
+from ortops.runtime.session import Backend
 
 _LONGEST_NAME = 255
 

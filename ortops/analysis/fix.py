@@ -19,9 +19,9 @@ from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, warn
 from ortops.model.collector import collector_paused
 from ortops.model.ledger import ledger, will_write
-from ortops.model.nodes import BOUND_DOMAIN
 from ortops.model.save import save, to_proto
 from ortops.model.source import ModelSource
+from ortops.names import BOUND_DOMAIN
 from ortops.runtime.feeds import Input, declared_inputs
 from ortops.shapes.annotate import repair_declarations
 from ortops.shapes.input_ranges import InputRanges

@@ -16,7 +16,7 @@ from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.model.early import is_early, opset_of
 from ortops.model.marks import file_imports
-from ortops.model.nodes import BOUND_DOMAIN, definition_of
+from ortops.model.nodes import definition_of
 from ortops.model.support import (
     has_kernel,
     load_error,
@@ -25,6 +25,7 @@ from ortops.model.support import (
     unknown_operators,
 )
 from ortops.model.tensors import reading, stored_tensors
+from ortops.names import BOUND_DOMAIN
 from ortops.runtime.trial import refusals
 from ortops.shapes.annotate import contradicts
 from ortops.shapes.doubts import doubts

@@ -9,7 +9,7 @@ from ortops.analysis.recorded import dumped_inputs
 from ortops.chip.manifest import MANIFEST
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, OrtOpsWarning
-from ortops.model.arrays import in_native_order
+from ortops.model.byte_order import in_native_order
 from ortops.runtime.executor import Executor
 from ortops.runtime.feeds import Input, completed, given_feeds, read_feeds
 

@@ -2,24 +2,25 @@
 
 import click
 
-from ortops.cli.check import check
-from ortops.cli.common import Commands
-from ortops.cli.compare import compare
-from ortops.cli.dump import dump
-from ortops.cli.fix import fix
-from ortops.cli.inspect import inspect
-from ortops.cli.layers import layers
-from ortops.cli.lower import lower
-from ortops.cli.ops import ops
-from ortops.cli.precision import precision
-from ortops.cli.run import run
-from ortops.cli.shapes import shapes
+from ortops.cli.group import Commands
+
+_SUMMARIES = {
+    "run": "Run a model and summarise its outputs.",
+    "lower": "Rewrite a model in standard ONNX operators.",
+    "shapes": "Print the type and shape of every value.",
+    "check": "List what is wrong with a model, here or for Huawei's compiler.",
+    "fix": "Rewrite a model so that Huawei's compiler reads it rightly.",
+    "precision": "Find out whether a model survives float16.",
+    "layers": "Rank the int8 layers of a deploy model by their error.",
+    "dump": "Write the outputs of every node.",
+    "compare": "Find the first node at which a dump goes wrong.",
+    "inspect": "Say what a compiled model or a dump holds.",
+    "ops": "List the operators, or describe one.",
+}
 
 
 @click.group(
-    cls=Commands,
-    commands=[run, lower, shapes, check, fix, precision, layers, dump, compare, inspect, ops],
-    context_settings={"help_option_names": ["-h", "--help"]},
+    cls=Commands, summaries=_SUMMARIES, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(package_name="ortops")
 def main() -> None:

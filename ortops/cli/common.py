@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,18 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import click
-import onnxruntime
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-from ortops.errors import OrtOpsError, OrtOpsWarning, unexpected
 from ortops.model import save
 from ortops.model.atomic import require_empty_folder
-from ortops.model.ledger import ledger, will_write
+from ortops.model.ledger import will_write
 from ortops.plugins import load_file
 from ortops.progress import watched
-from ortops.report.text import printable
-from ortops.runtime.prepare import BACKENDS
+from ortops.runtime.session import BACKENDS
 
 
 class _Output(click.Path):
@@ -100,36 +96,6 @@ def max_error_option(default: float) -> Callable[[Callable[..., None]], Callable
         show_default=True,
         help="The relative error that the outputs must stay below.",
     )
-
-
-class Commands(click.Group):
-    """Turns errors and warnings into plain lines."""
-
-    def invoke(self, ctx: click.Context) -> Any:
-        # ONNX Runtime would log each failure a second time, in its own words.
-        onnxruntime.set_default_logger_severity(4)
-        with warnings.catch_warnings(), ledger():
-            warnings.simplefilter("default", OrtOpsWarning)
-            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            try:
-                return super().invoke(ctx)
-            except (OrtOpsError, MemoryError) as error:
-                _complain("error", error if isinstance(error, OrtOpsError) else "out of memory")
-                ctx.exit(1)
-            except KeyboardInterrupt:
-                _complain("error", "interrupted")
-                ctx.exit(130)
-            except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
-                raise
-            except Exception as error:
-                # A full disk or a closed terminal is no bug.
-                outside = isinstance(error, OSError)
-                _complain("error", error if outside else unexpected("the command", error))
-                ctx.exit(1)
-
-
-def _complain(kind: str, message: object) -> None:
-    click.echo(f"{kind}: {printable(str(message).strip())}", err=True)
 
 
 @contextmanager

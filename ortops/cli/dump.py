@@ -12,7 +12,7 @@ from ortops.cli.precision_options import precision_options
 from ortops.report.text import printable
 from ortops.runtime.executor import Executor
 from ortops.runtime.feeds import declared_inputs, make_feeds, with_shapes
-from ortops.runtime.prepare import Backend
+from ortops.runtime.session import Backend
 
 
 @click.command()

@@ -12,8 +12,7 @@ from ortops.model.arrays import write_npz
 from ortops.model.halves import holds_float16
 from ortops.report import outputs as report
 from ortops.runtime.feeds import inputs_of, make_feeds, with_shapes
-from ortops.runtime.prepare import Backend
-from ortops.runtime.session import InferenceSession
+from ortops.runtime.session import Backend, InferenceSession
 
 _HIDDEN_OVERFLOWS = (
     "note: ONNX Runtime computes runs of float16 nodes in float32, which hides overflows; "

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, dataclass_transform
 
+from ortops.catalogue import MODULES
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import Operator
-from ortops.definition.catalogue import MODULES
+from ortops.definition.installed import load_installed
 from ortops.definition.standard import standard_schema
 from ortops.errors import DefinitionError, OrtOpsError
+from ortops.names import names_in, of_users
 
 Definition = TypeVar("Definition", bound=type[Operator])
 
@@ -32,7 +34,6 @@ _RESERVED = """
 
 _HOMES = {"ortops": "ortops", **dict.fromkeys((*DIALECT_DOMAINS, *ZOO_DOMAINS), "")}
 _built_in: dict[tuple[str, str], type[Operator]] = {}
-_of_users: dict[tuple[str, str], type[Operator]] = {}
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -51,7 +52,7 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
         if ours and not definition.confidence:
             definition.confidence = "certain"
         keys = [(each, name) for name in names for each in definition.domains]
-        (_built_in if ours else _of_users).update(dict.fromkeys(keys, definition))
+        (_built_in if ours else of_users).update(dict.fromkeys(keys, definition))
         return definition
 
     return register
@@ -69,14 +70,15 @@ def _check(definition: type[Operator], domain: str, new_names: Sequence[str]) ->
         if domain in DIALECT_DOMAINS:
             taken = name in _RESERVED.split() or bool(standard_schema(name, 2**31))
         # Defining one's own operator again, as in a notebook, is fine.
-        if taken or _of_users.get((domain, name), definition).__module__ != definition.__module__:
+        if taken or of_users.get((domain, name), definition).__module__ != definition.__module__:
             raise OrtOpsError(
                 f"{name} already exists in domain '{domain}'; choose a domain of your own"
             )
 
 
 def lookup(domain: str, op_type: str) -> type[Operator] | None:
-    return _of_users.get((domain, op_type)) or built_in(domain, op_type)
+    load_installed()
+    return of_users.get((domain, op_type)) or built_in(domain, op_type)
 
 
 def built_in(domain: str, op_type: str) -> type[Operator] | None:
@@ -91,25 +93,15 @@ def _import(module: str) -> None:
     importlib.import_module(f"ortops.ops.{module}")
 
 
-def size() -> int:
-    """Grows with each operator that a user defines."""
-    return len(_of_users)
-
-
-def names_in(home: str | None = None) -> list[str]:
-    """The node types of the default domain, of the domain "ortops", or of any. It imports none."""
-    keys = [*((domain, name) for domain in MODULES for name in MODULES[domain]), *_of_users]
-    return list(dict.fromkeys(name for domain, name in keys if home in (None, domain)))
-
-
 def definitions() -> list[type[Operator]]:
     ours = (lookup(domain, name) for domain in MODULES for name in MODULES[domain])
-    return sorted({*filter(None, ours), *_of_users.values()}, key=lambda each: each.name)
+    return sorted({*filter(None, ours), *of_users.values()}, key=lambda each: each.name)
 
 
 def spellings(definition: type[Operator] | None = None) -> list[str]:
     """The node types that stand for one operator, or for any."""
+    load_installed()
     if definition is None:
         return names_in()
-    entries = [*_built_in.items(), *_of_users.items()]
+    entries = [*_built_in.items(), *of_users.items()]
     return list(dict.fromkeys(name for (_, name), each in entries if each is definition))

@@ -18,10 +18,10 @@ from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
 from ortops.model.ledger import ledger, will_write
 from ortops.model.load import load
-from ortops.model.nodes import BOUND_DOMAIN
 from ortops.model.save import save, to_proto
 from ortops.model.source import ModelSource
 from ortops.model.support import newest_opset, require_runnable_opset, unknown_operators
+from ortops.names import BOUND_DOMAIN
 from ortops.shapes.inference import Inference
 
 

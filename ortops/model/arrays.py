@@ -4,7 +4,6 @@ import tokenize
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 from ortops.model.atomic import atomic_write
+from ortops.model.byte_order import native
 from ortops.model.ledger import will_read
 
 # NumPy reads a header as Python source.
@@ -56,19 +56,7 @@ def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array 
 def _native(array: object) -> Array:
     if not isinstance(array, np.ndarray):
         raise ValueError("it holds something other than arrays")
-    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
-
-
-def in_native_order(feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-    """ONNX Runtime would read the bytes of a big-endian array as other numbers."""
-    return {name: _native_feed(feed) for name, feed in feeds.items()}
-
-
-def _native_feed(feed: Any) -> Any:
-    if isinstance(feed, np.ndarray):
-        return feed if feed.dtype.isnative else _native(feed)
-    is_sequence = isinstance(feed, list) and feed and isinstance(feed[0], np.ndarray)
-    return list(map(_native_feed, feed)) if is_sequence else feed
+    return native(array)
 
 
 def storable(array: Array) -> Array:

@@ -10,9 +10,6 @@ from ortops.definition.nesting import subgraphs, with_nested
 from ortops.definition.registry import lookup
 from ortops.model.marks import marks
 
-BOUND_DOMAIN = "ortops.bound."
-"""The start of the domain of each Python op."""
-
 
 def label(node: ir.Node) -> str:
     """The node's name, or `{op_type}_{position}` as Huawei's tools call an unnamed one."""

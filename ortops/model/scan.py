@@ -9,7 +9,7 @@ import mmap
 import re
 from collections.abc import Iterator
 
-from ortops.definition.registry import names_in, size
+from ortops.names import names_in, of_users
 
 Buffer = bytes | mmap.mmap
 
@@ -22,7 +22,7 @@ def is_plain(content: Buffer) -> bool:
         return True
     if content[:1] != b"\x08":
         return False
-    search = _pattern(size()).search
+    search = _pattern(len(of_users)).search
     try:
         for number, start, end in _fields(content, 0, len(content)):
             if number == _GRAPH:
@@ -47,7 +47,7 @@ def may_import(content: Buffer, prefix: str) -> bool:
 
 
 @functools.cache
-def _pattern(_registry_size: int) -> re.Pattern[bytes]:
+def _pattern(_defined: int) -> re.Pattern[bytes]:
     """Matches a node's `op_type` field that names a dialect operator."""
     fields = (bytes([len(name)]) + name.encode() for name in names_in(""))
     return re.compile(b"\x22(?:" + b"|".join(map(re.escape, fields)) + b")")

@@ -22,14 +22,6 @@ def trivial_model(opset: int) -> bytes:
     return onnx.parser.parse_model(text).SerializeToString()
 
 
-def is_runtime_error(error: BaseException) -> bool:
-    """Whether ONNX Runtime raised this. Its errors share no base class.
-
-    One that quotes a damaged name fails to decode on its way out of C++.
-    """
-    return type(error).__module__.startswith("onnxruntime") or isinstance(error, UnicodeDecodeError)
-
-
 def probing_session(model: bytes) -> onnxruntime.InferenceSession:
     """A quiet session that is quick to open, to learn what ONNX Runtime makes of a model."""
     options = onnxruntime.SessionOptions()

@@ -10,11 +10,12 @@ from ortops.errors import OrtOpsError, blame
 from ortops.lowering.fragments import decomposed
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
-from ortops.model.nodes import BOUND_DOMAIN, label
+from ortops.model.nodes import label
 from ortops.model.save import fits_protobuf, to_proto
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
+from ortops.names import BOUND_DOMAIN
 from ortops.runtime.options import holds_library, share_external_data
 from ortops.runtime.python_op import computed, python_op
 from ortops.runtime.shield import shield_plain_sessions

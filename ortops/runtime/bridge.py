@@ -18,7 +18,7 @@ from ortops.definition.base import Operator
 from ortops.definition.dtypes import Array
 from ortops.errors import InternalError, NodeError, OrtOpsError, OrtOpsWarning, unexpected
 from ortops.private import Reply, replace_dispatcher
-from ortops.runtime import state
+from ortops.runtime import failures, state
 from ortops.runtime.options import holds_library, knows
 from ortops.runtime.signals import holding_signals, interrupted
 from ortops.runtime.spec import ATTRIBUTE, Spec
@@ -56,7 +56,7 @@ def register(spec: Spec) -> None:
             attrs=[ATTRIBUTE],
         )(_compute)
         empty = [part for t in spec.returned[:-1] for part in ((0,), np.empty(0, t.numpy()))]
-        _failed[id(op)] = (id(op), *empty, (1,), np.array([state.FAILED]))
+        _failed[id(op)] = (id(op), *empty, (1,), np.array([failures.FAILED]))
         _domains.add(spec.domain)
 
 
@@ -103,7 +103,7 @@ def _fail(op: int, text: str, error: BaseException) -> Reply:
     if isinstance(error, Exception):
         error = _of_node(state.kernel_for(text).spec.op, error)
     if text in state.pinned:
-        return (*_failed[op][:-1], np.array([state.record_failure(error)]))
+        return (*_failed[op][:-1], np.array([failures.record_failure(error)]))
     # A plain session raises ONNX Runtime's error, which cannot hold the cause.
     if isinstance(error, KeyboardInterrupt):
         _thread.interrupt_main()

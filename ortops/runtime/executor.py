@@ -16,7 +16,7 @@ from ortops.model.nodes import label, reads_of
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.progress import counted
-from ortops.runtime.prepare import Backend
+from ortops.runtime.session import Backend
 from ortops.runtime.shared_sessions import SharingRunner
 from ortops.runtime.simulation import Rounder, Roundings, Simulation
 from ortops.runtime.single_node import NodeRunner, dtype_of

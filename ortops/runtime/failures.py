@@ -1,27 +1,50 @@
 """ONNX Runtime's errors, told as the faults of dialect nodes that they are."""
 
+from __future__ import annotations
+
 import functools
+import itertools
 import re
-from typing import Any
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
+from ortops.errors import NodeError, OrtOpsError, is_runtime_error
 
-from ortops.definition.roles import role_of
-from ortops.definition.shape_code import Guard
-from ortops.errors import NodeError, OrtOpsError
-from ortops.lowering.rewrite import Origin
-from ortops.model.support import is_runtime_error
-from ortops.runtime.state import take_failure
+if TYPE_CHECKING:
+    from ortops.definition.shape_code import Guard
+    from ortops.lowering.rewrite import Origin
 
 _FAILED_NODE = re.compile(r" node\. Name:'(.*?)' Status Message: ", re.DOTALL)
 _INDEX = re.compile(r"out of data bounds, idx=(-?\d+)")
 
+FAILED = 2**50
+"""The status of a kernel whose reason for stopping is not recorded. Others count on from here."""
+_numbers = itertools.count(FAILED + 1)
+_failures: dict[int, BaseException] = {}
+_MAX_FAILURES = 256
+_lock = threading.Lock()
+
+
+def record_failure(error: BaseException) -> int:
+    """Keep an error for the caller of `run`. Its number travels in ONNX Runtime's own message."""
+    with _lock:
+        number = next(_numbers)
+        _failures[number] = error
+        if len(_failures) > _MAX_FAILURES:
+            del _failures[next(iter(_failures))]
+    return number
+
+
+def take_failure(number: int) -> BaseException | None:
+    with _lock:
+        return _failures.pop(number, None)
+
 
 class Failures:
-    def __init__(self, origins: dict[ir.Node, Origin]) -> None:
-        self._nodes: dict[str | None, tuple[Origin, Guard | None]] = {
-            node.name: (origin, role_of(node).guard) for node, origin in origins.items()
-        }
+    def __init__(self, nodes: Mapping[str | None, tuple[Origin, Guard | None]]) -> None:
+        """`nodes` has the new nodes by name."""
+        self._nodes = nodes
 
     def translate(self, error: Exception) -> BaseException:
         """What to raise in place of an error from a run."""

@@ -1,8 +1,6 @@
 """Questions to SessionOptions, which have no way to list what they hold."""
 
-import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 import onnx
 import onnx_ir as ir
@@ -11,11 +9,7 @@ from onnxruntime import SessionOptions
 from ortops.model.external import FileTensor
 from ortops.model.support import trivial_model
 from ortops.private import options_after_loading
-
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-_SHARED_FOLDER = "ortops.shared_folder"
-# Asking for an absent entry throws in C++, at a tenth of the time that a small model takes to open.
-_any_folder_shared = threading.Event()
+from ortops.runtime.folders import set_data_folder
 
 
 def copied(options: SessionOptions) -> SessionOptions:
@@ -55,30 +49,8 @@ def holds_library(options: SessionOptions) -> bool:
     return knows(options, "ai.onnx.contrib", "StringUpper")
 
 
-def data_folder(options: SessionOptions | None) -> Path | None:
-    """Where `options` say that a model keeps its external data."""
-    folder = _entry(options, _DATA_FOLDER)
-    return Path(folder) if folder else None
-
-
-def folder_is_ours(options: SessionOptions | None) -> bool:
-    """Whether ortops set that folder, for an earlier model. It says nothing of a model's file."""
-    folder = _any_folder_shared.is_set() and _entry(options, _SHARED_FOLDER)
-    return bool(folder) and folder == _entry(options, _DATA_FOLDER)
-
-
 def share_external_data(tensors: Sequence[ir.ExternalTensor], options: SessionOptions) -> None:
     """Let ONNX Runtime read the weights from where they lie."""
     folder = next((each.folder for each in tensors if isinstance(each, FileTensor)), None)
-    given = data_folder(options)
-    if folder is not None and (given is None or given.resolve() != folder):
-        _any_folder_shared.set()
-        options.add_session_config_entry(_DATA_FOLDER, str(folder))
-        options.add_session_config_entry(_SHARED_FOLDER, str(folder))
-
-
-def _entry(options: SessionOptions | None, key: str) -> str:
-    try:
-        return str(options.get_session_config_entry(key)) if options else ""
-    except RuntimeError:
-        return ""
+    if folder is not None:
+        set_data_folder(options, folder)

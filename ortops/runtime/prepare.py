@@ -2,20 +2,22 @@
 
 import dataclasses
 import secrets
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 import onnxruntime
 
+from ortops.definition.roles import role_of
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import Emit, accelerated, decomposed
 from ortops.lowering.opsets.convert import ConversionError
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
-from ortops.model.nodes import BOUND_DOMAIN, all_graphs, definition_of
+from ortops.model.nodes import all_graphs, definition_of
 from ortops.model.save import to_proto
 from ortops.model.support import require_runnable_opset
 from ortops.model.tensors import external_tensors
+from ortops.names import BOUND_DOMAIN
 from ortops.runtime import state
 from ortops.runtime.bind import (
     SESSION,
@@ -33,8 +35,7 @@ from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.runtime.supplied import Loaded, keep_supplied
 from ortops.shapes.inference import Inference
 
-Backend = Literal["auto", "graph", "python"]
-BACKENDS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": computed}
+_EMITTERS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": computed}
 
 _BUILT_IN = ("", "ai.onnx.ml", "com.microsoft")
 
@@ -54,7 +55,7 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
     given, options = options, _own_options(model, options)
     closed = backend == "auto" and options is given and not takes_python_ops(options)
     try:
-        rewritten = rewrite(Inference(model), decomposed if closed else BACKENDS[backend], SESSION)
+        rewritten = rewrite(Inference(model), decomposed if closed else _EMITTERS[backend], SESSION)
     except ConversionError:
         if backend != "auto":
             raise
@@ -78,7 +79,8 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
         raise OrtOpsError(
             "the model exceeds protobuf's 2 GB; save it with external data"
         ) from error
-    return Prepared(content, options, Failures(rewritten.origins), kernels)
+    nodes = {node.name: (origin, role_of(node).guard) for node, origin in rewritten.origins.items()}
+    return Prepared(content, options, Failures(nodes), kernels)
 
 
 def _own_options(

@@ -13,9 +13,10 @@ from ortops.definition.dtypes import schema_type
 from ortops.definition.nesting import with_nested
 from ortops.definition.roles import Role
 from ortops.lowering.rewrite import Origin
-from ortops.model.nodes import BOUND_DOMAIN, reads_of
+from ortops.model.nodes import reads_of
 from ortops.model.splice import Splicer
 from ortops.model.support import has_kernel
+from ortops.names import BOUND_DOMAIN
 
 _BLIND_TO_SHAPES = frozenset({
     "Abs", "Add", "And", "Cast", "Ceil", "Clip", "Constant", "Div", "Equal", "Erf", "Exp", "Floor",

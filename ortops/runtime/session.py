@@ -1,41 +1,47 @@
-"""`InferenceSession`: ONNX Runtime's, for dialect models too."""
+"""`InferenceSession`: ONNX Runtime's, for dialect models too.
+
+A plain model needs nothing of onnx, which takes ten times as long to import as ONNX Runtime. So
+whatever imports it is imported here only where it is used.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import functools
 import mmap
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
-import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError
 
-from ortops.errors import OrtOpsError
-from ortops.model.arrays import in_native_order
-from ortops.model.external import report_weights
+from ortops.errors import OrtOpsError, is_runtime_error
+from ortops.model.byte_order import in_native_order
 from ortops.model.ledger import MODEL, replaces_files, will_read
-from ortops.model.nodes import BOUND_DOMAIN
 from ortops.model.scan import Buffer, is_plain, may_import
-from ortops.model.source import ModelSource, path_of
-from ortops.model.support import is_runtime_error, unknown_operators
+from ortops.names import BOUND_DOMAIN
 from ortops.runtime.failures import Failures, as_both
-from ortops.runtime.options import data_folder, folder_is_ours
-from ortops.runtime.ort_values import ML_DTYPES, from_ort_value, to_ort_value
-from ortops.runtime.prepare import BACKENDS, Backend, prepare
+from ortops.runtime.folders import data_folder, folder_is_ours
 from ortops.runtime.shield import Shielded, ShieldsItself
-from ortops.runtime.simulation import Rounder, simulate
-from ortops.runtime.supplied import load_for
 
+if TYPE_CHECKING:
+    from ortops.model.source import ModelSource
+    from ortops.runtime.simulation import Rounder
+
+Backend = Literal["auto", "graph", "python"]
+BACKENDS = get_args(Backend)
+
+_ML_DTYPE = re.compile(r"tensor\((bfloat16|float8\w+|u?int[24])\)")
 _Base = onnxruntime.InferenceSession
 _SMALL_FILE = 2**16
 
 
 def _explaining(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(_Base, name))
-    def run(self: "InferenceSession", *args: Any, **kwargs: Any) -> Any:
+    def run(self: InferenceSession, *args: Any, **kwargs: Any) -> Any:
         try:
             return getattr(self._runs, name)(self, *args, **kwargs)
         except Exception as error:
@@ -76,7 +82,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
             super().__init__, providers=providers, provider_options=provider_options, **kwargs
         )
         # ONNX Runtime would look for this file's weights in the folder of an earlier model.
-        misled = folder_is_ours(sess_options) and path_of(model) is not None
+        misled = folder_is_ours(sess_options) and isinstance(model, str | os.PathLike)
         if not misled and precision is None and (plain := _as_plain(model)) is not None:
             if isinstance(plain.argument, str) and replaces_files():
                 _report_files(Path(plain.argument), data_folder(sess_options))
@@ -89,6 +95,21 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
             else:
                 self._runs = Shielded if plain.bound else _Base
                 return
+        self._open_rewritten(model, sess_options, start, backend, precision)
+
+    def _open_rewritten(
+        self,
+        model: ModelSource,
+        sess_options: onnxruntime.SessionOptions | None,
+        start: Callable[[bytes, onnxruntime.SessionOptions], None],
+        backend: Backend,
+        precision: Rounder | None,
+    ) -> None:
+        from ortops.model.support import unknown_operators
+        from ortops.runtime.prepare import prepare
+        from ortops.runtime.simulation import simulate
+        from ortops.runtime.supplied import load_for
+
         loaded = load_for(model, sess_options)
         unknown = unknown_operators(loaded.model)
         if precision is not None:
@@ -106,7 +127,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
     @functools.cached_property
     def _ml_dtype_names(self) -> frozenset[str]:
         ends = (*self.get_inputs(), *self.get_overridable_initializers(), *self.get_outputs())
-        return frozenset(end.name for end in ends if end.type in ML_DTYPES)
+        return frozenset(end.name for end in ends if _ML_DTYPE.fullmatch(end.type))
 
     @functools.cached_property
     def _output_names(self) -> list[str]:
@@ -133,6 +154,8 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         input_feed: Mapping[str, Any],
         run_options: onnxruntime.RunOptions | None,
     ) -> Any:
+        from ortops.runtime.ort_values import from_ort_value, to_ort_value
+
         special = self._ml_dtype_names
         types = {
             end.name: end.type for end in (*self.get_inputs(), *self.get_overridable_initializers())
@@ -177,6 +200,11 @@ def _is_raw_bytes(feed: object) -> bool:
 
 def _report_files(path: Path, folder: Path | None) -> None:
     """Tell the ledger what ONNX Runtime is about to read."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from ortops.model.external import report_weights
+
     will_read(path, MODEL)
     with contextlib.suppress(DecodeError):  # ONNX Runtime's own format has no external data.
         report_weights(onnx.ModelProto.FromString(path.read_bytes()), folder or path.parent)
@@ -201,7 +229,8 @@ def _as_plain(model: ModelSource) -> _Plain | None:
                     return scanned(os.fspath(model), start)
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
                     return scanned(os.fspath(model), whole)
-        content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        is_proto = type(model).__name__ == "ModelProto"
+        content = model.SerializeToString() if is_proto else model  # type: ignore[union-attr]
     except (OSError, ValueError):
         return None
     return scanned(content, content) if isinstance(content, bytes) else None

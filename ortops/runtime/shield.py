@@ -11,8 +11,8 @@ from typing import Any
 
 import onnxruntime
 
-from ortops.model.nodes import BOUND_DOMAIN
 from ortops.model.scan import may_import
+from ortops.names import BOUND_DOMAIN
 from ortops.runtime.signals import holding_signals
 
 _Base = onnxruntime.InferenceSession

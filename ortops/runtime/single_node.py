@@ -14,8 +14,7 @@ from ortops.errors import InternalError, OrtOpsError
 from ortops.model.functions import called_by
 from ortops.model.tensors import external_tensors
 from ortops.runtime.options import share_external_data
-from ortops.runtime.prepare import Backend
-from ortops.runtime.session import InferenceSession
+from ortops.runtime.session import Backend, InferenceSession
 from ortops.runtime.simulation import UNROUNDED, Roundings, Simulation
 from ortops.runtime.step_graph import step_of
 from ortops.shapes.inference import Inference

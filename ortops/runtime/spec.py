@@ -16,7 +16,7 @@ from ortops.definition.base import Operator, Site
 from ortops.definition.dtypes import widened
 from ortops.definition.registry import lookup
 from ortops.errors import OrtOpsError
-from ortops.model.nodes import BOUND_DOMAIN
+from ortops.names import BOUND_DOMAIN
 
 ATTRIBUTE = "spec"
 VERSION = 1

@@ -1,8 +1,6 @@
-"""Finds the kernel of a node for the session that is running it, and holds its failures."""
+"""Finds the kernel of a node for the session that is running it."""
 
 import functools
-import itertools
-import threading
 import weakref
 
 from ortops.private import calling_session
@@ -17,13 +15,6 @@ A WeakValueDictionary would cost each op of a plain session a KeyError.
 
 _by_session: weakref.WeakKeyDictionary[object, dict[str, Kernel]] = weakref.WeakKeyDictionary()
 _ownerless: dict[str, Kernel] = {}
-
-FAILED = 2**50
-"""The status of a kernel whose reason for stopping is not recorded. Others count on from here."""
-_numbers = itertools.count(FAILED + 1)
-_failures: dict[int, BaseException] = {}
-_MAX_FAILURES = 256
-_lock = threading.Lock()
 
 
 def pin(spec: str, kernel: Kernel) -> None:
@@ -42,18 +33,3 @@ def kernel_for(spec: str) -> Kernel:
         return kernel
     threads = 0 if session is None else session.get_session_options().intra_op_num_threads
     return kernels.setdefault(spec, Kernel(Spec.decode(spec, threads)))
-
-
-def record_failure(error: BaseException) -> int:
-    """Keep an error for the caller of `run`. Its number travels in ONNX Runtime's own message."""
-    with _lock:
-        number = next(_numbers)
-        _failures[number] = error
-        if len(_failures) > _MAX_FAILURES:
-            del _failures[next(iter(_failures))]
-    return number
-
-
-def take_failure(number: int) -> BaseException | None:
-    with _lock:
-        return _failures.pop(number, None)

@@ -14,14 +14,14 @@ import onnxruntime
 from onnxruntime import SessionOptions
 
 from ortops.definition.dtypes import Array
-from ortops.errors import OrtOpsError
+from ortops.errors import OrtOpsError, is_runtime_error
 from ortops.model.external import SuppliedTensor
 from ortops.model.load import load
 from ortops.model.nodes import constant_tensor, definition_of, is_read, values_of
 from ortops.model.source import ModelSource, path_of
 from ortops.model.splice import Names
-from ortops.model.support import is_runtime_error
-from ortops.runtime.options import copied, data_folder, folder_is_ours
+from ortops.runtime.folders import data_folder, folder_is_ours
+from ortops.runtime.options import copied
 from ortops.runtime.ort_values import from_ort_value
 from ortops.shapes.protos import MAX_READ
 
