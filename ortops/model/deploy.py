@@ -23,9 +23,7 @@ _PACKED = (ir.DataType.UINT64, ir.DataType.INT64)
 def mark_integer_layers(model: ir.Model) -> None:
     _mark_unsigned([node for node in model.graph.all_nodes() if _is(node, "AscendQuant")])
     for node in model.graph.all_nodes():
-        if _is(node, "AscendDequant") or _is(node, "AscendAntiQuant"):
-            marks(node).typed_by_readers = True
-        elif _is(node, "AscendQuant") and node.inputs and node.outputs:
+        if _is(node, "AscendQuant") and node.inputs and node.outputs:
             offset = node.attributes.get("offset") or ir.AttrFloat32("offset", 0.0)
             _forget_type(node.outputs[0])
             _follow(node.outputs[0], offset, node.inputs[0])
@@ -47,10 +45,10 @@ def _mark_unsigned(quantisers: list[ir.Node]) -> None:
         if {"quant_bit", "offset", "dst_type"} & node.attributes.keys() == {"quant_bit", "offset"}
         and node.inputs
         and node.outputs
-        and _reaches_layer(node.outputs[0])
     }
     if all(isinstance(each, int | float) and 0 <= each <= 255 for each in offsets.values()) and any(
-        _shows_unsigned(*each) for each in offsets.items()
+        _reaches_layer(node.outputs[0]) and _shows_unsigned(node, offset)
+        for node, offset in offsets.items()
     ):
         for node in offsets:
             marks(node).implied["unsigned"] = ir.AttrInt64("unsigned", 1)
@@ -94,14 +92,17 @@ def _is(node: ir.Node, name: str) -> bool:
 
 def _follow(quantised: ir.Value, offset: ir.Attr, source: ir.Value | None) -> None:
     """Mark the layers that read a quantised tensor, and what reads their accumulators."""
-    pending = [quantised]
+    pending, maker = [quantised], quantised.producer()
+    signed = not (maker and "unsigned" in marks(maker).implied)
     while pending:
         for layer, index in pending.pop().uses():
             if layer.domain or layer.op_type not in (*_CHANNEL_AXES, "Pad") or not layer.outputs:
                 continue
             implied = marks(layer).implied
             implied.setdefault("offset", offset)
-            if index > 0 and not (offset.value == 0 and index == 1):
+            if index == 1:
+                implied["packed"] = ir.AttrInt64("packed", 0)  # These are no stored weights.
+            if index > 0 and not (offset.value == 0 and index == 1 and signed):
                 implied["offset"] = ir.AttrFloat32("offset", math.nan)
             elif index == 0 and not _is_nan(implied["offset"]):
                 implied["offset"] = offset

@@ -19,10 +19,8 @@ class Marks:
     """The integer layer that a standard node of a deploy model stands for."""
     implied: dict[str, ir.Attr] = field(default_factory=dict)
     """The attributes that follow from its neighbours."""
-    typed_by_readers: bool = False
-    """Whether its result has the float type that the nodes after it need."""
     typed_like: ir.Value | None = None
-    """The value whose type that result has if they leave it open."""
+    """The value whose type its result has if the nodes after it leave that open."""
 
 
 def marks(node: ir.Node) -> Marks:

@@ -1,10 +1,9 @@
-"""The float type that the readers of a value need."""
+"""The type that the readers of a value need."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
-from ortops.definition.dtypes import FLOATS
 from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.model.early import opset_of
@@ -16,14 +15,20 @@ _MAX_VISITED = 64
 
 
 def needed_type(
-    node: ir.Node, types: Mapping[ir.Value, Type | None], opset: int
+    node: ir.Node,
+    choices: Collection[ir.DataType],
+    types: Mapping[ir.Value, Type | None],
+    opset: int,
 ) -> ir.DataType | None:
     """Looks at the values that standard nodes tie to the first output. Quantisers omit its type."""
 
     def type_of(value: ir.Value | None) -> ir.DataType | None:
         found = types.get(value) if value else None
         dtype = found.dtype if isinstance(found, TensorType) else value.dtype if value else None
-        return dtype if dtype in FLOATS else None
+        maker = value and value.producer()
+        if not dtype and maker and maker.op_type == "Constant" and "value" in maker.attributes:
+            dtype = getattr(maker.attributes["value"].value, "dtype", None)
+        return dtype if dtype in choices else None
 
     tied = list(node.outputs[:1])
     for value in tied:

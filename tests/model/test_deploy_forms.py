@@ -112,3 +112,20 @@ def test_int4_weights_keep_the_opset_and_are_ranked():
         assert lower_quietly(deploy).opset_import[0].version == 11
         (row,) = ortops.rank_layers(exact, deploy, [x])
         assert (row.node, row.error, row.wraps) == ("dense", 0, False)
+
+
+def test_a_second_activation_is_neither_packed_nor_unsigned_weights():
+    body = """p = AscendQuant <scale = 1.0, offset = {}, quant_bit = 8> (x)
+        q = AscendQuant <scale = 1.0, offset = 0.0, quant_bit = 8> (b) acc = MatMul(p, q)"""
+    for offset, rows, says in ((0.0, 2, "depth of x is 4, expected 2"), (130.0, 4, "first input")):
+        model = model_of(body.format(offset), (1, 4), b=np.ones((rows, 1), np.float32))
+        with pytest.raises(ortops.OrtOpsError, match=says):
+            run("auto", model, {"x": np.ones((1, 4), np.float32)})
+
+
+def test_in_an_unsigned_model_a_quantiser_without_a_layer_is_unsigned_too():
+    quantiser = "AscendQuant <scale = 1.0, offset = 130.0, quant_bit = 8> (x)"
+    body = f"""p = {quantiser} acc = MatMul(p, w)
+        q = {quantiser} y = AscendAntiQuant <scale = 1.0, offset = 130.0> (q)"""
+    model, x = model_of(body, (1, 2), "y, acc", w=int8(2, 1)), np.float32([[1, 2]])
+    assert_same(run("auto", model, {"x": x})[:1], [x])

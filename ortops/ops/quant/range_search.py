@@ -14,7 +14,8 @@ class NPUIfmr(Formula):
     """The int8 scale and offset with the least squared error on `data`.
 
     The range starts from two percentiles of the cumulative histogram `cumsum`, and is stretched by
-    each factor from `search_start` up to, but without, `search_end`. The first of equals wins.
+    each factor from `search_start` up to `search_end`, as `numpy.arange` gives them: rounding may
+    let the end itself in, as it does for 0.7 to 1.3 by 0.01. The first of equals wins.
     """
 
     source = "op-plugin, `test_ifmr.py`"
@@ -32,10 +33,10 @@ class NPUIfmr(Formula):
         given = self.search_start, self.search_end, self.search_step
         valid = 0 < given[0] < given[1] < math.inf and 0 < given[2] < math.inf
         require(valid, "it searches from {} to {} by {}, expected a rising range above 0", *given)
-        start, end, step = map(as_typed, given)
+        start, end, step = (float(as_typed(each)) for each in given)
         count = math.ceil((end - start) / step)
         require(count <= _MAX_FACTORS, f"it tries {count} factors; the limit is {_MAX_FACTORS}")
-        return [float(start + index * step) for index in range(count)]
+        return [start + index * step for index in range(count)]
 
     def infer(self, data: TensorType, *others: TensorType) -> list[TensorType]:
         within(0, 1, min_percentile=self.min_percentile, max_percentile=self.max_percentile)

@@ -5,13 +5,14 @@ import itertools
 import numpy as np
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
+from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import opsets
 from ortops.ops.indices import at_most
 
 
 @operator()
 class Bucketize(Formula):
-    """The number of `boundaries` that are at most `x`, as int32 unless declared otherwise.
+    """The number of `boundaries` that are at most `x`, as int32 unless the model needs int64.
 
     That is PyTorch's `bucketize` with `right=True`. A model that was trained with its default
     differs where `x` is on a boundary. A NaN is above them all.
@@ -20,7 +21,7 @@ class Bucketize(Formula):
     source = "CANN `ops-nn`, `index/bucketize`"
     signature = "number[...] -> int32[...]"
     cann_opsets = {"": opsets(8, 16)}
-    adopts_declared_types = True
+    adopts_declared_types, types_from_readers = True, INDICES
 
     boundaries: tuple[float, ...] = ()
 

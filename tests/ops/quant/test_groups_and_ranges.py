@@ -6,6 +6,7 @@ from tests.support.samples import Constant, example, held, normal, refused
 i32 = np.int32
 GROUPS = [(normal(5, 3) * 8).round(), normal(3, 3).round() * 4, i32([2, 2, 5]), np.float32([0.25])]
 SUMS = i32([[5, -700], [3, 700], [-1, 10]])
+FEW = [0.3, -0.91, -0.96, 0.68]
 DATA = normal(6, 50) ** 3
 CUMSUM = i32(np.histogram(DATA, 16)[0].cumsum())
 HISTOGRAM = [DATA, DATA.min(keepdims=True)[0], DATA.max(keepdims=True)[0], CUMSUM]
@@ -66,6 +67,15 @@ SAMPLES = [
     ),
     searched(1),
     searched(0),
+    example(
+        "NPUIfmr",
+        [FEW, [-0.96], [0.68], i32(np.histogram(np.float32(FEW), 128)[0].cumsum())],
+        [[0.007166], [6]],  # From the reference function of op-plugin's test.
+        name="the end itself",
+        tolerance=1e-6,
+        with_offset=1,
+        **SEARCH | {"search_start": 0.7, "search_end": 1.3, "search_step": 0.01},
+    ),
     example(
         "NPUIfmr",
         [[-1, 0, 0.3, 2], [-1], [2], i32([1, 3, 3, 4])],

@@ -30,3 +30,10 @@ INVALID = [refused(OP, [X], "has 0.0 after 1.0", boundaries=[1.0, 0.0])]
 def test_the_zoo_declares_int64(route):
     model = parse("g (float[2] x) => (int64[2] y) { y = Bucketize<boundaries = [1.0]>(x) }", 11)
     assert_same(run(route, model, {"x": np.float32([0, 1])}), [np.int64([0, 1])])
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_pytorch_traces_int64_and_declares_nothing(route):
+    text = """g (float[2] x) => (float[2] y) { b = Bucketize<boundaries = [1.0]>(x)
+        one = Constant <value = int64 {1}> () c = Add(b, one) y = Cast <to = 1> (c) }"""
+    assert_same(run(route, parse(text, 11), {"x": np.float32([0, 1])}), [np.float32([1, 2])])
