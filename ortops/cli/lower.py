@@ -32,6 +32,12 @@ from ortops.report.text import printable
     show_default=True,
     help="Leave random numbers to the target, or write CANN's exact stream.",
 )
+@click.option("--only", multiple=True, metavar="OPERATOR", help="Lower no operator but this one.")
+@click.option(
+    "--no-guards",
+    is_flag=True,
+    help="Leave out the run-time checks, for a file that goes to other tools.",
+)
 @common.ops_option
 def lower(
     model: Path,
@@ -39,13 +45,16 @@ def lower(
     opset: int | None,
     keep: tuple[str, ...],
     random: Literal["runtime", "philox"],
+    only: tuple[str, ...],
+    no_guards: bool,
 ) -> None:
     """Rewrite MODEL in standard ONNX operators."""
     with common.progress_bar("Lowering") as progress:
         loaded = load(model)
-        lower_in_place(
-            loaded, opset, [n.strip() for names in keep for n in names.split(",")], random
+        kept, chosen = (
+            [n.strip() for names in each for n in names.split(",")] for each in (keep, only)
         )
+        lower_in_place(loaded, opset, kept, random, only=chosen, guards=not no_guards)
         save(loaded, output, progress)
     summary = f"{len(loaded.graph)} nodes, opset {loaded.opset_imports['']}"
     click.echo(printable(f"wrote {output}: {summary}"))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
@@ -96,6 +96,8 @@ class Operator:
     """Whether the values of the inputs do not matter, so that they need not reach the kernel."""
     adopts_declared_types: ClassVar[bool] = False
     """Whether results are cast to the types that the graph declares. Export stubs fake them."""
+    types_from_readers: ClassVar[tuple[DataType, ...]] = ()
+    """Without a declaration, the result has whichever of these types the nodes after it need."""
     needs_declared_types: ClassVar[bool] = False
     """Whether only the graph's declarations say what the results' types are. onnx's hooks see none."""
     stateful: ClassVar[bool] = False
@@ -198,6 +200,12 @@ class Operator:
             raise DefinitionError("it must define `infer`, or subclass Formula")
         if not cls.implements("compute") and not cls.implements("decompose"):
             raise DefinitionError("it must define `compute`, `decompose` or both")
+
+    def kind(self) -> Hashable:
+        """Equal for nodes that differ only in their names and inputs."""
+        fields = [getattr(self, each.field) for each in attributes_of(type(self)).values()]
+        site = [each for name, each in vars(self.site).items() if name != "label"]
+        return type(self), repr(fields), *site  # Equality alone would take -0.0 for 0.0.
 
     def _parameter(self, index: int) -> Parameter:
         return self.parameters()[min(index, len(self.parameters()) - 1)]

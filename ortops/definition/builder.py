@@ -36,6 +36,8 @@ class Target:
     python_op: PythonOp | None = None
     """Emits an operator as a Python op. None when the result must be standard ONNX."""
     fixed_opset: bool = False
+    static: bool = False
+    """Whether they are for a compiler, which wants no Loop and no shape that data decides."""
     guards: bool = True
     """Whether nodes check, in the run, what could not be checked before it."""
 

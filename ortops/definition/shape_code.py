@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import sympy
 from onnx_ir import DataType
 
 from ortops.definition import dims
-from ortops.definition.dims import Dim, Requirement, known
+from ortops.definition.dims import Condition, Dim, Requirement, known
 from ortops.definition.roles import Role
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
@@ -59,7 +59,12 @@ class ShapeCode:
         self.g = g
         self.passed: Value | None = None
         """A zero that exists only after every guard so far has passed."""
+        self.met: Collection[Condition] = ()
+        """Requirements that earlier nodes have checked."""
         self._done: dict[object, Value] = {}
+
+    def evaluated(self) -> Iterable[tuple[object, Value]]:
+        return self._done.items()
 
     def fork(self) -> ShapeCode:
         """For a branch, which may use what was computed before it but must not add to it."""
@@ -69,7 +74,8 @@ class ShapeCode:
 
     def require(self, requirement: Requirement) -> None:
         """Fail the run unless the requirement holds."""
-        self.fail_if(self.evaluate(sympy.Not(requirement.condition)), requirement)
+        if self.g.target.guards and requirement.condition not in self.met:
+            self.fail_if(self.evaluate(sympy.Not(requirement.condition)), requirement)
 
     def fail_if(self, broken: Value, requirement: Requirement) -> None:
         """Fail the run if the one element of `broken` is true."""

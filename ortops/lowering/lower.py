@@ -1,7 +1,7 @@
 """`lower`: a dialect model as standard ONNX."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +18,7 @@ from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
 from ortops.model.ledger import ledger, will_write
 from ortops.model.load import load
+from ortops.model.nodes import definition_of
 from ortops.model.save import save, to_proto
 from ortops.model.source import ModelSource
 from ortops.model.support import newest_opset, require_runnable_opset, unknown_operators
@@ -33,6 +34,8 @@ def lower(
     random: Literal["runtime", "philox"] = "runtime",
     *,
     output: str | os.PathLike[str] | None = None,
+    only: Collection[str] = (),
+    guards: bool = True,
 ) -> onnx.ModelProto:
     """Replace each dialect node by standard ONNX nodes.
 
@@ -44,32 +47,48 @@ def lower(
             exact stream in integer nodes, with the run number as the optional input `ortops_run`.
         output: Where to write the result as well. External weights are then streamed to a file
             beside it, which the returned model refers to; so the model may be of any size.
+        only: If given, just these operators are lowered, and all other nodes stay as they are.
+        guards: False leaves out the run-time checks, and the second computation that keeps a
+            masked NaN out of a result. Invalid inputs may then give wrong numbers.
     """
     with ledger():
         if output is not None:
             will_write(Path(output), model=True)
         loaded = load(model)
-        lower_in_place(loaded, opset, [keep] if isinstance(keep, str) else keep, random)
+        keep, only = ([names] if isinstance(names, str) else names for names in (keep, only))
+        lower_in_place(loaded, opset, keep, random, only=only, guards=guards)
         return to_proto(loaded) if output is None else save(loaded, Path(output))
 
 
 def lower_in_place(
-    model: ir.Model, opset: int | None, keep: Collection[str], random: Literal["runtime", "philox"]
+    model: ir.Model,
+    opset: int | None,
+    keep: Collection[str],
+    random: Literal["runtime", "philox"],
+    *,
+    only: Collection[str] = (),
+    guards: bool = True,
 ) -> None:
-    _check_request(model, opset, keep, random)
+    _check_request(model, opset, {"keep": keep, "only": only}, random)
     inference, source = Inference(model), model.opset_imports[""]
     for node, fault in unknown_operators(model).items():
-        if node.op_type not in keep:
+        if node.op_type not in keep and (not only or node.op_type in only):
             raise fault
     inference.raise_first_fault()
+
+    def chosen(node: ir.Node) -> bool:
+        definition = definition_of(node)
+        names = [definition.alias_of, *spellings(definition)] if definition else []
+        return not {node.op_type, *names}.isdisjoint(only)
 
     def emit(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
         if {op.alias_of, *spellings(type(op))}.isdisjoint(keep):
             return decomposed(g, op, inputs)
         return guarded(op.standardize, g, op, inputs)
 
+    target = Target(random, fixed_opset=opset is not None, guards=guards)
     reason = rewrite(
-        inference, emit, Target(random, fixed_opset=opset is not None), opset
+        inference, emit, target, opset, only=chosen if only else lambda _: True
     ).opset_reason
     if reason and opset is None:
         result = model.opset_imports[""]
@@ -78,14 +97,18 @@ def lower_in_place(
         )
 
 
-def _check_request(model: ir.Model, opset: int | None, keep: Collection[str], random: str) -> None:
+def _check_request(
+    model: ir.Model, opset: int | None, named: Mapping[str, Collection[str]], random: str
+) -> None:
     if random not in ("runtime", "philox"):
         raise OrtOpsError(f"random is {random!r}, expected 'runtime' or 'philox'")
     if any(domain.startswith(BOUND_DOMAIN) for domain in model.opset_imports):
         raise OrtOpsError("the model is the result of `bind`; lower the original instead")
     names = {*spellings(), *(node.op_type for node in model.graph.all_nodes())}
-    for name in set(keep) - names:
-        raise OrtOpsError(f"keep names the unknown operator {name!r}{suggestion(name, names)}")
+    for option, given in named.items():
+        for name in set(given) - names:
+            hint = suggestion(name, names)
+            raise OrtOpsError(f"{option} names the unknown operator {name!r}{hint}")
     if opset is None:
         require_runnable_opset(model.opset_imports[""])
     elif not isinstance(opset, int) or not 7 <= opset <= onnx.defs.onnx_opset_version():

@@ -1,21 +1,26 @@
 """Replaces every dialect node of a model. `lower`, `bind` and sessions differ only in by what."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from ortops.definition.base import LeaveAsIs
-from ortops.definition.builder import RUN_NUMBER, Builder, Fragment, Target
+from ortops.definition.builder import RUN_NUMBER, Fragment, Target
 from ortops.definition.nesting import subgraphs
 from ortops.definition.standard import NeedsOpset
 from ortops.errors import NodeError, OrtOpsError, blame, warn
-from ortops.lowering.fragments import Emit, build
+from ortops.lowering.facts import Facts
+from ortops.lowering.fragments import Emit
+from ortops.lowering.fusion import Fuse, Plan, nothing_fused
 from ortops.lowering.opsets.convert import ConversionError, conversions, set_opset
 from ortops.lowering.opsets.formulas.table import FORMULAS
 from ortops.lowering.pin import pin_extents
+from ortops.lowering.sharing import Sharing
+from ortops.lowering.templates import Templates, Use
 from ortops.model.early import is_early, opset_of
 from ortops.model.functions import inline
 from ortops.model.nodes import definition_of, label
@@ -23,6 +28,8 @@ from ortops.model.splice import Splicer
 from ortops.model.tidy import LEAST_OPSET
 from ortops.shapes.annotate import repair_declarations
 from ortops.shapes.inference import Inference
+
+Chosen = Callable[[ir.Node], bool]
 
 
 class Origin(NamedTuple):
@@ -39,19 +46,33 @@ class Rewritten(NamedTuple):
 
 
 def rewrite(
-    inference: Inference, emit: Emit, target: Target, opset: int | None = None
+    inference: Inference,
+    emit: Emit,
+    target: Target,
+    opset: int | None = None,
+    *,
+    only: Chosen = lambda _: True,
+    fuse: Fuse = nothing_fused,
 ) -> Rewritten:
     """Rewrite the model in place, at `opset` or else at the lowest that serves."""
+    attempt = functools.partial(_rewrite, emit=emit, target=target, only=only, fuse=fuse)
     source = inference.model.opset_imports[""]
     if opset is None and source < LEAST_OPSET:
         with contextlib.suppress(ConversionError):  # Some old nodes have no newer form.
-            return _rewrite(inference, emit, target, LEAST_OPSET, fixed=False)
+            return attempt(inference, LEAST_OPSET, fixed=False)
         inference = Inference(inference.model)  # Its functions have been inlined.
-    return _rewrite(inference, emit, target, opset or source, fixed=opset is not None)
+    return attempt(inference, opset or source, fixed=opset is not None)
 
 
 def _rewrite(
-    inference: Inference, emit: Emit, target: Target, version: int, *, fixed: bool
+    inference: Inference,
+    version: int,
+    *,
+    emit: Emit,
+    target: Target,
+    only: Chosen,
+    fuse: Fuse,
+    fixed: bool,
 ) -> Rewritten:
     model, reason = inference.model, f"ortops writes none below {LEAST_OPSET}"
     source, tried = model.opset_imports[""], set[int]()
@@ -60,8 +81,9 @@ def _rewrite(
             inline(model, model.functions.keys())  # Their nodes need converting too.
             inference = Inference(model)
         try:
-            _require_early_operators(model, version)
-            builds = dict(_builds(inference, emit, target, version))
+            _require_early_operators(model, version, only)
+            fused = fuse(inference, version, target)
+            builds = dict(_builds(inference, Templates(emit, target, version), fused, only))
             break
         except _NodeNeedsOpset as need:
             tried.add(version)
@@ -71,20 +93,27 @@ def _rewrite(
                     f"cannot convert to opset {version}: {need.args[1]}{conflict}"
                 ) from None
             version, reason = need.args
-    converted = conversions(inference, version, skip=builds.keys())
+    gone = {*builds, *fused.absorbed}
+    left = (node for node in model.graph.all_nodes() if not only(node) and is_early(node, version))
+    converted = conversions(inference, version, skip={*gone, *left})
     for node, checked in inference.checked.items():
         for caveat in checked.op.notes("caveats", checked.arguments):
             warn(str(NodeError(label(node), node.op_type, caveat.cause)))
 
     # Nothing below fails, so a refusal leaves the model fit for another attempt.
-    repair_declarations(inference, builds.keys())
-    splicer, origins = Splicer(model), {}
-    _add_run_number(model, splicer, [g for g, _ in builds.values()])
+    repair_declarations(inference, gone)
+    for value in fused.retyped:
+        value.type = value.shape = None
+    model.opset_imports.update(fused.imports)
+    splicer = Splicer(model)
     for value, shape in inference.disputed.items() if builds else ():
         pin_extents(splicer, value, shape)
-    for node, (_, fragment) in builds.items():
-        origin = Origin(label(node), node.op_type)
-        origins.update(dict.fromkeys(splicer.replace(node, fragment), origin))
+    # Before IR version 4, an initializer had to be an input.
+    lean = model.ir_version >= 4 and (target.python_op is not None or not target.guards)
+    origins = _splice(splicer, builds, fused, initializers=model.graph if lean else None)
+    _add_run_number(
+        model, splicer, [x for use in builds.values() if (x := use.template.run_number)]
+    )
     splicer.replace_all(converted)
     set_opset(model, version)
     return Rewritten(origins, reason if version != source else "")
@@ -94,45 +123,78 @@ class _NodeNeedsOpset(Exception):
     """Carries the opset, and a sentence that says who needs it."""
 
 
-def _require_early_operators(model: ir.Model, opset: int) -> None:
+def _require_early_operators(model: ir.Model, opset: int, only: Chosen) -> None:
     """One that has a formula can be written at any opset."""
     for node in model.graph.all_nodes():
         early = is_early(node, max(opset, model.opset_imports[""]))
-        if early and node.op_type not in FORMULAS and node.op_identifier() not in model.functions:
+        if (
+            early
+            and only(node)
+            and node.op_type not in FORMULAS
+            and node.op_identifier() not in model.functions
+        ):
             first = opset_of(node, opset)
             reason = f"node '{label(node)}' needs opset {first} for {node.op_type}"
             raise _NodeNeedsOpset(first, reason)
 
 
 def _builds(
-    inference: Inference, emit: Emit, target: Target, opset: int
-) -> Iterator[tuple[ir.Node, tuple[Builder, Fragment]]]:
-    for node, repeated in _dialect_nodes(inference.model.graph, repeated=False):
-        if node in inference.faults:
-            raise inference.faults[node]
-        if node not in inference.checked:
-            raise untyped(inference, node)
-        g = Builder(opset, target)
-        with blame(label(node), node.op_type), contextlib.suppress(LeaveAsIs):
-            try:
-                fragment = build(g, inference.checked[node], emit)
-            except NeedsOpset as need:
-                reason = f"node '{label(node)}' needs opset {need.opset} for {need.feature}"
-                raise _NodeNeedsOpset(need.opset, reason) from None
-            if repeated and RUN_NUMBER in g.tensors:
-                raise OrtOpsError(
-                    "it draws in a Loop or Scan, where every trip would repeat the same numbers; "
-                    "use random='runtime'"
-                )
-            yield node, (g, fragment)
+    inference: Inference, templates: Templates, fused: Plan, only: Chosen
+) -> Iterator[tuple[ir.Node, Use]]:
+    facts = Facts()
+    for node, repeated in _nodes(inference.model.graph, repeated=False):
+        checked = None
+        if node in fused.replaced:
+            yield node, fused.replaced[node].use
+        elif definition_of(node) and node not in fused.absorbed and only(node):
+            if node in inference.faults:
+                raise inference.faults[node]
+            if node not in inference.checked:
+                raise untyped(inference, node)
+            with blame(label(node), node.op_type), contextlib.suppress(LeaveAsIs):
+                try:
+                    use = templates.use(
+                        inference.checked[node], facts.met(node, inference.checked[node])
+                    )
+                except NeedsOpset as need:
+                    reason = f"node '{label(node)}' needs opset {need.opset} for {need.feature}"
+                    raise _NodeNeedsOpset(need.opset, reason) from None
+                if repeated and use.template.run_number:
+                    raise OrtOpsError(
+                        "it draws in a Loop or Scan, where every trip would repeat the same "
+                        "numbers; use random='runtime'"
+                    )
+                checked = inference.checked[node]
+                yield node, use
+        facts.passed(node, checked)
 
 
-def _dialect_nodes(graph: ir.Graph, *, repeated: bool) -> Iterator[tuple[ir.Node, bool]]:
+def _nodes(graph: ir.Graph, *, repeated: bool) -> Iterator[tuple[ir.Node, bool]]:
     for node in graph:
-        if definition_of(node):
-            yield node, repeated
+        yield node, repeated
         for body in subgraphs(node):
-            yield from _dialect_nodes(body, repeated=repeated or node.op_type != "If")
+            yield from _nodes(body, repeated=repeated or node.op_type != "If")
+
+
+def _splice(
+    splicer: Splicer, builds: Mapping[ir.Node, Use], fused: Plan, *, initializers: ir.Graph | None
+) -> dict[ir.Node, Origin]:
+    """The new constants of the graph `initializers` become those."""
+    sharings, origins = dict[ir.Graph, Sharing](), {}
+    for node, use in builds.items():
+        graph, inputs, blamed = node.graph, node.inputs, node
+        assert graph is not None
+        if graph not in sharings:
+            sharings[graph] = Sharing(graph, splicer, initializers=graph is initializers)
+        if found := fused.replaced.get(node):
+            inputs, blamed = [each.inputs[place] for each, place in found.inputs], found.blamed
+        origin = Origin(label(blamed), blamed.op_type)
+        origins.update(dict.fromkeys(sharings[graph].replace(node, use, inputs), origin))
+    for node in reversed(list(fused.absorbed)):
+        splicer.replace(node, Fragment([], [], [None] * len(node.outputs)))
+    for sharing in sharings.values():
+        sharing.finish()
+    return origins
 
 
 def untyped(inference: Inference, node: ir.Node) -> NodeError:
@@ -153,8 +215,7 @@ def untyped(inference: Inference, node: ir.Node) -> NodeError:
     return NodeError(label(node), node.op_type, cause)
 
 
-def _add_run_number(model: ir.Model, splicer: Splicer, builders: list[Builder]) -> None:
-    placeholders = [g.tensors[RUN_NUMBER].handle for g in builders if RUN_NUMBER in g.tensors]
+def _add_run_number(model: ir.Model, splicer: Splicer, placeholders: list[ir.Value]) -> None:
     if not placeholders:
         return
     graph = model.graph

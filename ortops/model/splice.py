@@ -46,7 +46,7 @@ class Splicer:
             if node.graph is not None:  # A constant goes with its last reader.
                 self.replace(node, fragment)
 
-    def replace(self, old: ir.Node, fragment: Fragment) -> list[ir.Node]:
+    def replace(self, old: ir.Node, fragment: Fragment, *, prune: bool = True) -> list[ir.Node]:
         """Put a fragment in the place of a node. Returns the nodes that were needed.
 
         onnx-ir's `replace_nodes_and_values` would rename an input that the fragment hands on.
@@ -56,7 +56,8 @@ class Splicer:
             for before, after in zip(old.outputs, fragment.outputs, strict=True)
             if after is not None
         ]
-        nodes = needed(fragment.nodes, [new for value, new in pairs if is_read(value)])
+        wanted = [new for value, new in pairs if is_read(value)]
+        nodes = needed(fragment.nodes, wanted) if prune else list(fragment.nodes)
         kept, taken = set(nodes), set()
         self.name(label(old), nodes)
         for before, after in pairs:

@@ -10,6 +10,7 @@ import onnxruntime
 from ortops.definition.roles import role_of
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import Emit, accelerated, decomposed
+from ortops.lowering.fusion import Fuse, nothing_fused
 from ortops.lowering.opsets.convert import ConversionError
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
@@ -55,7 +56,8 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
     given, options = options, _own_options(model, options)
     closed = backend == "auto" and options is given and not takes_python_ops(options)
     try:
-        rewritten = rewrite(Inference(model), decomposed if closed else _EMITTERS[backend], SESSION)
+        emit = decomposed if closed else _EMITTERS[backend]
+        rewritten = rewrite(Inference(model), emit, SESSION, fuse=_fusion(model, backend))
     except ConversionError:
         if backend != "auto":
             raise
@@ -81,6 +83,14 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
         ) from error
     nodes = {node.name: (origin, role_of(node).guard) for node, origin in rewritten.origins.items()}
     return Prepared(content, options, Failures(nodes), kernels)
+
+
+def _fusion(model: ir.Model, backend: str) -> Fuse:
+    if backend != "auto" or all(n.op_type != "AscendDequant" for n in model.graph.all_nodes()):
+        return nothing_fused
+    from ortops.fusions import integer_layers
+
+    return integer_layers.fuse
 
 
 def _own_options(

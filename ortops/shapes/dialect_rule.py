@@ -16,6 +16,7 @@ from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError, Unsupported
 from ortops.model.marks import marks
 from ortops.model.nodes import is_read, label
+from ortops.shapes.memo import Answer, Memo
 from ortops.shapes.protos import Type
 from ortops.shapes.standard.onnx_rule import apply_onnx_rule
 
@@ -69,11 +70,21 @@ def read_node(
 
 
 def apply_dialect_rule(
-    node: ir.Node, op: Operator, arguments: list[TensorType | None], needed: ir.DataType | None
+    node: ir.Node,
+    op: Operator,
+    arguments: list[TensorType | None],
+    needed: ir.DataType | None,
+    memo: Memo,
 ) -> Checked:
     """`needed` stands in for the declared type of an output that has none."""
-    outputs, requirements = op.check(arguments)
-    _refuse_contradictions(requirements)
+
+    def rule(given: Sequence[TensorType | None]) -> Answer:
+        outputs, requirements = op.check(given)
+        _refuse_contradictions(requirements)
+        return outputs, requirements, None
+
+    found, requirements, _ = memo.answer(op.kind(), arguments, rule)
+    outputs = [each for each in found if isinstance(each, TensorType)]
     if op.adopts_declared_types:
         wanted = [value.dtype or needed for value in node.outputs]
         outputs = [
@@ -88,7 +99,7 @@ def apply_dialect_rule(
                 f"output '{value.name}' is declared as {type_name(value.dtype)}, "
                 f"but the node gives {type_name(inferred.dtype)}"
             )
-    return Checked(op, arguments, outputs, requirements)
+    return Checked(op, arguments, outputs, list(requirements))
 
 
 def _refuse_contradictions(requirements: Sequence[Requirement]) -> None:

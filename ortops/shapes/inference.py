@@ -17,11 +17,11 @@ from ortops.definition.standard import standard_schema
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, NodeError, OrtOpsError, Unsupported
 from ortops.model.early import is_early, opset_of
-from ortops.model.marks import marks
 from ortops.model.nodes import constant_tensor, definition_of, label, output_count
 from ortops.model.tensors import reading
 from ortops.shapes import control_flow
 from ortops.shapes.dialect_rule import Checked, Read, apply_dialect_rule, read_node
+from ortops.shapes.memo import Memo, attributes_key
 from ortops.shapes.protos import (
     MAX_READ,
     InputAxis,
@@ -54,7 +54,7 @@ class Inference:
     def __init__(
         self, model: ir.Model, inputs: Types = (), *, report: bool = False, compiled: bool = False
     ) -> None:
-        self.model, self.report = model, report
+        self.model, self.report, self._memo = model, report, Memo()
         self.types: dict[ir.Value, Type | None] = {}
         self.read: dict[ir.Node, Read] = {}
         self.checked: dict[ir.Node, Checked] = {}
@@ -151,12 +151,9 @@ class Inference:
             # Even without its inputs' types, a node can be found faulty.
             inputs = [_UNTYPED if gap else each for gap, each in zip(untyped, inputs, strict=True)]
             self.read[node] = read_node(definition, node, inputs, opset, self.model.producer_name)
-            needed = (
-                needed_type(node, self.types, scope.opsets[""])
-                if marks(node).typed_by_readers
-                else None
-            )
-            checked = apply_dialect_rule(node, *self.read[node], needed)
+            choices = definition.types_from_readers
+            needed = needed_type(node, choices, self.types, scope.opsets[""]) if choices else None
+            checked = apply_dialect_rule(node, *self.read[node], needed, self._memo)
             if not any(untyped):
                 self.checked[node], self.requirements[node] = checked, checked.requirements
             return [TensorType(y.dtype, y.shape) if y.dtype else None for y in checked.outputs]
@@ -171,10 +168,15 @@ class Inference:
             return []
         if is_early(node, opset):
             opsets, inputs = {**opsets, "": opset_of(node, opset)}, _as_standard(node, inputs)
-        found = apply_node_rule(node, attributes, inputs, opsets, expressions=self.report)
-        self.requirements[node] = found.requirements
-        self.disputed.update({node.outputs[index]: true for index, true in found.disputed.items()})
-        return found.outputs
+        settings, named = attributes_key(attributes), tuple(bool(y.name) for y in node.outputs)
+        kind = node.domain, node.op_type, opsets.get(""), opset, settings, named
+        outputs, self.requirements[node], disputed = self._memo.answer(
+            None if settings is None else kind,
+            inputs,
+            lambda given: apply_node_rule(node, attributes, given, opsets, expressions=self.report),
+        )
+        self.disputed.update({node.outputs[index]: true for index, true in disputed.items()})
+        return outputs
 
     def _fallback(self, value: ir.Value) -> Type | None:
         """The type of a value that no rule gives. For its shape, the file is the only witness."""

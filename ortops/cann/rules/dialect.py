@@ -42,7 +42,7 @@ def lowering(scene: Scene, node: ir.Node) -> Mend:
         opset, fragment = max(scene.opset, LEAST_OPSET), None
         while fragment is None:
             try:
-                g = Builder(opset, Target(fixed_opset=True, guards=False))
+                g = Builder(opset, Target(fixed_opset=True, static=True, guards=False))
                 fragment = build(g, checked, decomposed)
             except NeedsOpset as need:
                 opset = need.opset

@@ -1,154 +1,109 @@
-"""The core that every attention operator shares."""
+"""Attention in standard nodes.
 
-import functools
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+Many queries go through a Loop in blocks. Memory then grows with the length and not with its square,
+and a block skips the keys that none of its queries sees.
+"""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ortops.definition import Array, Builder, DataType, Dim, Value
+from ortops.definition import Array, Builder, DataType, Dim, Value, ceil_div, known, minimum
 from ortops.definition.evaluation import ArrayBuilder
-from ortops.definition.numpy_nodes import softmax
-from ortops.ops.checks import at_least
+from ortops.ops.attention.kernel import compute
+from ortops.ops.attention.problem import Attention, Band, bounded, hidden_keys
+from ortops.ops.indices import at_most, count_to
 from ortops.ops.non_finite import Sums, redone_unless_finite, without_leaks
 
-_BLOCK = 2**23  # Scores that the kernel holds at a time.
-_FAR = 2**40
+_BLOCK = 128
+_FEW_SCORES = 2**21
 _BAD_LENGTH = "an actual length is negative or exceeds its sequence"
 
-
-class Sizes(NamedTuple):
-    batch: Dim
-    heads: Dim
-    kv_heads: Dim
-    queries: Dim
-    keys: Dim
-    depth: Dim
-
-    def validate(self) -> None:
-        for name in ("heads", "queries", "keys", "depth"):
-            at_least(1, getattr(self, name), f"found {{}} for the number of {name}")
-
-
-class Band(NamedTuple):
-    """Query i sees the keys from `i - before` to `i + after`. None is no limit."""
-
-    before: int | None
-    after: int
-    from_the_end: bool = False
-    """Whether i counts so that the last query meets the last key."""
-
-
-def band_of(sparse_mode: int, before: int, after: int, *, masked: bool) -> Band | None:
-    """What CANN's `sparse_mode` shows, beside a mask."""
-    return {
-        0: Band(before, after) if masked else None,
-        2: Band(None, 0),
-        3: Band(None, 0, from_the_end=True),
-        4: Band(before, after, from_the_end=True),
-    }.get(sparse_mode)
-
-
-@dataclass(frozen=True)
-class Attention:
-    """`softmax(scale * q @ k.T + bias) @ v` on [B, heads, S, D]. A row that sees no key gives 0.
-
-    Nothing of a key or value reaches a query from which it is hidden, or whose bias for it is -inf.
-    A row that only its bias empties is NaN, as in any softmax. The tensors are Values, and in
-    the kernel arrays.
-    """
-
-    q: Any
-    k: Any
-    v: Any
-    sizes: Sizes
-    scale: float
-    bias: Any = None
-    """Broadcasts to [B, heads, queries, keys]."""
-    excluded: Any = None
-    """[B or 1, heads or 1, queries, keys], bool."""
-    band: Band | None = None
-    query_lengths: Any = None
-    """[B] or [1]."""
-    key_lengths: Any = None
-
-
-def _hidden(a: Attention, rows: Any, columns: Any, queries: Any, keys: Any, excluded: Any) -> Any:
-    """Which keys each query does not see, if any. It takes arrays and Values alike."""
-    reasons = [] if excluded is None else [excluded]
-    if a.band:
-        centre = rows + keys - queries if a.band.from_the_end else rows
-        reasons.append(columns > centre + max(min(a.band.after, _FAR), -_FAR))
-        if a.band.before is not None:
-            reasons.append(columns < centre - max(min(a.band.before, _FAR), -_FAR))
-    if a.query_lengths is not None:
-        reasons.append(rows > queries - 1)
-    if a.key_lengths is not None:
-        reasons.append(columns > keys - 1)
-    return functools.reduce(lambda one, other: one | other, reasons) if reasons else None
-
-
-def _compute(a: Attention) -> Array:
-    """In blocks of queries, so that memory does not grow with the square of the length."""
-    (batch, heads, queries, _), (_, kv_heads, keys, _) = a.q.shape, a.k.shape
-    given = (a.query_lengths, queries), (a.key_lengths, keys)
-    lengths = [np.resize(most if own is None else own, batch) for own, most in given]
-    biases = None if a.bias is None else np.broadcast_to(a.bias, (batch, heads, queries, keys))
-    y, step = np.zeros(a.q.shape, np.float32), max(1, _BLOCK // (heads * keys))
-    for image, (rows, count) in enumerate(zip(*lengths, strict=True)):
-        k, v = a.k[image, :, None, :count], a.v[image, :, None, :count]
-        finite = np.isfinite(v).all()
-        for start in range(0, rows if count else 0, step):
-            block = np.s_[start : min(start + step, rows)]
-            bias, excluded = (
-                None if t is None else t[image % len(t), :, block, :count]
-                for t in (biases, a.excluded)
-            )
-            q = a.q[image, :, block].reshape(kv_heads, heads // kv_heads, -1, a.q.shape[-1])
-            scores = (q @ k.swapaxes(-1, -2)).reshape(heads, -1, count)
-            scores *= a.scale
-            places = np.ogrid[block, :count]
-            hidden = _hidden(a, places[0], places[1], rows, count, excluded)
-            unseen = np.False_ if hidden is None else hidden
-            if bias is not None:
-                scores += bias
-                unseen = unseen | (bias == -np.inf)
-            if unseen.any():
-                np.copyto(scores, -np.inf, where=unseen)
-            weights = softmax(scores, out=scores).reshape(*q.shape[:3], count)
-            unseen = np.broadcast_to(unseen, scores.shape)
-            mixed = weights @ v if finite else _mixed(weights, v, unseen.reshape(weights.shape))
-            y[image, :, block] = mixed.reshape(heads, -1, v.shape[-1])
-            if hidden is not None:
-                np.copyto(y[image, :, block], 0, where=hidden.all(-1, keepdims=True))
-    return y
-
-
-def _mixed(weights: Array, v: Array, unseen: Array) -> Array:
-    """`weights @ v`. A value that is not finite reaches all rows that see it, and no others."""
-    below, above = v < np.inf, v > -np.inf
-    y, seen = weights @ np.where(below & above, v, 0), (~unseen).astype(np.float32)
-    for bounded, infinity in ((below, np.inf), (above, -np.inf)):  # A NaN counts as both.
-        y[seen @ ~bounded > 0] += infinity
-    return np.asarray(y)
+Counts = tuple[Value | Dim, Value | Dim]
+"""How many queries and keys each entry of the batch has."""
 
 
 def attend(g: Builder, a: Attention) -> Value:
-    batch, heads, kv_heads, queries, keys, depth = a.sizes
+    batch, heads, _, queries, keys, _ = a.sizes
     counts = _lengths(g, a.query_lengths, queries), _lengths(g, a.key_lengths, keys)
     if isinstance(g, ArrayBuilder):
         tensors = {name: x for name, x in vars(a).items() if isinstance(x, Value)}
 
         def kernel(*arrays: Any) -> Array:
-            return _compute(replace(a, **dict(zip(tensors, arrays, strict=True))))
+            return compute(replace(a, **dict(zip(tensors, arrays, strict=True))))
 
         return g.call(kernel, DataType.FLOAT, *tensors.values())
-    rows, columns = g.Unsqueeze(g.Range(0, queries, 1), axes=[1]), g.Range(0, keys, 1)
-    hidden = _hidden(a, rows, columns, *counts, a.excluded)
+    scores = batch * heads * queries * keys
+    if (
+        g.target.static
+        or (known(queries) and queries <= _BLOCK)
+        or (known(scores) and scores <= _FEW_SCORES)
+    ):
+        return _at_once(g, a, count_to(g, queries), count_to(g, keys), counts, whole=True)
+    return _in_blocks(g, a, counts)
+
+
+def _lengths(g: Builder, given: Value | None, most: Dim) -> Value | Dim:
+    """The check stays even where only the kernel reads the lengths."""
+    if given is None:
+        return most
+    return g.Reshape(g.checked(given, (given > -1) & ~(given > most), _BAD_LENGTH), [-1, 1, 1, 1])
+
+
+def _in_blocks(g: Builder, a: Attention, counts: Counts) -> Value:
+    batch, heads, _, queries, keys, depth = a.sizes
+    trips, size = ceil_div(queries, _BLOCK), minimum(queries, _BLOCK)
+    first_rows, columns, last = count_to(g, size), count_to(g, keys), g.tensor(queries - 1)
+    counts = g.tensor(counts[0]), g.tensor(counts[1])
+    bias = a.bias if a.bias is None or len(a.bias.shape or ()) > 1 else g.Expand(a.bias, [1, 1])
+
+    def block(trip: Value) -> list[Value]:
+        start = trip * _BLOCK
+        rows, seen = at_most(g, first_rows + start, last), _span(g, a, start)
+
+        def part(x: Value | None) -> Value | None:
+            """Of a tensor that broadcasts to the scores."""
+            if x is None:
+                return None
+            x = g.Gather(x, at_most(g, rows, g.Shape(x)[-2] - 1), axis=-2)
+            start = None if seen.start is None else at_most(g, seen.start, g.Shape(x)[-1] - 1)
+            return x[..., start : seen.stop]
+
+        k, v = a.k[:, :, seen], a.v[:, :, seen]
+        sizes = a.sizes._replace(queries=size, keys=keys if k is a.k else k.extent(2))
+        tensors = {"bias": part(bias), "excluded": part(a.excluded)}
+        own = replace(a, q=a.q[:, :, rows], k=k, v=v, sizes=sizes, **tensors)  # type: ignore[arg-type]
+        return [_at_once(g, own, rows, columns[seen], counts, whole=False)]
+
+    y = g.Transpose(g.loop(trips, block)[0], perm=[1, 2, 0, 3, 4])
+    y = g.reshape(y, [batch, heads, trips * size, depth])[:, :, :queries]
+    return g.reshape(y, [batch, heads, queries, depth])
+
+
+def _span(g: Builder, a: Attention, start: Value) -> slice:
+    """The keys that a block from this query on may see. It is never empty."""
+    ragged = a.query_lengths is not None or a.key_lengths is not None
+    if a.band is None or (a.band.from_the_end and ragged):
+        return slice(None)
+    centre = start + (a.sizes.keys - a.sizes.queries if a.band.from_the_end else 0)
+    stop = centre + (_BLOCK + bounded(a.band.after))
+    if a.band.from_the_end or a.band.after < 0:
+        stop = g.Where(stop < 1, 1, stop)
+    if a.band.before is None:
+        return slice(stop)
+    first = at_most(g, centre - bounded(a.band.before), at_most(g, stop, a.sizes.keys) - 1)
+    return slice(g.Where(first < 0, 0, first), stop)
+
+
+def _at_once(
+    g: Builder, a: Attention, rows: Value, columns: Value, counts: Counts, *, whole: bool
+) -> Value:
+    """`rows` and `columns` are the numbers that its queries and keys have among all."""
+    batch, heads, kv_heads, queries, keys, depth = a.sizes
+    hidden, blind = hidden_keys(a, rows[:, None], columns, *counts, a.excluded), None
     limits = (a.excluded, a.query_lengths, a.key_lengths)
-    causal_only = a.band == Band(None, 0) and all(x is None for x in limits)
-    blind = None
-    if hidden is not None and not causal_only:
+    if hidden is not None and not (a.band == Band(None, 0) and all(x is None for x in limits)):
         blind = g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0
 
     def product(x: Value, shared: Value, inner: Dim, outer: Dim) -> Value:
@@ -160,7 +115,8 @@ def attend(g: Builder, a: Attention) -> Value:
 
     def scores() -> Value:
         k = g.Transpose(a.k, perm=[0, 1, 3, 2])
-        return product(a.q, k, depth, keys) * a.scale + (0 if a.bias is None else a.bias)
+        y = product(a.q if a.scale == 1 else a.q * a.scale, k, depth, keys)
+        return y if a.bias is None else y + a.bias
 
     def mix(weights: Value) -> Sums:
         return lambda v: product(weights, v, keys, depth)
@@ -176,27 +132,18 @@ def attend(g: Builder, a: Attention) -> Value:
         return finished(without_leaks(g, a.v, mix(weights), mix(seen)))
 
     # The standard node gives 0 for a row whose bias is the lowest float, where a softmax does not.
-    if g.opset >= 23 and a.key_lengths is None and a.bias is None and a.scale > 0:
+    if whole and g.opset >= 23 and a.key_lengths is None and a.bias is None and a.scale > 0:
         mask = None
         if hidden is not None:
             mask = g.Expand(g.Where(hidden, -np.inf, 0.0), [1, 1, queries, keys])
         y = g.either(
-            batch > 0,  # ONNX Runtime refuses an empty batch.
+            batch > 0 if g.target.guards else True,  # ONNX Runtime refuses an empty batch.
             lambda: g.Attention(a.q, a.k, a.v, mask, scale=a.scale),
             lambda: g.Identity(a.q),
         )
     else:
         shown = scores()
-        if causal_only:  # Several times as fast as a Where on all the scores.
+        if hidden is not None:  # Several times as fast as a Where on all the scores.
             shown = g.Min(shown, g.Where(hidden, -np.inf, np.inf))
-        elif hidden is not None:
-            shown = g.Where(hidden, -np.inf, shown)
         y = mix(g.Softmax(shown, axis=3))(a.v)
     return redone_unless_finite(g, finished(y), carefully)
-
-
-def _lengths(g: Builder, given: Value | None, most: Dim) -> Value | Dim:
-    """The check stays even where only the kernel reads the lengths."""
-    if given is None:
-        return most
-    return g.Reshape(g.checked(given, (given > -1) & ~(given > most), _BAD_LENGTH), [-1, 1, 1, 1])

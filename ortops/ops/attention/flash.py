@@ -5,8 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, agree, equal, require
+from ortops.definition.dtypes import HALVES
 from ortops.definition.notes import Notes, error, opsets, warning
-from ortops.ops.attention.core import Attention, Band, Sizes, attend, band_of
+from ortops.ops.attention.core import attend
+from ortops.ops.attention.problem import Attention, Band, Sizes, band_of
 from ortops.ops.checks import (
     divided,
     ignored_by_parser,
@@ -102,6 +104,11 @@ class _Flash(Formula):
         self, g: Builder, query: Value, key: Value, value: Value, *optional: Value | None
     ) -> Value:
         sizes, (shift, mask, *lengths) = self._sizes(query, key, value), self._extras(*optional)
+        if lengths[1] is not None and not g.target.static:  # A cache may be mostly unused.
+            axis = 2 if self.input_layout.startswith("BNSD") else 1
+            longest = g.ReduceMax(g.Concat(lengths[1], [1], axis=0), keepdims=0)
+            key, value = (_first(g, x, axis, longest) for x in (key, value))
+            sizes = sizes._replace(keys=key.extent(axis))
         q, k, v = (
             g.Reshape(x, [0, 0, heads, sizes.depth]) if self.input_layout == "BSH" else x
             for x, heads in ((query, sizes.heads), (key, sizes.kv_heads), (value, sizes.kv_heads))
@@ -119,6 +126,14 @@ class _Flash(Formula):
         y = attend(g, Attention(q, k, v, sizes, self.scale_value, shift, mask, band, *lengths))
         y = y if self.input_layout == "BNSD" else g.Transpose(y, perm=_SWAP)
         return g.Reshape(y, [0, 0, sizes.heads * sizes.depth]) if self.input_layout == "BSH" else y
+
+
+def _first(g: Builder, x: Value, axis: int, count: Value) -> Value:
+    """Of a half, only that part is widened."""
+    stored = g.tensors[x.name]
+    return g.cast(
+        (stored if stored.dtype in HALVES else x)[(*[slice(None)] * axis, slice(count))], x.dtype
+    )
 
 
 def _require_cover(x: TensorType, rows: Dim, sizes: Sizes) -> None:

@@ -6,7 +6,8 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import exact_div, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, error, warning
-from ortops.ops.attention.core import Attention, Sizes, attend, band_of
+from ortops.ops.attention.core import attend
+from ortops.ops.attention.problem import Attention, Sizes, band_of
 from ortops.ops.checks import at_least, divided, one_float_type, positive, supported
 from ortops.ops.indices import count_to, wide
 

@@ -6,7 +6,8 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import agree, equal, known, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, remark
-from ortops.ops.attention.core import Attention, Sizes, attend
+from ortops.ops.attention.core import attend
+from ortops.ops.attention.problem import Attention, Sizes
 from ortops.ops.checks import ENGINE, at_least, one_float_type, supported
 
 _TRANSPOSES = ("query_transpose", "key_transpose", "bmm_score_transpose_a", "bmm_score_transpose_b")

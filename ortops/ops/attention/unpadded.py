@@ -2,7 +2,8 @@
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, agree, operator
 from ortops.definition.dtypes import INDICES
-from ortops.ops.attention.core import Attention, Sizes, attend
+from ortops.ops.attention.core import attend
+from ortops.ops.attention.problem import Attention, Sizes
 from ortops.ops.checks import ENGINE, at_least, divided, one_float_type, result
 from ortops.ops.indices import (
     at_most,

@@ -12,8 +12,8 @@ from ortops.ops.indices import count_to, in_range, inverse, lengths_up_to, place
 class NPUMoeGatingTopKSoftmax(Formula):
     """The `k` largest of `softmax(x)` for each of R tokens, in falling order and not renormalised.
 
-    Ties go to the lower index. `expert_idx` is the number of experts throughout a finished token.
-    `row_idx[i, j]` is `j * R + i`.
+    Ties go to the lower index; shares that differ only before their rounding to float16 are none.
+    `expert_idx` is the number of experts throughout a finished token. `row_idx[i, j]` is `j * R + i`.
     """
 
     source = "CANN `ops-transformer`, `moe/moe_gating_top_k_softmax`"

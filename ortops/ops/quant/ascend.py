@@ -5,6 +5,7 @@ from typing import Literal
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, is_equal, minimum
+from ortops.definition.dtypes import FLOATS
 from ortops.definition.notes import Notes, opsets, remark, warning
 from ortops.ops.channels import along, require_per_channel
 from ortops.ops.checks import one_float_type, supported
@@ -112,7 +113,7 @@ class AscendDequant(_Rescaling):
 
     source = "CANN `ops-nn`, `quant/ascend_dequant`; AMCT"
     confidence = "certain; likely for sqrt_mode, the shift, and the axis without a layer"
-    adopts_declared_types = True
+    adopts_declared_types, types_from_readers = True, FLOATS
 
     dtype: int = 0
     sqrt_mode: bool = False
@@ -175,11 +176,11 @@ class AscendRequant(_Rescaling):
 
 @operator()
 class AscendAntiQuant(Formula):
-    """`(x - offset) * scale`, from int8 or int16 to the float type that the readers need."""
+    """`(x - offset) * scale`, from integers to the float type that the readers need."""
 
     source = "CANN `ops-nn`, `quant/ascend_anti_quant`"
     cann_opsets = _OPSETS
-    adopts_declared_types = True
+    adopts_declared_types, types_from_readers = True, FLOATS
 
     scale: float
     offset: float = 0.0
@@ -188,7 +189,7 @@ class AscendAntiQuant(Formula):
     dst_type: str = "INT8"
 
     def infer(self, x: TensorType) -> TensorType:
-        x.require_dtype([DataType.INT8, DataType.INT16])
+        x.require_dtype([DataType.INT8, DataType.UINT8, DataType.INT16])
         return TensorType(cann_type("dtype", self.dtype, 0, 1), x.shape)
 
     def decompose(self, g: Builder, x: Value) -> Value:

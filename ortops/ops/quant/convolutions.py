@@ -60,12 +60,10 @@ class IntegerConv(_Convolution):
         (batch, channels, *image), (filters, depth, *block) = self._dims(x, weight)
         products.require_depth(channels, depth * self.group, "x")
         divided(filters, "found {} filters", group=self.group)
-        return self._result(
-            [batch, filters, *(a.positions for a in self._axes(image, block))], bias
-        )
+        return self._result([batch, filters, *(a.positions for a in self.axes(image, block))], bias)
 
     def _sums(self, x: Array, weight: Array) -> Array:
-        axes, (filters, depth) = self._axes(x.shape[2:], weight.shape[2:]), weight.shape[:2]
+        axes, (filters, depth) = self.axes(x.shape[2:], weight.shape[2:]), weight.shape[:2]
         image = [axis.positions for axis in axes]
         by_tap = weight.reshape(self.group, filters // self.group, depth, -1).transpose(3, 0, 1, 2)
         y = np.zeros((len(x), self.group, filters // self.group, math.prod(image)))
@@ -74,9 +72,9 @@ class IntegerConv(_Convolution):
         return products.wrapped(y.reshape(len(x), filters, *image))
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
-        weight = self._weights(g, weight)
+        weight = self.weights(g, weight)
         (_, _, *image), (_, _, *block) = self._dims(x, weight)
-        _, _, strides, dilations, before, after = zip(*self._axes(image, block), strict=True)
+        _, _, strides, dilations, before, after = zip(*self.axes(image, block), strict=True)
 
         def convolved(byte: Value, offset: int) -> Value:
             byte, filters = products.unsigned(g, byte), products.unsigned(g, weight)
@@ -137,7 +135,7 @@ class IntegerConvTranspose(_Convolution):
         return self._result([batch, filters * self.group, *size], bias)
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
-        weight = self._weights(g, weight)
+        weight = self.weights(g, weight)
         (batch, _, *image), (depth, filters, *block) = self._dims(x, weight)
         depth, axes = depth // self.group, self._output_axes(image, block)
         grouped = g.Transpose(g.Reshape(weight, [self.group, depth, -1]), perm=[0, 2, 1])

@@ -27,7 +27,7 @@ class IntegerMatMul(Weighted):
         return TensorType(DataType.INT32, [*weight.shape[:-2], weight.shape[-1]])
 
     def decompose(self, g: Builder, x: Value, weight: Value) -> Value:
-        weight = self._weights(g, weight)
+        weight = self.weights(g, weight)
         return _product(g, x, int(self.offset), weight, weight.extent(-2))
 
 
@@ -61,7 +61,7 @@ class IntegerGemm(Weighted):
         return TensorType(DataType.INT32, [rows, columns])
 
     def decompose(self, g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
-        weight = self._weights(g, weight)
+        weight = self.weights(g, weight)
         a = products.swapped(g, x) if self.transA else x
         b = products.swapped(g, weight) if self.transB else weight
         return _product(g, a, int(self.offset), b, weight.extent(self._summed_axis)) + (bias or 0)

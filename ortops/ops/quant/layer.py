@@ -49,7 +49,7 @@ class Layer(Formula):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Weighted(Layer):
-    packed: bool = False
+    packed: bool | None = None
     """Whether each byte holds two INT4 weights. In a file, only the shapes say so."""
 
     @property
@@ -64,6 +64,8 @@ class Weighted(Layer):
     def specialised(self, x: TensorType, weight: TensorType, *bias: TensorType | None) -> Self:
         """The depth must be known before the run, or a wrong input could pass for INT4."""
         if len(x.shape or ()) < 1 + (self._summed_axis >= 0) or len(weight.shape or ()) < 2:
+            return self
+        if self.packed is not None:
             return self
         depth, stored = self._depth(x), weight.extent(self._summed_axis)
         halved = known(depth, stored) and depth == 2 * stored > 0 and weight.dtype == DataType.INT8
@@ -80,7 +82,7 @@ class Weighted(Layer):
             bias.require_dtype([DataType.INT32])
         return operands.unpacked_type(weight, self._summed_axis) if self.packed else weight
 
-    def _weights(self, g: Builder, stored: Value) -> Value:
+    def weights(self, g: Builder, stored: Value) -> Value:
         if self.packed:
             return operands.unpacked(g, stored, self._summed_axis)
         return operands.signed(g, stored)

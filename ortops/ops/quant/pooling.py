@@ -95,7 +95,7 @@ class IntegerAveragePool(Windowed):
 
     def _pool_axes(self, x: TensorType) -> list[tuple[Axis, Dim]]:
         """Each axis with its number of windows."""
-        axes = self._axes(x.dims(len(self.kernel_shape) + 2)[2:], self.kernel_shape)
+        axes = self.axes(x.dims(len(self.kernel_shape) + 2)[2:], self.kernel_shape)
         require(set(self.dilations) <= {1}, "dilations is {}, expected none", self.dilations)
         for a in axes:
             most = a.block - 1 if self.auto_pad.startswith("SAME") else a.before + a.after

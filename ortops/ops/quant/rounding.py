@@ -15,7 +15,7 @@ _CANN_TYPES = {
     27: DataType.BFLOAT16,
 }
 _INT4 = 29
-_FIRST_OPSET_WITHOUT_KERNEL = 28  # For QuantizeLinear, in ONNX Runtime.
+FIRST_OPSET_WITHOUT_KERNEL = 28  # For QuantizeLinear, in ONNX Runtime.
 _NAN = "a NaN is to be quantised, and what the chip makes of one is unknown"
 
 
@@ -32,13 +32,17 @@ def _saturate(x: Array, dtype: DataType) -> Array:
     return np.asarray(np.clip(wide, dtype.min, dtype.max), dtype.numpy())
 
 
+def refuse_nan(g: Builder, x: Value) -> None:
+    """A sum of squares is NaN only if an element is, and costs less than testing each."""
+    g.check(~g.IsNaN(g.ReduceSumSquare(x, keepdims=0)), _NAN)
+
+
 def saturated(g: Builder, x: Value, dtype: DataType) -> Value:
     """Rounded to the nearest integer, ties to even, and clamped to the range of `dtype`."""
     if isinstance(g, ArrayBuilder):
         return g.call(lambda array: _saturate(array, dtype), dtype, x)
-    # A sum of squares is NaN only if an element is, and costs less than testing each.
-    g.check(~g.IsNaN(g.ReduceSumSquare(x, keepdims=0)), _NAN)
-    if dtype in (DataType.INT8, DataType.UINT8) and g.opset < _FIRST_OPSET_WITHOUT_KERNEL:
+    refuse_nan(g, x)
+    if dtype in (DataType.INT8, DataType.UINT8) and g.opset < FIRST_OPSET_WITHOUT_KERNEL:
         return g.QuantizeLinear(x, 1.0, g.constant(0, dtype), results=[dtype])
     wide = g.cast(g.Round(x), DataType.DOUBLE)
     return g.cast(g.Min(g.Max(wide, float(dtype.min)), float(dtype.max)), dtype)

@@ -35,7 +35,7 @@ class Windowed(Layer):
     def _first_pad(self, total: Dim) -> Dim:
         return total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
 
-    def _axes(self, image: Sequence[Dim], kernel: Sequence[Dim]) -> list[Axis]:
+    def axes(self, image: Sequence[Dim], kernel: Sequence[Dim]) -> list[Axis]:
         axes = self._given_axes(image, kernel)
         for index, a in enumerate(axes):
             if self.auto_pad.startswith("SAME"):

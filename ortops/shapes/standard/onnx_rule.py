@@ -11,6 +11,17 @@ from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.shapes.protos import Spellings, Type, small_constant
 
+# Their small weights differ from layer to layer, which is no reason to apply their rules again.
+_BLIND_TO_DATA = {
+    "Add",
+    "BatchNormalization",
+    "Conv",
+    "Gemm",
+    "LayerNormalization",
+    "MatMul",
+    "Mul",
+}
+
 
 def apply_onnx_rule(
     schema: OpSchema,
@@ -27,7 +38,12 @@ def apply_onnx_rule(
         proto.input.append("" if given is None else f"in{index}")
         if given is not None:
             types[proto.input[-1]] = spellings.to_proto(given)
-            if isinstance(given, TensorType) and (tensor := small_constant(given)) is not None:
+            reads = isinstance(given, TensorType) and node.op_type not in _BLIND_TO_DATA
+            if (
+                reads
+                and isinstance(given, TensorType)
+                and (tensor := small_constant(given)) is not None
+            ):
                 data[proto.input[-1]] = tensor
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)

@@ -1,0 +1,1 @@
+"""Passes that join several nodes for speed. Only the `auto` backend has them."""
