@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import ortops
-from benchmarks import blocks, comparing, core, language, precision, resnet, scale, vision
+from benchmarks import blocks, comparing, core, language, precision, quantised, scale, vision
 from benchmarks.harness import Row
 
 SUITES = {
@@ -19,12 +19,15 @@ SUITES = {
         core.movement,
         core.bridge,
         scale.opening,
+        scale.starting,
         scale.nodes,
         scale.compiling,
         comparing.comparing,
+        comparing.dumping,
         scale.memory,
         vision.detection,
-        resnet.resnet,
+        quantised.resnet,
+        quantised.transformers,
         language.language,
         language.attention,
         blocks.blocks,

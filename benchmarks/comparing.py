@@ -1,14 +1,20 @@
-"""`compare` on dumps of many files."""
+"""`dump` and `compare`."""
 
 import functools
+import itertools
+import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 
 import ortops
-from benchmarks.harness import Row, parse, race
+from benchmarks.deploy_form import deploy_form
+from benchmarks.harness import Row, options, parse, race
+from benchmarks.quantised import crops, float_resnet
 from tests.support.dump_writer import Stored, on_chip, write_raw
 
 
@@ -25,3 +31,36 @@ def comparing() -> Iterator[Row]:
         assert len(ways["1000"]().rows) == 1001
         times = race(ways, rounds=1)
     yield Row("`compare`, 10,000 files", "1,000 files", times["10000"], times["1000"], 13)
+
+
+def dumping() -> Iterator[Row]:
+    model, feeds = float_resnet(), {"x0": crops(1, seed=1)[0]}
+    for kind, each in (("ResNet-50", model), ("its deploy form", deploy_form(model, [feeds]))):
+        with tempfile.TemporaryDirectory() as root:
+            yield from _dumping(kind, each, feeds, Path(root))
+
+
+def _last_file(dump: Path) -> str:
+    return json.loads((dump / "manifest.json").read_text())["tensors"][-1]["file"]
+
+
+def _dumping(kind: str, model: onnx.ModelProto, feeds: Any, root: Path) -> Iterator[Row]:
+    onnx.save(model, path := root / "model.onnx")
+    ours, theirs, numbers = root / "ours", root / "theirs", itertools.count()
+
+    def open_and_run() -> Any:
+        session = ortops.InferenceSession(path, options())
+        return [session.run(None, feeds) for _ in range(2)]
+
+    ortops.dump(path, feeds, ours)
+    ortops.dump(path, feeds, theirs, precision=ortops.Precision())
+    np.testing.assert_allclose(np.load(ours / _last_file(ours)), open_and_run()[0][0], atol=1e-3)
+    assert len(ortops.compare(ours, theirs).rows) >= len(model.graph.node)
+    ways = {
+        "peer": open_and_run,
+        "dump": lambda: ortops.dump(path, feeds, root / str(next(numbers))),
+        "compare": lambda: ortops.compare(ours, theirs),
+    }
+    t = race(ways, rounds=2)
+    for name, target in (("dump", 1.0), ("compare", 0.8)):
+        yield Row(f"`{name}`, {kind}", "opening and two runs", t[name], t["peer"], target)

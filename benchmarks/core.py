@@ -157,4 +157,4 @@ def bridge() -> Iterator[Row]:
         np.testing.assert_array_equal(identity()[0], feeds["x"])
         negate = stock(parse("g (float[n] x) => (y) { y = Neg(x) }"), feeds)
         t = race({"ours": identity, "stock": negate}, rounds=15, repeat=repeat)
-        yield Row(f"An identity Python op, {name} floats", "ORT's `Neg`", t["ours"], t["stock"], 3)
+        yield Row(f"An identity Python op, {name} floats", "ORT's `Neg`", t["ours"], t["stock"])

@@ -1,6 +1,8 @@
 """Timing, and small models."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -48,6 +50,17 @@ def mean_row(work: str, rows: list[Row], target: float | None) -> Row:
         statistics.geometric_mean(getattr(r, n) for r in rows) for n in ("ours", "theirs")
     )
     return Row(work, rows[0].peer, ours, theirs, target)
+
+
+def in_new_process(code: str, folder: str) -> str:
+    done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, check=True)
+    return done.stdout.decode()
+
+
+def peak_memory(code: str, folder: str) -> float:
+    """The peak resident megabytes of a new process, as Linux counts them."""
+    report = "\nprint(next(l for l in open('/proc/self/status') if 'VmHWM' in l).split()[1])"
+    return int(in_new_process(code + report, folder).split()[-1]) * 1024 / 1e6
 
 
 def parse(graph: str, opset: int = 18) -> onnx.ModelProto:

@@ -13,7 +13,7 @@ import torch
 
 import ortops
 from benchmarks.harness import Row, options, race
-from benchmarks.resnet import crops
+from benchmarks.quantised import crops
 from tests.interop.hub import SENTENCES, reading, t5_encoder, whole
 
 

@@ -1,8 +1,6 @@
 """Many nodes, and weights beyond protobuf's limit."""
 
 import functools
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,9 +11,24 @@ import onnx
 import onnxruntime
 
 import ortops
-from benchmarks.harness import Row, options, parse, race
+from benchmarks.harness import Row, in_new_process, options, ours, parse, peak_memory, race, stock
 
 _WIDTH, _LAYERS = 8192, 12  # 3 GiB of float32.
+_CHAINS = {
+    "norms": (
+        "a{i}, r{i} = npu.NPURmsNorm(v{i}, w) b{i} = Tanh(a{i}) v{next} = Add(b{i}, v0)",
+        """s{i} = Mul(v{i}, v{i}) m{i} = ReduceMean(s{i}, last) e{i} = Add(m{i}, tiny)
+        r{i} = Sqrt(e{i}) u{i} = Div(v{i}, r{i}) a{i} = Mul(u{i}, w)
+        b{i} = Tanh(a{i}) v{next} = Add(b{i}, v0)""",
+    ),
+    "joins and cuts": (
+        """a{i} = PhonyConcat(v{i}, v{i}) b{i} = Relu(a{i}) c{i}, d{i} = PhonySplit(b{i})
+        e{i} = Max(c{i}, d{i}) v{next} = ortops.Slice <offsets=[0, 0], size=[-1, 8]> (e{i})""",
+        """a{i} = Concat <axis=0> (v{i}, v{i}) b{i} = Relu(a{i})
+        c{i}, d{i} = Split <num_outputs=2> (b{i})
+        e{i} = Max(c{i}, d{i}) v{next} = Slice(e{i}, start, end, last)""",
+    ),
+}
 
 
 def opening() -> Iterator[Row]:
@@ -39,17 +52,40 @@ def opening() -> Iterator[Row]:
             )
 
 
-def _chain(nodes: int) -> onnx.ModelProto:
-    steps = (
-        f"""a{i} = PhonyConcat(v{i}, v{i}) b{i} = Relu(a{i}) c{i}, d{i} = PhonySplit(b{i})
-        e{i} = Add(c{i}, d{i}) v{i + 1} = ortops.Slice <offsets = [0, 0], size = [-1, 8]> (e{i})"""
-        for i in range(nodes // 5)
-    )
-    return parse(f"g (float[n, 8] v0) => (v{nodes // 5}) {{ {' '.join(steps)} }}")
+def starting() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(parse("g (float[2] x) => (y) { y = Neg(x) }"), Path(folder, "plain.onnx"))
+        codes = {
+            "stock": "import onnxruntime; onnxruntime.InferenceSession('plain.onnx')",
+            "A new process opens a plain model": "import ortops; ortops.InferenceSession('plain.onnx')",
+            "`ortops --help`": "from ortops.cli import main; main(['--help'])",
+        }
+        t = race(
+            {n: functools.partial(in_new_process, code, folder) for n, code in codes.items()}, 3
+        )
+    for name in list(codes)[1:]:
+        yield Row(name, "the same process with ORT", t[name], t["stock"], 1.5)
+    for name, (dialect, plain) in _CHAINS.items():
+        models = [_repeated(step, 3000 // dialect.count(" = ")) for step in (dialect, plain)]
+        feeds = {"v0": np.random.default_rng(0).random((3, 8), np.float32)}
+        np.testing.assert_allclose(ours(models[0], feeds)(), stock(models[1], feeds)(), atol=1e-4)
+        t = race({"ours": lambda m=models[0]: ours(m, {}), "": lambda m=models[1]: stock(m, {})}, 1)
+        yield Row(
+            f"Opening a chain of 3,000 nodes: {name}", "its plain form", t["ours"], t[""], 1.5
+        )
+
+
+def _repeated(step: str, count: int) -> onnx.ModelProto:
+    body = " ".join(step.format(i=i, next=i + 1) for i in range(count))
+    stored = "float[8] w = {1, 2, 1, 2, 1, 2, 1, 2}, float tiny = {1e-6}, int64[1] last = {-1}"
+    stored += ", int64[1] start = {0}, int64[1] end = {8}"
+    return parse(f"g (float[n, 8] v0) => (v{count}) <{stored}> {{ {body} }}")
 
 
 def nodes() -> Iterator[Row]:
-    models = {count: _chain(count) for count in (1000, 10_000)}
+    models = {
+        count: _repeated(_CHAINS["joins and cuts"][0], count // 5) for count in (1000, 10_000)
+    }
     ranges = functools.partial(ortops.infer_ranges, input_ranges={"v0": [(1, 64), 8]})
     assert ranges(models[1000])["a199"] == ((2, 128), (8, 8))
     passes = {
@@ -89,15 +125,6 @@ def compiling() -> Iterator[Row]:
     yield _growth("fix", functools.partial(ortops.fix, compare=False), models)
 
 
-def _peak(code: str, folder: str) -> float:
-    """The peak resident megabytes of a new process, as Linux counts them."""
-    report = "\nprint(next(l for l in open('/proc/self/status') if 'VmHWM' in l).split()[1])"
-    done = subprocess.run(
-        [sys.executable, "-c", code + report], cwd=folder, capture_output=True, check=True
-    )
-    return int(done.stdout.split()[-1]) * 1024 / 1e6
-
-
 def memory() -> Iterator[Row]:
     body = " ".join(
         f"m{i} = MatMul(v{i}, w{i}) v{i + 1} = PhonyConcat(m{i})" for i in range(_LAYERS)
@@ -118,14 +145,14 @@ def memory() -> Iterator[Row]:
             ("lower", "ortops.lower('big.onnx', output='lowered.onnx')"),
             ("fix", "ortops.fix('big.onnx', output='mended.onnx', compare=False)"),
         ):
-            peak = _peak(f"import ortops; {call}", folder)
+            peak = peak_memory(f"import ortops; {call}", folder)
             yield Row(f"`{name}` on 3 GB, peak memory", "the limit", peak, 500, 1, "MB")
         run = (
             "import numpy, {0}; s = {0}.InferenceSession('{1}');"
             f"assert (s.run(None, dict(v0=numpy.ones((1, {_WIDTH}), 'f')))[0] == {2**_LAYERS}).all()"
         )
         peaks = [
-            _peak(run.format(*each), folder)
+            peak_memory(run.format(*each), folder)
             for each in (("ortops", "big.onnx"), ("onnxruntime", "lowered.onnx"))
         ]
         yield Row(

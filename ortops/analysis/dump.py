@@ -72,7 +72,7 @@ def write_dump(
         return computed if given is None else np.asarray(given).astype(computed.dtype)
 
     with atomic_folder(folder, last=MANIFEST) as scratch:
-        outputs = executor.run(inputs, Policy(stand_in=swapped))
+        outputs = executor.run(inputs, Policy(stand_in=swapped, looks_ahead=not recorded))
         for step, (node, place, _, array) in enumerate(outputs):
             if progress:
                 progress(step, len(stems))

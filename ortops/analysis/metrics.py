@@ -1,7 +1,10 @@
 """How far two tensors are apart. The first five measures are msprobe's, corners included."""
 
 import math
+import os
 import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +12,9 @@ import numpy as np
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 
-_TINY = float(np.finfo(np.float64).eps)
+_TINY, _LEAST_WEIGHT = (float(np.finfo(each).eps) for each in (np.float64, np.float32))
+_HUGE = 1e150  # Beyond this, products overflow.
+_BLOCK, _THREADS = 2**15, min(os.cpu_count() or 1, 4)
 
 
 @dataclass(frozen=True)
@@ -62,46 +67,87 @@ class Metrics:
 
 
 UNMEASURED = Metrics(math.nan, math.nan, math.nan, math.nan, math.nan, math.nan, 0, 0)
+_EQUAL = Metrics(1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0, 0)
 
 
 def measure(reference: Array, other: Array, limits: Thresholds, *, exact: bool = False) -> Metrics:
     """With `exact`, each element that differs is an outlier."""
     if {reference.dtype.kind, other.dtype.kind} & set("OSU"):
         return Metrics(1, 0, 0, 0, 0, 0, int((reference.astype(str) != other.astype(str)).sum()), 0)
-    with np.errstate(invalid="ignore"):  # A chip's NaN may be a signalling one.
-        a, b = reference.astype(np.float64).ravel(), other.astype(np.float64).ravel()
-    finite, odd = np.isfinite(a) & np.isfinite(b), 0
-    if not finite.all():
-        odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
-        a, b = a[finite], b[finite]
-    if not a.size:
-        return replace(UNMEASURED, not_finite=odd) if odd else Metrics(1, 0, 0, 0, 0, 0, 0, 0)
-    with np.errstate(all="ignore"):
-        error, sizes, atol = np.abs(b - a), np.abs(a), limits.atol
-        if atol is None:  # Older chips quantise in float16, and can be one step off.
-            atol = max(limits.rtol * _typical(sizes), reference.dtype == np.int8, _TINY)
-        outliers = reference != other if exact else error > atol + limits.rtol * sizes
-        distance, size, own_size = _norm(error), _norm(a), _norm(b)
-        p, q = _distribution(b), _distribution(a)
+    with np.errstate(all="ignore"):  # A chip's NaN may be a signalling one.
+        if reference.dtype == other.dtype and np.array_equal(reference, other):
+            return _EQUAL
+        (a, b), odd = (_as_floats(reference), _as_floats(other)), 0
+        if not all(np.isfinite(x).all() for x in (a, b)):
+            finite = np.isfinite(a) & np.isfinite(b)
+            odd = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
+            a, b = a[finite], b[finite]
+        if not a.size:
+            return replace(UNMEASURED, not_finite=odd) if odd else _EQUAL
+        size, own_size = (
+            _joined(_norm(_block(x, at)) for at in range(0, x.size, _BLOCK)) for x in (a, b)
+        )
+        if (atol := limits.atol) is None:  # Older chips quantise in float16, and can be a step off.
+            atol = max(limits.rtol * _typical(a, size), reference.dtype == np.int8, _TINY)
+        p, q = _weigher(b), _weigher(a)
+
+        @np.errstate(all="ignore")
+        def part(at: int) -> tuple[float, ...]:
+            x, y = _block(a, at), _block(b, at)
+            return *_errors(x, y, atol, limits.rtol), _dot(x, y), *_divergence(p(y), q(x))
+
+        parts = _by_block(part, a.size)
+        norms, largest, relative, outliers, dots, logs, p_sums, q_sums = np.transpose(parts)
+        cosine, distance = dots.sum() / size / own_size, _joined(norms)
+        if max(size, own_size) > _HUGE:
+            cosine = _dot(a / np.float64(size), b / np.float64(own_size))
+        is_trivial = reference.size == 1 or max(size, own_size) <= _TINY
+        divergence = logs.sum() / p_sums.sum() + np.log(q_sums.sum() / p_sums.sum())
         return Metrics(
-            cosine=1.0
-            if reference.size == 1 or max(size, own_size) <= _TINY
-            else float(np.minimum(_dot(a / size, b / own_size), 1)),
+            cosine=1.0 if is_trivial else float(np.minimum(cosine, 1)),
             euclidean=distance / size if size > _TINY else 0.0,
-            divergence=max(_dot(p, np.log(p / q)), 0.0),
+            divergence=max(float(divergence), 0.0),
             rmse=distance / math.sqrt(a.size),
-            mean_relative=float(np.sum(error / sizes, where=sizes > _TINY)) / a.size,
-            max_error=float(error.max()),
-            outliers=int(np.sum(outliers)),
+            mean_relative=float(relative.sum()) / a.size,
+            max_error=float(largest.max()),
+            outliers=int(np.sum(reference != other) if exact else outliers.sum()),
             not_finite=odd,
         )
+
+
+def _as_floats(x: Array) -> Array:
+    is_narrow = x.dtype == np.float32 or x.dtype.itemsize < 4
+    return x.astype(np.float32 if is_narrow else np.float64, copy=False).ravel()
+
+
+def _block(x: Array, at: int) -> Array:
+    """In float64, and small enough for the cache."""
+    return x[at : at + _BLOCK].astype(np.float64)
+
+
+def _by_block(work: Callable[[int], tuple[float, ...]], size: int) -> list[tuple[float, ...]]:
+    starts = range(0, size, _BLOCK)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list((pool.map if len(starts) > 2 else map)(work, starts))
+
+
+def _errors(a: Array, b: Array, atol: float, rtol: float) -> tuple[float, ...]:
+    """Their norm, the largest, the sum of the relative ones, and the number of outliers."""
+    error, sizes = np.abs(b - a), np.abs(a)
+    outliers = np.count_nonzero(error > atol + rtol * sizes)
+    relative = error * (sizes > _TINY) / np.maximum(sizes, _TINY)
+    return _norm(error), error.max(), relative.sum(), outliers
 
 
 def _norm(x: Array) -> float:
     """Also where the squares overflow, as those of a float64 mask do."""
     if math.isfinite(norm := math.sqrt(_dot(x, x))):
         return norm
-    return min(math.sqrt(_dot(x * 2.0**-600, x * 2.0**-600)) * 2.0**600, sys.float_info.max)
+    return math.sqrt(_dot(x * 2.0**-600, x * 2.0**-600)) * 2.0**600
+
+
+def _joined(norms: Iterable[float]) -> float:
+    return min(_norm(np.fromiter(norms, np.float64)), sys.float_info.max)
 
 
 def _dot(x: Array, y: Array) -> float:
@@ -109,17 +155,23 @@ def _dot(x: Array, y: Array) -> float:
     return float(np.einsum("i,i", x, y))
 
 
-def _typical(sizes: Array) -> float:
+def _typical(x: Array, norm: float) -> float:
     """The root mean square, unless a few huge elements, such as a mask's, make it up."""
+    sizes, mean = np.abs(x), norm / math.sqrt(x.size)
     # Dead channels, and the tail of a softmax, lie below all that float16 holds.
     for least in (np.finfo(np.float16).smallest_normal, _TINY):
-        if (live := sizes[sizes >= least]).size:
-            live.partition(live.size // 4)
-            return min(_norm(sizes) / math.sqrt(sizes.size), 16 * float(live[live.size // 4]))
+        if count := np.count_nonzero(is_live := sizes >= least):
+            if np.count_nonzero(is_live & (sizes < mean / 16)) <= count // 4:
+                return mean
+            return min(mean, 16 * float(np.partition(sizes[is_live], count // 4)[count // 4]))
     return 0
 
 
-def _distribution(x: Array) -> Array:
-    spread = np.ptp(x)
-    weights = np.maximum((x - x.min()) / spread if spread else x, np.finfo(np.float32).eps)
-    return np.asarray(weights / weights.sum())
+def _weigher(whole: Array) -> Callable[[Array], Array]:
+    """Gives the weights of a block in the distribution that msprobe makes of a tensor."""
+    low, high = float(whole.min()), float(whole.max())
+    return lambda x: np.maximum((x - low) / (high - low) if high > low else x, _LEAST_WEIGHT)
+
+
+def _divergence(p: Array, q: Array) -> tuple[float, ...]:
+    return _dot(p, np.log(p / q)), p.sum(), q.sum()

@@ -65,7 +65,7 @@ class Recomputer:
 
         fed = (x for x in self.graph.inputs if isolate and x.name in self.feeds)
         feeds = {**self.feeds, **{x.name or "": self._source(x) for x in fed}}
-        policy = Policy(input_stand_in=unrecorded_input, stand_in=output)
+        policy = Policy(unrecorded_input, stand_in=output, looks_ahead=not (isolate or stand_ins))
         for node, place, array, _ in self.executor.run(feeds, policy):
             if isinstance(array, np.ndarray):
                 self.saw(key := (label(node), place), array)

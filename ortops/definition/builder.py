@@ -40,6 +40,8 @@ class Target:
     """Whether they are for a compiler, which wants no Loop and no shape that data decides."""
     guards: bool = True
     """Whether nodes check, in the run, what could not be checked before it."""
+    tuned: bool = False
+    """Whether ONNX Runtime's own operators may stand in, for speed."""
 
 
 class Fragment(NamedTuple):

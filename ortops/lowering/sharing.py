@@ -1,6 +1,7 @@
 """Copies templates into a graph. What an earlier copy has computed there is used again."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import onnx_ir as ir
 
@@ -8,7 +9,7 @@ from ortops.definition.builder import Fragment
 from ortops.definition.dtypes import NUMBERS
 from ortops.definition.roles import role_of
 from ortops.lowering.templates import Use
-from ortops.model.nodes import label
+from ortops.model.nodes import is_random, label
 from ortops.model.splice import Splicer
 
 _MAX_FOLDED = 2**16
@@ -62,9 +63,7 @@ class Sharing:
             return use.extents[reading]
         if node not in self._keys:
             settings = tuple((name, _setting(each)) for name, each in node.attributes.items())
-            alone = (
-                node.domain or node.op_type.startswith("Random") or node.op_type in ("If", "Loop")
-            )
+            alone = node.domain or is_random(node) or node.op_type in ("If", "Loop")
             self._keys[node] = None if alone else (node.op_type, len(node.outputs), settings)
         return self._keys[node] and (self._keys[node], *inputs)
 
@@ -75,7 +74,7 @@ class Sharing:
         if not self._initializers:
             return None
         if node.op_type == "Constant" and "value" in node.attributes:
-            return node.attributes["value"].as_tensor()
+            return cast(ir.TensorProtocol, node.attributes["value"].value)
         if node.op_type == "Reshape" and inputs[0] and inputs[1] in self._stored:
             fixed = inputs[0].is_initializer() and not inputs[0].is_graph_input()
             data, shape = inputs[0].const_value, self._stored[inputs[1]].numpy()
@@ -94,7 +93,7 @@ class Sharing:
 
 def _setting(attribute: ir.Attr) -> Hashable:
     if attribute.type == ir.AttributeType.TENSOR:
-        tensor = attribute.as_tensor()
+        tensor = attribute.value  # `as_tensor` checks a protocol, which is slow.
         return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
     return None if attribute.type == ir.AttributeType.GRAPH else repr(attribute.value)
 

@@ -1,13 +1,17 @@
 """Any model source, as a tidy onnx-ir model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import cast
 
 import onnx
 import onnx_ir as ir
 
+from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 from ortops.model.external import locate_external_data
+from ortops.model.ledger import MODEL, will_read
+from ortops.model.skim import skim
 from ortops.model.source import ModelSource, naming, path_of, read_proto
 from ortops.model.sparse import densified
 from ortops.model.tensors import stored_tensors
@@ -25,7 +29,10 @@ def load(
     SuppliedTensors in the place of external ones, whose files are then not looked for.
     """
     with naming(source):
-        return from_proto(read_proto(source), path_of(source), data_folder, supply)
+        if (path := path_of(source)) is not None:
+            will_read(path, MODEL)
+        proto, weights = (path and skim(path)) or (read_proto(source), {})
+        return from_proto(proto, path, data_folder, supply, weights)
 
 
 def from_proto(
@@ -33,8 +40,9 @@ def from_proto(
     path: Path | None,
     data_folder: Path | None = None,
     supply: Callable[[ir.Model], None] | None = None,
+    weights: Mapping[str, Array] | None = None,
 ) -> ir.Model:
-    """The same, for a file that has been read already."""
+    """The same, for a file that has been read already. `weights` are those that `skim` took out."""
     folder = data_folder or (path.parent if path else Path())
     try:
         proto = densified(proto, folder, path)
@@ -47,6 +55,11 @@ def from_proto(
     for value, declared in zip(model.graph.inputs, proto.graph.input, strict=True):
         if value.is_graph_output():  # onnx-ir lets the output's missing type erase the input's.
             ir.serde.deserialize_value_info_proto(declared, value)
+    for name, array in (weights or {}).items():
+        value = model.graph.initializers[name]
+        empty = cast(ir.TensorProtocol, value.const_value)
+        notes = {"doc_string": empty.doc_string, "metadata_props": empty.metadata_props}
+        value.const_value = ir.Tensor(array, name=name, **notes)  # type: ignore[arg-type]
     if supply:
         supply(model)
     locate_external_data(stored_tensors(model), folder, path)

@@ -13,7 +13,7 @@ from ortops.names import names_in, of_users
 
 Buffer = bytes | mmap.mmap
 
-_GRAPH, _IMPORT, _FUNCTION, _NODE = 7, 8, 25, 1  # Field numbers in ModelProto and GraphProto.
+GRAPH, _IMPORT, _FUNCTION, _NODE = 7, 8, 25, 1  # Field numbers in ModelProto and GraphProto.
 
 
 def is_plain(content: Buffer) -> bool:
@@ -24,9 +24,9 @@ def is_plain(content: Buffer) -> bool:
         return False
     search = _pattern(len(of_users)).search
     try:
-        for number, start, end in _fields(content, 0, len(content)):
-            if number == _GRAPH:
-                nodes = [span for inner, *span in _fields(content, start, end) if inner == _NODE]
+        for number, _, start, end in fields(content, 0, len(content)):
+            if number == GRAPH:
+                nodes = [span for inner, _, *span in fields(content, start, end) if inner == _NODE]
                 if nodes and search(content, nodes[0][0], nodes[-1][1]):
                     return False
             elif number == _FUNCTION and search(content, start, end):
@@ -41,29 +41,29 @@ def may_import(content: Buffer, prefix: str) -> bool:
     spans = [(0, len(content))]
     if content[4:8] != b"ORTM":
         with contextlib.suppress(IndexError, ValueError):
-            fields = _fields(content, 0, len(content))
-            spans = [(start, end) for number, start, end in fields if number == _IMPORT]
+            found = fields(content, 0, len(content))
+            spans = [(start, end) for number, _, start, end in found if number == _IMPORT]
     return any(content.find(prefix.encode(), *span) >= 0 for span in spans)
 
 
 @functools.cache
 def _pattern(_defined: int) -> re.Pattern[bytes]:
     """Matches a node's `op_type` field that names a dialect operator."""
-    fields = (bytes([len(name)]) + name.encode() for name in names_in(""))
-    return re.compile(b"\x22(?:" + b"|".join(map(re.escape, fields)) + b")")
+    spelt = (bytes([len(name)]) + name.encode() for name in names_in(""))
+    return re.compile(b"\x22(?:" + b"|".join(map(re.escape, spelt)) + b")")
 
 
-def _fields(content: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """The number, start and end of each length-delimited field of a protobuf message."""
+def fields(content: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each length-delimited field of a message: its number and start, and its value's two ends."""
     while at < end:
-        key, length = content[at], content[at + 1]
+        head, key, length = at, content[at], content[at + 1]
         if key | length < 0x80:
             at += 2
         else:
             key, at = _varint(content, at)
             length, at = _varint(content, at)
         if key & 7 == 2:
-            yield key >> 3, at, at + length
+            yield key >> 3, head, at, at + length
             at += length
         elif key & 7:
             raise ValueError

@@ -16,6 +16,7 @@ from ortops.model.nodes import label, reads_of
 from ortops.model.source import ModelSource
 from ortops.model.support import require_runnable_opset
 from ortops.progress import counted
+from ortops.runtime.look_ahead import LookAhead
 from ortops.runtime.session import Backend
 from ortops.runtime.shared_sessions import SharingRunner
 from ortops.runtime.simulation import Rounder, Roundings, Simulation
@@ -44,6 +45,8 @@ class Policy:
     """The tensors that stay in `Run.live`. Any other is freed after its last reader."""
     enters_branches: bool = False
     """Whether the nodes of the branch that an If takes are steps too."""
+    looks_ahead: bool = False
+    """Whether nodes may run several at a time. Only for runs in which nothing stands in."""
 
 
 class Output(NamedTuple):
@@ -144,6 +147,9 @@ class Run:
         self._runner, self._policy, self._roundings = runner, policy, roundings
         self.live = feeds
         """The tensors in memory."""
+        self._ahead = (
+            LookAhead(runner, feeds) if policy.looks_ahead and not runner.simulation else None
+        )
 
     def __iter__(self) -> Iterator[Output]:
         return self._steps(self._nodes)
@@ -183,6 +189,8 @@ class Run:
             results = dict(enumerate(map(self.array, branch.outputs)))
             for value in (y for y in branch.outputs if y.graph is branch):
                 self.live.pop(value, None)
+        elif self._ahead and (ready := self._ahead.results(node)) is not None:
+            results = ready
         else:
             with blame(label(node), node.op_type):
                 results = self._runner.run(node, reads, inputs, self._roundings)

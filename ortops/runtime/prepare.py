@@ -7,6 +7,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 import onnxruntime
 
+from ortops.definition.dtypes import Array
 from ortops.definition.roles import role_of
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import Emit, accelerated, decomposed
@@ -28,6 +29,7 @@ from ortops.runtime.bind import (
     takes_python_ops,
 )
 from ortops.runtime.failures import Failures
+from ortops.runtime.handover import hand_over
 from ortops.runtime.kernel import Kernel
 from ortops.runtime.options import copied, holds_library, knows, share_external_data
 from ortops.runtime.python_op import computed
@@ -45,6 +47,8 @@ class Prepared(NamedTuple):
     content: bytes
     options: onnxruntime.SessionOptions
     failures: Failures
+    weights: list[Array]
+    """What the options refer to."""
     kernels: list[Kernel]
     """The session's Python kernels, with their state. They last as long as this list."""
 
@@ -57,7 +61,8 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
     closed = backend == "auto" and options is given and not takes_python_ops(options)
     try:
         emit = decomposed if closed else _EMITTERS[backend]
-        rewritten = rewrite(Inference(model), emit, SESSION, fuse=_fusion(model, backend))
+        target = dataclasses.replace(SESSION, tuned=backend == "auto")
+        rewritten = rewrite(Inference(model), emit, target, fuse=_fusion(model, backend))
     except ConversionError:
         if backend != "auto":
             raise
@@ -75,6 +80,7 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
         options.register_custom_ops_library(get_library_path())  # The copy lost it.
     load_library(options, specs)
     share_external_data(external_tensors(model), options)
+    weights = [] if options is given else hand_over(model, options)
     try:
         content = to_proto(model, self_contained=False, for_session=True).SerializeToString()
     except ValueError as error:
@@ -82,7 +88,7 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
             "the model exceeds protobuf's 2 GB; save it with external data"
         ) from error
     nodes = {node.name: (origin, role_of(node).guard) for node, origin in rewritten.origins.items()}
-    return Prepared(content, options, Failures(nodes), kernels)
+    return Prepared(content, options, Failures(nodes), weights, kernels)
 
 
 def _fusion(model: ir.Model, backend: str) -> Fuse:

@@ -59,6 +59,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
     """
 
     _failures = Failures({})
+    _weights: Sequence[object] = ()
     _runs: Any = _Base
     """Whose run methods to call. Only a session with Python ops pays for `Shielded`."""
 
@@ -115,7 +116,9 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         if precision is not None:
             simulate(loaded.model, precision)
         try:
-            content, options, self._failures, self._kernels = prepare(loaded, sess_options, backend)
+            prepared = prepare(loaded, sess_options, backend)
+            content, options, self._failures, self._weights, self._kernels = prepared
+            self._given = sess_options
             self._runs = Shielded if self._kernels else _Base
             start(content, options)
         except Exception as error:
@@ -123,6 +126,12 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
                 raise
             named = (fault for fault in unknown.values() if fault.operator in str(error))
             raise as_both(error, next(named, None))  # noqa: B904
+
+    def get_session_options(self) -> onnxruntime.SessionOptions:
+        # Another model with these options would get the weights that were handed over.
+        if self._weights:
+            return self._given or onnxruntime.SessionOptions()
+        return super().get_session_options()
 
     @functools.cached_property
     def _ml_dtype_names(self) -> frozenset[str]:

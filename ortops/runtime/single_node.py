@@ -1,6 +1,6 @@
-"""Runs one node of a model in a session of its own."""
+"""Runs one node of a model, or a few, in a session of their own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from ortops.definition.nesting import subgraphs
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import InternalError, OrtOpsError
 from ortops.model.functions import called_by
-from ortops.model.tensors import external_tensors
+from ortops.model.nodes import definition_of
+from ortops.model.skim import LARGE_TENSOR, PLAIN_TYPES
+from ortops.model.tensors import external_tensors, reading
 from ortops.runtime.options import share_external_data
 from ortops.runtime.session import Backend, InferenceSession
 from ortops.runtime.simulation import UNROUNDED, Roundings, Simulation
@@ -33,12 +35,12 @@ class NodeRunner:
     def __init__(
         self, inference: Inference, backend: Backend, simulation: Simulation | None = None
     ) -> None:
-        self.model, self._types, self._backend = inference.model, inference.types, backend
-        self._external, self._simulation = external_tensors(self.model), simulation
+        self.model, self.types, self._backend = inference.model, inference.types, backend
+        self._external, self.simulation = external_tensors(self.model), simulation
 
     def stored(self, value: ir.Value) -> ir.TensorProtocol | None:
         """The tensor of an initializer or a constant."""
-        found = self._types.get(value)
+        found = self.types.get(value)
         return value.const_value or (found.constant if isinstance(found, TensorType) else None)
 
     def run(
@@ -55,6 +57,29 @@ class NodeRunner:
         feeds = {value.name or "": array for value, array in inputs.items()}
         results = self.session(node, reads, inputs, roundings).run(None, feeds)
         return dict(zip(places, results, strict=True))
+
+    def run_together(
+        self, nodes: Sequence[ir.Node], live: Mapping[ir.Value, Any]
+    ) -> dict[ir.Node, dict[int, Any]]:
+        """As `run`, for unrounded nodes that have no bodies and call no functions."""
+        graph, own = onnx.GraphProto(name="steps"), {y: None for n in nodes for y in n.outputs}
+        reads = {x: None for node in nodes for x in node.inputs if x and x not in own}
+        inputs = {x: live[x] for x in reads if x in live}
+        inputs |= {x: w for x in reads if x not in live and (w := self._as_input(x)) is not None}
+        for node in nodes:
+            graph.MergeFrom(step_of(node, None, UNROUNDED))
+        self._declare(graph, reads, inputs, own, detail=0)
+        feeds = {value.name or "": array for value, array in inputs.items()}
+        results = iter(self.open(graph, nodes[0], optimised=False).run(None, feeds))
+        return {n: {at: next(results) for at, y in enumerate(n.outputs) if y.name} for n in nodes}
+
+    def _as_input(self, value: ir.Value) -> Any:
+        """Weights are not copied if they are fed. But a dialect node may need them as constants."""
+        stored = self.stored(value)
+        if stored is None or stored.nbytes < LARGE_TENSOR or stored.dtype not in PLAIN_TYPES:
+            return None
+        with reading(stored):
+            return None if any(map(definition_of, value.consumers())) else stored.numpy()
 
     def session(
         self,
@@ -76,7 +101,9 @@ class NodeRunner:
                 refusals.append(refusal)
         raise refusals[0]
 
-    def open(self, graph: onnx.GraphProto, node: ir.Node) -> InferenceSession:
+    def open(
+        self, graph: onnx.GraphProto, node: ir.Node, *, optimised: bool = True
+    ) -> InferenceSession:
         imports = {"ortops": 1, **self.model.opset_imports}
         model = onnx.helper.make_model(
             graph,
@@ -86,6 +113,8 @@ class NodeRunner:
             functions=list(map(ir.serde.serialize_function, called_by(node, self.model))),
         )
         options = step_options()
+        if not optimised:  # No node may change what its neighbours compute.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         share_external_data(self._external, options)
         return InferenceSession(model, options, backend=self._backend)
 
@@ -97,7 +126,18 @@ class NodeRunner:
         roundings: Roundings,
         detail: int,
     ) -> onnx.GraphProto:
-        graph = step_of(node, self._simulation, roundings)
+        graph = step_of(node, self.simulation, roundings)
+        self._declare(graph, reads, inputs, node.outputs, detail)
+        return graph
+
+    def _declare(
+        self,
+        graph: onnx.GraphProto,
+        reads: Iterable[ir.Value],
+        inputs: Mapping[ir.Value, Any],
+        outputs: Iterable[ir.Value],
+        detail: int,
+    ) -> None:
         for value in reads:
             if isinstance(array := inputs.get(value), np.ndarray):
                 told = onnx.helper.make_tensor_type_proto(
@@ -107,17 +147,16 @@ class NodeRunner:
             elif value in inputs:
                 graph.input.add(name=value.name, type=self._type(value))
             elif (stored := self.stored(value)) is not None:
-                graph.initializer.append(ir.serde.serialize_tensor(stored))
+                ir.serde.serialize_tensor_into(graph.initializer.add(), stored)
                 graph.initializer[-1].name = value.name or ""
-        for value in node.outputs:
+        for value in outputs:
             if value.name:
                 graph.output.add(name=value.name, type=self._type(value))
-        return graph
 
     def _type(self, value: ir.Value) -> onnx.TypeProto | None:
-        found = self._types.get(value)
+        found = self.types.get(value)
         if isinstance(found, TensorType):
-            widened = self._simulation and self._simulation.is_widened(value)
+            widened = self.simulation and self.simulation.is_widened(value)
             dtype = ir.DataType.FLOAT if widened else found.dtype
             return onnx.helper.make_tensor_type_proto(dtype, None)
         return found

@@ -15,6 +15,7 @@ from onnxruntime import SessionOptions
 
 from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError, is_runtime_error
+from ortops.model.collector import collector_paused
 from ortops.model.external import SuppliedTensor
 from ortops.model.load import load
 from ortops.model.nodes import constant_tensor, definition_of, is_read, values_of
@@ -32,6 +33,7 @@ class Loaded(NamedTuple):
     """The external tensors whose data the options hold, by name."""
 
 
+@collector_paused()
 def load_for(source: ModelSource, options: SessionOptions | None) -> Loaded:
     """Load a model as a session with these options sees it."""
     if options is None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Dim, Value, ceil_div, known, minimum
 from ortops.definition.evaluation import ArrayBuilder
+from ortops.ops.attention import short_causal
 from ortops.ops.attention.kernel import compute
 from ortops.ops.attention.problem import Attention, Band, bounded, hidden_keys
 from ortops.ops.indices import at_most, count_to
@@ -41,6 +42,8 @@ def attend(g: Builder, a: Attention) -> Value:
         or (known(scores) and scores <= _FEW_SCORES)
     ):
         return _at_once(g, a, count_to(g, queries), count_to(g, keys), counts, whole=True)
+    if short_causal.suits(g, a):
+        return short_causal.or_else(g, a, lambda: _in_blocks(g, a, counts))
     return _in_blocks(g, a, counts)
 
 
