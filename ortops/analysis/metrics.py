@@ -136,7 +136,7 @@ def _errors(a: Array, b: Array, atol: float, rtol: float) -> tuple[float, ...]:
     error, sizes = np.abs(b - a), np.abs(a)
     outliers = np.count_nonzero(error > atol + rtol * sizes)
     relative = error * (sizes > _TINY) / np.maximum(sizes, _TINY)
-    return _norm(error), error.max(), relative.sum(), outliers
+    return _norm(error), error.max(), relative.sum(), int(outliers)
 
 
 def _norm(x: Array) -> float:

@@ -179,8 +179,16 @@ class Builder:
         """Reshape. Below opset 14 an extent of 0 must be at an axis where `x` has one too."""
         return self.Reshape(x, shape, allowzero=1 if self.opset >= 14 else None)
 
+    def restated(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """`x`, which has this shape. A lean file says so, for tools that cannot prove it."""
+        return x if self.target.guards or known(*shape) else self.reshape(x, shape)
+
     def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
         """Cut `x` into consecutive pieces."""
+        if len(set(sizes)) == 1 and not (known(*sizes) or self.target.guards):
+            # ONNX Runtime's symbolic inference takes no computed sizes.
+            count = len(sizes) if self.opset >= 18 else None
+            return self.several("Split", len(sizes), x, axis=axis, num_outputs=count)
         if known(*sizes) or self.opset >= 13:
             # ONNX Runtime takes no zeros in the attribute form.
             even = self.opset < 13 and len(set(sizes)) == 1

@@ -8,7 +8,7 @@ from ortops.definition.roles import role_of
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():  # Three times as fast as through the wrapper.
         if attribute.is_ref():
             continue
         if attribute.type == ir.AttributeType.GRAPH:

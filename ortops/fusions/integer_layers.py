@@ -192,11 +192,12 @@ def _windows(g: Builder, x: Value, ends: list[Dim], axes: list[Axis], zero: Valu
         x = g.Pad(x, [0, *(a.before for a in axes), 0, 0, *(a.after for a in axes), 0], zero)
     if all(a.block == a.stride == 1 for a in axes):
         return g.Flatten(x, axis=len(axes) + 1)
-    starts, taps, pixels = g.constant([0]), g.constant([0]), 1
-    for a in axes:
-        size = a.before + a.image + a.after
-        starts = g.Reshape(starts[:, None] * size + count_to(g, a.positions) * a.stride, [-1])
-        taps = g.Reshape(taps[:, None] * size + count_to(g, a.block) * a.dilation, [-1])
-        pixels *= size
-    flat = g.reshape(x, [ends[0], pixels, ends[1]])
-    return g.Flatten(g.Gather(flat, starts[:, None] + taps, axis=1), axis=2)
+    # One axis at a time, so that each Gather copies longer runs than the one before.
+    sizes, done, run = [a.before + a.image + a.after for a in axes], 1, ends[1]
+    for a in reversed(axes):
+        size, starts = sizes.pop(), count_to(g, a.positions) * a.stride
+        taps = starts[:, None, None] + count_to(g, a.block) * a.dilation
+        x = g.reshape(x, [ends[0] * math.prod(sizes), size * done, run])
+        x = g.Gather(x, taps * g.tensor(done) + count_to(g, done)[:, None], axis=1)
+        done, run = done * a.positions, run * a.block
+    return g.Flatten(x, axis=3)

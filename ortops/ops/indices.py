@@ -1,6 +1,6 @@
 """Index arithmetic that several operators share. Indices are int64."""
 
-from ortops.definition import Builder, DataType, Dim, TensorType, Value
+from ortops.definition import Builder, DataType, Dim, TensorType, Value, known
 from ortops.definition.dtypes import INDICES, widened
 from ortops.ops.non_finite import surely_finite
 
@@ -11,6 +11,16 @@ def wide(g: Builder, x: Value) -> Value:
 
 def count_to(g: Builder, end: Dim | Value) -> Value:
     return g.Range(0, end, 1)
+
+
+def leading(g: Builder, x: Value, count: Dim, axis: int) -> Value:
+    """The first entries along an axis that has at least so many.
+
+    The tools that a lean file goes to guess the extent of such a Slice, and guess wrong.
+    """
+    if g.target.guards or known(count):
+        return g.Slice(x, [0], [count], [axis])
+    return g.Gather(x, count_to(g, count), axis=axis)
 
 
 def scalar(x: TensorType) -> Dim:

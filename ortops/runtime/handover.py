@@ -26,11 +26,11 @@ def hand_over(model: ir.Model, options: SessionOptions) -> list[Array]:
     is_worth_it = sum(tensor.nbytes for tensor in large.values()) >= LARGE_FILE
     if options.optimized_model_filepath or not (is_worth_it and TAKES_FILES_IN_MEMORY):
         return []
-    files = {}
+    files: dict[str, Array] = {}
     for value, tensor in large.items():
         file, shape = f"ortops-{len(files)}.memory", ir.Shape(tensor.shape.numpy())
         with reading(tensor):
-            files[file] = np.require(tensor.numpy(), requirements="CA").ravel().view(np.uint8)
+            files[file] = np.require(tensor.numpy(), requirements=["C", "A"]).ravel().view(np.uint8)
         value.const_value = ir.ExternalTensor(
             file, 0, tensor.nbytes, tensor.dtype, shape=shape, name=value.name or ""
         )

@@ -216,6 +216,27 @@ def test_the_metrics_have_the_values_of_msprobe():
         np.testing.assert_allclose(five, values, atol=1e-6)
 
 
+def test_the_metrics_of_many_blocks_are_those_of_the_whole():
+    rng = np.random.default_rng(0)
+    a = np.maximum(rng.standard_normal(150_001), 0)
+    a[:500] = 1e4  # So few and so large that the quartile sets the tolerance.
+    b = a + rng.standard_normal(a.size) * 0.05
+    p, q = (w / w.sum() for w in (np.maximum((x - x.min()) / np.ptp(x), 2**-23) for x in (b, a)))
+    error, live = np.abs(a - b), np.sort(a[a >= 2**-14])
+    expected = [
+        a @ b / np.linalg.norm(a) / np.linalg.norm(b),
+        np.linalg.norm(error) / np.linalg.norm(a),
+        p @ np.log(p / q),
+        np.sqrt(np.mean(error**2)),
+        np.sum(error[a > 0] / a[a > 0]) / a.size,
+        error.max(),
+        np.sum(error > 0.02 * (16 * live[live.size // 4] + a)),
+        0,
+    ]
+    assert expected[6] > 1000
+    np.testing.assert_allclose(list(vars(measure(a, b, ortops.Thresholds())).values()), expected)
+
+
 def test_names_stay_text(tmp_path):
     names = [
         "../../up",

@@ -1,11 +1,14 @@
 """A tiny random Llama with `npu::` nodes, against the model of `transformers` itself."""
 
+import onnx
 import pytest
 import torch
+from onnxruntime.quantization import quant_pre_process
 from transformers import LlamaConfig, LlamaForCausalLM
 
+import ortops
 from tests.interop.llama import exported, greedy
-from tests.support.routes import ROUTES, assert_same, open_session
+from tests.support.routes import ROUTES, assert_same, open_session, stock
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +38,11 @@ def test_logits_and_greedy_decoding(llama, route):
         assert_same(session.run(None, {"x0": ids.numpy()}), [source(ids).logits.numpy()], 1e-4)
     ours = greedy(lambda ids: session.run(None, {"x0": ids.numpy()})[0], ids, 8)
     assert torch.equal(ours, greedy(lambda ids: source(ids).logits, ids, 8))
+
+
+def test_the_runtimes_quantiser_takes_the_lean_file(llama, tmp_path):
+    source, model = llama
+    quant_pre_process(ortops.lower(model, guards=False), path := tmp_path / "ready.onnx")
+    ids = torch.randint(50, (2, 140))
+    found = stock(onnx.load(path)).run(None, {"x0": ids.numpy()})
+    assert_same(found, [source(ids).logits.numpy()], 1e-4)

@@ -1,7 +1,10 @@
 import numpy as np
 import onnx_ir as ir
+import pytest
 
+from ortops.errors import NodeError
 from ortops.runtime.executor import Executor, Policy
+from ortops.runtime.single_node import NodeRunner
 from tests.support.routes import parse
 
 CHAIN = (
@@ -50,3 +53,34 @@ def test_each_node_gets_only_the_functions_that_it_calls(monkeypatch):
     *_, last = Executor(model).run({"t0": X["x"]})
     assert last.computed.tolist() == [-40, 80]
     assert len(sent) == 2 * 5
+
+
+def sessions_opened(monkeypatch, model, feeds):
+    opened, real = [], NodeRunner.open
+    monkeypatch.setattr(NodeRunner, "open", lambda *a, **k: opened.append(a[1]) or real(*a, **k))
+    outputs = [each.computed for each in Executor(model).run(feeds, Policy(looks_ahead=True))]
+    return [len(graph.node) for graph in opened], outputs
+
+
+def test_looking_ahead_gives_every_tensor_from_one_session(monkeypatch):
+    sizes, outputs = sessions_opened(monkeypatch, parse(CHAIN.replace("[2]", "[n]")), X)
+    assert sizes == [5]
+    assert [y[1] for y in outputs] == [-2.5, 2.5, -2.5, 0, 0]
+
+
+def test_looking_ahead_hides_no_overflow_of_float16(monkeypatch):
+    model = parse("g (float16[1] x) => (y) { a = Mul(x, x) y = Div(a, x) }")
+    assert sessions_opened(monkeypatch, model, {"x": np.float16([300])})[1] == [np.inf, np.inf]
+
+
+def test_looking_ahead_holds_a_bounded_number_of_bytes(monkeypatch):
+    monkeypatch.setattr("ortops.runtime.look_ahead._MOST_BYTES", 20)
+    assert sessions_opened(monkeypatch, parse(CHAIN.replace("[2]", "[n]")), X)[0] == [2, 2, 1]
+
+
+def test_looking_ahead_blames_the_node_that_fails_after_the_results_before_it():
+    model = parse("g (float[2] x, int64[1] i) => (y) { a = Neg(x) [pick] y = Gather(a, i) }")
+    outputs = iter(Executor(model).run(X | {"i": np.array([7])}, Policy(looks_ahead=True)))
+    assert next(outputs).computed.tolist() == [1.25, -2.5]
+    with pytest.raises(NodeError, match="node 'pick'"):
+        next(outputs)

@@ -14,7 +14,7 @@ from ortops.definition.evaluation import ArrayBuilder
 from ortops.ops.attention import short_causal
 from ortops.ops.attention.kernel import compute
 from ortops.ops.attention.problem import Attention, Band, bounded, hidden_keys
-from ortops.ops.indices import at_most, count_to
+from ortops.ops.indices import at_most, count_to, leading
 from ortops.ops.non_finite import Sums, redone_unless_finite, without_leaks
 
 _BLOCK = 128
@@ -65,22 +65,28 @@ def _in_blocks(g: Builder, a: Attention, counts: Counts) -> Value:
         start = trip * _BLOCK
         rows, seen = at_most(g, first_rows + start, last), _span(g, a, start)
 
-        def part(x: Value | None) -> Value | None:
+        def part(x: Value | None, span: Dim) -> Value | None:
             """Of a tensor that broadcasts to the scores."""
             if x is None:
                 return None
             x = g.Gather(x, at_most(g, rows, g.Shape(x)[-2] - 1), axis=-2)
             start = None if seen.start is None else at_most(g, seen.start, g.Shape(x)[-1] - 1)
-            return x[..., start : seen.stop]
+            cut = x[..., start : seen.stop]
+            if g.target.guards:
+                return cut
+            # It has one column or `span`, which the tools that a lean file goes to cannot prove.
+            return g.Gather(cut, at_most(g, count_to(g, span), g.Shape(cut)[-1] - 1), axis=-1)
 
-        k, v = a.k[:, :, seen], a.v[:, :, seen]
-        sizes = a.sizes._replace(queries=size, keys=keys if k is a.k else k.extent(2))
-        tensors = {"bias": part(bias), "excluded": part(a.excluded)}
-        own = replace(a, q=a.q[:, :, rows], k=k, v=v, sizes=sizes, **tensors)  # type: ignore[arg-type]
-        return [_at_once(g, own, rows, columns[seen], counts, whole=False)]
+        q, k = a.q[:, :, rows], a.k[:, :, seen]
+        span = keys if k is a.k else k.extent(2)
+        sizes = a.sizes._replace(queries=q.extent(2), keys=span)
+        v = g.restated(a.v[:, :, seen], [batch, sizes.kv_heads, span, depth])
+        tensors = {"bias": part(bias, span), "excluded": part(a.excluded, span)}
+        own = replace(a, q=q, k=k, v=v, sizes=sizes, **tensors)  # type: ignore[arg-type]
+        return [_at_once(g, own, rows, g.restated(columns[seen], [span]), counts, whole=False)]
 
     y = g.Transpose(g.loop(trips, block)[0], perm=[1, 2, 0, 3, 4])
-    y = g.reshape(y, [batch, heads, trips * size, depth])[:, :, :queries]
+    y = leading(g, g.reshape(y, [batch, heads, trips * size, depth]), queries, 2)
     return g.reshape(y, [batch, heads, queries, depth])
 
 
@@ -107,7 +113,7 @@ def _at_once(
     hidden, blind = hidden_keys(a, rows[:, None], columns, *counts, a.excluded), None
     limits = (a.excluded, a.query_lengths, a.key_lengths)
     if hidden is not None and not (a.band == Band(None, 0) and all(x is None for x in limits)):
-        blind = g.ReduceMin(g.cast(hidden, DataType.FLOAT), axes=[-1]) > 0.0
+        blind = g.ReduceSum(g.cast(~hidden, DataType.FLOAT), axes=[-1]) < 0.5
 
     def product(x: Value, shared: Value, inner: Dim, outer: Dim) -> Value:
         """The heads that share keys become more rows, so that no key is copied."""

@@ -17,6 +17,7 @@ from ortops.ops.checks import (
     positive,
     supported,
 )
+from ortops.ops.indices import leading
 
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
 _SWAP = [0, 2, 1, 3]
@@ -118,14 +119,15 @@ class _Flash(Formula):
         if mask is not None:
             mask = g.Reshape(mask, [-1, 1, self._mask_rows(mask), mask.extent(-1)])
             mask = g.cast(mask, DataType.BOOL)
-        shift, mask = (
-            None if x is None else g.Slice(x, [0, 0], [sizes.queries, sizes.keys], [2, 3])
-            for x in (shift, mask)
-        )
+        shift, mask = (None if x is None else _corner(g, x, sizes) for x in (shift, mask))
         band = self._band(masked=mask is not None)
         y = attend(g, Attention(q, k, v, sizes, self.scale_value, shift, mask, band, *lengths))
         y = y if self.input_layout == "BNSD" else g.Transpose(y, perm=_SWAP)
         return g.Reshape(y, [0, 0, sizes.heads * sizes.depth]) if self.input_layout == "BSH" else y
+
+
+def _corner(g: Builder, x: Value, sizes: Sizes) -> Value:
+    return leading(g, leading(g, x, sizes.queries, 2), sizes.keys, 3)
 
 
 def _first(g: Builder, x: Value, axis: int, count: Value) -> Value:

@@ -87,6 +87,7 @@ class NPUMultiHeadAttention(Formula):
             _by_head(g, projected(inputs[index], index), length, heads, depth)
             for index, length in enumerate((self.tgt_len, self.src_len, self.src_len))
         )
+        k, v = (g.restated(x, [q.extent(0), heads, self.src_len, depth]) for x in (k, v))
         q *= depth**-0.5
         shares = g.Softmax(q @ g.Transpose(k, perm=[0, 1, 3, 2]) + inputs[6], axis=3)
         context = g.Reshape(g.Transpose(shares @ v, perm=_SWAP), [-1, heads * depth])

@@ -11,6 +11,7 @@ from ortops.ops.indices import (
     first_maximum,
     in_range,
     inverse,
+    leading,
 )
 
 _SLOTS = 8
@@ -77,17 +78,18 @@ class TomeMerged(Formula):
         share = g.tensor(merged // _SLOTS, DataType.INT64)
         slots = count_to(g, merged) // g.Where(share > 0, share, 1)
         slots = g.Where(share > 0, at_most(g, slots, _SLOTS - 1), _SLOTS - 1)
-        places = g.GatherElements(in_range(g, target, targets), ranked, axis=1)[:, :merged]
+        places = g.GatherElements(in_range(g, target, targets), ranked, axis=1)
+        places = leading(g, places, merged, 1)
         places += (count_to(g, batch)[:, None] * _SLOTS + slots) * targets
         rows, places = _flat_rows(g, ranked, a), g.Reshape(places, [-1])
 
         def summed(first: Value, updates: Value, columns: Dim) -> Value:
             others = filled(g, 0, [batch, _SLOTS - 1, targets, columns], first)
             start = g.Flatten(g.Concat(first[:, None], others, axis=1), axis=3)
-            sums = combined_at(g, start, places, updates)
+            sums = combined_at(g, start, places, g.restated(updates, [batch * merged, columns]))
             return g.Reshape(sums, [batch, _SLOTS, targets, columns])
 
-        sums = summed(b, sources[g.Reshape(rows[:, :merged], [-1])], width)
+        sums = summed(b, sources[g.Reshape(leading(g, rows, merged, 1), [-1])], width)
         ones = filled(g, 1, [batch * merged, 1], b)
         counts = summed(filled(g, 1, [batch, targets, 1], b), ones, 1)
         return [sources[rows[:, merged:]], sums, counts[..., 0]]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.routes import assert_same, lower_quietly, parse, run
+from tests.support.routes import assert_same, lower_quietly, open_session, parse, run, stock
 from tests.support.samples import normal
 
 ROUTES = ("auto", "lowered")
@@ -63,6 +63,7 @@ def test_a_shift_a_mask_and_lengths(settings):
     band = j <= i + t - s if "3" in settings else (i - 150 <= j) & (j <= i + 9) & ~mask[:300, :330]
     y = expected(*qkv.values(), band & (i < s) & (j < t), shift[..., :300, :330])
     feeds = qkv | {"shift": shift, "mask": mask, "rows": rows, "columns": columns}
+    assert_same(stock(lower_quietly(model, guards=False)).run(None, feeds), [y], 3e-6)
     for route in ROUTES:
         assert_same(run(route, model, feeds), [y], 3e-6)
 
@@ -82,3 +83,25 @@ def test_a_short_prompt_of_a_known_length_needs_no_loop():
     for length, loops in (("100", 0), ("s", 1)):
         nodes = lower_quietly(parse(text.replace("4, s,", f"4, {length},"))).graph.node
         assert [node.op_type for node in nodes].count("Loop") == loops
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (5, 5), (128, 128), (5, 9), (9, 5)])
+@pytest.mark.parametrize("mode", [2, 3])
+def test_short_prompts_of_an_open_length(queries, keys, mode):
+    model = parse(PROMPT.format(inputs="", names="", settings=f"sparse_mode = {mode}"))
+    feeds, seen = operands(queries, keys), np.tri(queries, keys, (mode == 3) * (keys - queries))
+    y = expected(*feeds.values(), seen)
+    assert_same(run("auto", model, feeds), [y], 3e-6)
+    assert_same(run("auto", model, {name: x[:0] for name, x in feeds.items()}), [y[:0]])
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, 1e30])
+def test_the_fused_kernel_hides_and_spreads_nothing(odd):
+    model = parse(PROMPT.format(inputs="", names="", settings="sparse_mode = 2"))
+    sessions = [open_session(route, model) for route in ("auto", "python")]
+    for name in "qkv":
+        feeds = operands(6, 6)
+        feeds[name][1, 0, 3, 2] = odd
+        found, wanted = (each.run(None, feeds) for each in sessions)
+        assert np.isfinite(found[0][:, :, :3]).all()
+        assert_same(found, wanted, 1e-5)
