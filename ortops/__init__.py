@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ortops.errors import InternalError, OrtOpsError, OrtOpsWarning
     from ortops.lowering.lower import lower
     from ortops.runtime.bind import bind, get_library_path
+    from ortops.runtime.install import install, uninstall
     from ortops.runtime.session import InferenceSession
     from ortops.shapes.hooks import register_schemas
     from ortops.shapes.infer_shapes import infer_shapes
@@ -39,11 +40,13 @@ __all__ = [
     "get_library_path",
     "infer_ranges",
     "infer_shapes",
+    "install",
     "lower",
     "plan_precision",
     "rank_layers",
     "read_dump",
     "register_schemas",
+    "uninstall",
 ]
 
 # Each name is imported when it is first used, so that a process pays only for what it needs.
@@ -64,11 +67,13 @@ _HOMES = {
     "get_library_path": "runtime.bind",
     "infer_ranges": "shapes.ranges",
     "infer_shapes": "shapes.infer_shapes",
+    "install": "runtime.install",
     "lower": "lowering.lower",
     "plan_precision": "analysis.precision",
     "rank_layers": "analysis.layers",
     "read_dump": "chip.folders",
     "register_schemas": "shapes.hooks",
+    "uninstall": "runtime.install",
 }
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for an attribute.

@@ -45,7 +45,7 @@ def test_a_plain_model_and_the_help_import_nothing_slow(tmp_path):
         assert ortops.InferenceSession(sys.argv[1]).run(None, {"x": numpy.ones((), "f")}) == [-1]
         assert not {"onnx", "onnx_ir", "sympy", "ml_dtypes", "rich"} & sys.modules.keys()
     """
-    assert "Commands:" in python(code, path)
+    assert "which node?" in python(code, path)
 
 
 def test_imports_point_down_the_table_of_the_architecture():

@@ -2,29 +2,64 @@
 
 import click
 
-from ortops.cli.group import Commands
+from ortops.cli.group import Commands, Entry
 
-_SUMMARIES = {
-    "run": "Run a model and summarise its outputs.",
-    "lower": "Rewrite a model in standard ONNX operators.",
-    "shapes": "Print the type and shape of every value.",
-    "check": "List what is wrong with a model, here or for Huawei's compiler.",
-    "fix": "Rewrite a model so that Huawei's compiler reads it rightly.",
-    "precision": "Find out whether a model survives float16.",
-    "layers": "Rank the int8 layers of a deploy model by their error.",
-    "dump": "Write the outputs of every node.",
-    "compare": "Find the first node at which a dump goes wrong.",
-    "inspect": "Say what a compiled model or a dump holds.",
-    "ops": "List the operators, or describe one.",
+_QUESTIONS = {
+    "How do I run this Ascend model here?": {
+        "run": Entry("Run a model and summarise its outputs.", "model.onnx --input x=image.npy"),
+        "exec": Entry(
+            "Run a Python program whose sessions then take Ascend models.",
+            "evaluate.py --model model.onnx",
+        ),
+        "lower": Entry("Rewrite a model in standard ONNX operators.", "model.onnx -o plain.onnx"),
+        "shapes": Entry(
+            "Print the type and shape of every value.", 'model.onnx --input-shape "x:1~8,3,224,224"'
+        ),
+        "ops": Entry("List the operators, or describe one.", "NPURmsNorm"),
+    },
+    "Will Huawei's compiler take my model, and read it as I mean it?": {
+        "check": Entry(
+            "List what is wrong with a model, here or for the compiler.",
+            "model.onnx --target cann --soc_version Ascend310P3",
+        ),
+        "fix": Entry(
+            "Rewrite a model so that the compiler reads it rightly.",
+            'model.onnx -o mended.onnx --input_shape "x:1,3,224,224"',
+        ),
+    },
+    "Will it survive float16, or int8?": {
+        "precision": Entry(
+            "Simulate float16, and find the nodes to keep in float32.",
+            "model.onnx --input sample.npz",
+        ),
+        "layers": Entry(
+            "Rank the int8 layers of a quantised model by their error.",
+            "float.onnx deploy.onnx --input sample.npz",
+        ),
+    },
+    "The chip's answer is wrong: which node?": {
+        "compare": Entry("Find the first node at which a dump goes wrong.", "model.onnx dump"),
+        "dump": Entry(
+            "Write the outputs of every node.", "model.onnx --input x=image.npy -o golden"
+        ),
+        "inspect": Entry("Say what a compiled model or a dump holds.", "model.om model.onnx"),
+    },
 }
 
 
 @click.group(
-    cls=Commands, summaries=_SUMMARIES, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=Commands,
+    questions=_QUESTIONS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`ortops COMMAND --help` has the options and an example. Exit status: 0 fine, 1 the "
+    "model or the comparison fails, 2 wrong usage.",
 )
 @click.version_option(package_name="ortops")
-def main() -> None:
-    """Run, lower and inspect ONNX models in the dialect of Huawei's Ascend chips.
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Run, check and debug ONNX models for Huawei's Ascend chips, with no chip and no CANN."""
+    if context.invoked_subcommand != "exec":
+        import onnxruntime
 
-    Exit status: 0 fine, 1 the model or the comparison fails, 2 wrong usage.
-    """
+        # ONNX Runtime would log each failure a second time, in its own words.
+        onnxruntime.set_default_logger_severity(4)

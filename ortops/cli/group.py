@@ -1,9 +1,10 @@
 """The group of commands: it imports each when it is called, and ends its errors in plain lines."""
 
 import importlib
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -12,13 +13,14 @@ from ortops.model.ledger import ledger
 
 
 class _Modules(Mapping[str, click.Command]):
-    def __init__(self, names: Mapping[str, str]) -> None:
+    def __init__(self, names: Mapping[str, "Entry"]) -> None:
         self._names = names
 
     def __getitem__(self, name: str) -> click.Command:
         if name not in self._names:
             raise KeyError(name)
         command: click.Command = getattr(importlib.import_module(f"ortops.cli.{name}"), name)
+        command.epilog = f"\b\nExample:\n  ortops {name} {self._names[name].example}"
         return command
 
     def __iter__(self) -> Iterator[str]:
@@ -28,21 +30,38 @@ class _Modules(Mapping[str, click.Command]):
         return len(self._names)
 
 
+class Entry(NamedTuple):
+    summary: str
+    example: str
+
+
+class HandOver(BaseException):
+    """Carries a function that takes over the process, clear of how a command's errors end."""
+
+
 class Commands(click.Group):
-    def __init__(self, summaries: Mapping[str, str], **settings: Any) -> None:
+    def __init__(self, questions: Mapping[str, Mapping[str, Entry]], **settings: Any) -> None:
         """Each command is the function of its name in the module of its name."""
         super().__init__(**settings)
-        self._summaries, self.commands = summaries, _Modules(summaries)  # type: ignore[assignment]
+        entries = {name: entry for each in questions.values() for name, entry in each.items()}
+        self._questions, self.commands = questions, _Modules(entries)  # type: ignore[assignment]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(self._summaries.items()))
+        width = max(map(len, self.commands))
+        for question, entries in self._questions.items():
+            formatter.write(f"\n{question}\n")
+            with formatter.indentation():
+                formatter.write_dl([(name.ljust(width), x.summary) for name, x in entries.items()])
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except HandOver as request:
+            (program,) = request.args
+        program()
+        sys.exit()
 
     def invoke(self, ctx: click.Context) -> Any:
-        import onnxruntime
-
-        # ONNX Runtime would log each failure a second time, in its own words.
-        onnxruntime.set_default_logger_severity(4)
         with warnings.catch_warnings(), ledger():
             warnings.simplefilter("default", OrtOpsWarning)
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)

@@ -15,6 +15,7 @@ from ortops.errors import NodeError, OrtOpsError, suggestion
 from ortops.model.early import opset_of
 from ortops.model.nodes import all_graphs, definition_of, label
 from ortops.private import kernel_definitions
+from ortops.stock import StockSession
 
 
 def trivial_model(opset: int) -> bytes:
@@ -27,7 +28,7 @@ def probing_session(model: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+    return StockSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
 def load_error(model: bytes) -> str:

@@ -48,7 +48,7 @@ def bind(model: ModelSource, options: onnxruntime.SessionOptions | None = None) 
 
 
 def get_library_path() -> str:
-    """The library for `SessionOptions.register_custom_ops_library`. Load it after `bind`."""
+    """The library for `SessionOptions.register_custom_ops_library`. See `install` and `bind`."""
     from ortops.runtime import bridge
 
     shield_plain_sessions()

@@ -1,5 +1,6 @@
 """Where SessionOptions say that a model's external data lies."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -17,10 +18,11 @@ def data_folder(options: SessionOptions | None) -> Path | None:
     return Path(folder) if folder else None
 
 
-def folder_is_ours(options: SessionOptions | None) -> bool:
-    """Whether ortops set that folder, for an earlier model. It says nothing of a model's file."""
+def is_misled(options: SessionOptions | None, model: object) -> bool:
+    """Whether this file's weights would be looked for where ortops found an earlier model's."""
     folder = _any_folder_shared.is_set() and _entry(options, _SHARED_FOLDER)
-    return bool(folder) and folder == _entry(options, _DATA_FOLDER)
+    is_file = isinstance(model, str | os.PathLike)
+    return is_file and bool(folder) and folder == _entry(options, _DATA_FOLDER)
 
 
 def set_data_folder(options: SessionOptions, folder: Path) -> None:

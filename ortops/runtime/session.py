@@ -24,8 +24,9 @@ from ortops.model.ledger import MODEL, replaces_files, will_read
 from ortops.model.scan import Buffer, is_plain, may_import
 from ortops.names import BOUND_DOMAIN
 from ortops.runtime.failures import Failures, as_both
-from ortops.runtime.folders import data_folder, folder_is_ours
-from ortops.runtime.shield import Shielded, ShieldsItself
+from ortops.runtime.folders import data_folder, is_misled
+from ortops.runtime.shield import Shielded
+from ortops.stock import StockSession
 
 if TYPE_CHECKING:
     from ortops.model.source import ModelSource
@@ -39,18 +40,29 @@ _Base = onnxruntime.InferenceSession
 _SMALL_FILE = 2**16
 
 
+class _Own(NamedTuple):
+    """What ortops keeps in a session. It has one name there, as the class may be a user's."""
+
+    failures: Failures = Failures({})
+    runs: Any = _Base
+    """Whose run methods to call. Only a session with Python ops pays for `Shielded`."""
+    alive: object = None
+    options: onnxruntime.SessionOptions | None = None
+    """Shown in the place of options that would give another model the weights of this one."""
+
+
 def _explaining(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(_Base, name))
     def run(self: InferenceSession, *args: Any, **kwargs: Any) -> Any:
         try:
-            return getattr(self._runs, name)(self, *args, **kwargs)
+            return getattr(self._ortops.runs, name)(self, *args, **kwargs)
         except Exception as error:
-            raise self._failures.translate(error)  # noqa: B904
+            raise self._ortops.failures.translate(error)  # noqa: B904
 
     return run
 
 
-class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
+class InferenceSession(StockSession):
     """A drop-in for `onnxruntime.InferenceSession` that also runs Ascend's dialect.
 
     `backend` says what a dialect node becomes: a Python op ("python"), its decomposition
@@ -58,10 +70,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
     each node is rounded as that chip would round it.
     """
 
-    _failures = Failures({})
-    _weights: Sequence[object] = ()
-    _runs: Any = _Base
-    """Whose run methods to call. Only a session with Python ops pays for `Shielded`."""
+    _ortops = _Own()
 
     def __init__(
         self,
@@ -82,9 +91,8 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         start = functools.partial(
             super().__init__, providers=providers, provider_options=provider_options, **kwargs
         )
-        # ONNX Runtime would look for this file's weights in the folder of an earlier model.
-        misled = folder_is_ours(sess_options) and isinstance(model, str | os.PathLike)
-        if not misled and precision is None and (plain := _as_plain(model)) is not None:
+        misled = is_misled(sess_options, model)
+        if not misled and precision is None and (plain := as_plain(model)) is not None:
             if isinstance(plain.argument, str) and replaces_files():
                 _report_files(Path(plain.argument), data_folder(sess_options))
             try:
@@ -94,44 +102,12 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
                 if not is_runtime_error(error):
                     raise
             else:
-                self._runs = Shielded if plain.bound else _Base
+                self._ortops = _Own(runs=Shielded if plain.bound else _Base)
                 return
-        self._open_rewritten(model, sess_options, start, backend, precision)
-
-    def _open_rewritten(
-        self,
-        model: ModelSource,
-        sess_options: onnxruntime.SessionOptions | None,
-        start: Callable[[bytes, onnxruntime.SessionOptions], None],
-        backend: Backend,
-        precision: Rounder | None,
-    ) -> None:
-        from ortops.model.support import unknown_operators
-        from ortops.runtime.prepare import prepare
-        from ortops.runtime.simulation import simulate
-        from ortops.runtime.supplied import load_for
-
-        loaded = load_for(model, sess_options)
-        unknown = unknown_operators(loaded.model)
-        if precision is not None:
-            simulate(loaded.model, precision)
-        try:
-            prepared = prepare(loaded, sess_options, backend)
-            content, options, self._failures, self._weights, self._kernels = prepared
-            self._given = sess_options
-            self._runs = Shielded if self._kernels else _Base
-            start(content, options)
-        except Exception as error:
-            if not is_runtime_error(error):
-                raise
-            named = (fault for fault in unknown.values() if fault.operator in str(error))
-            raise as_both(error, next(named, None))  # noqa: B904
+        open_rewritten(self, model, sess_options, start, backend, precision)
 
     def get_session_options(self) -> onnxruntime.SessionOptions:
-        # Another model with these options would get the weights that were handed over.
-        if self._weights:
-            return self._given or onnxruntime.SessionOptions()
-        return super().get_session_options()
+        return self._ortops.options or super().get_session_options()
 
     @functools.cached_property
     def _ml_dtype_names(self) -> frozenset[str]:
@@ -139,7 +115,7 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         return frozenset(end.name for end in ends if _ML_DTYPE.fullmatch(end.type))
 
     @functools.cached_property
-    def _output_names(self) -> list[str]:
+    def _every_output_name(self) -> list[str]:
         return [output.name for output in self.get_outputs()]
 
     def run(
@@ -149,13 +125,13 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         run_options: onnxruntime.RunOptions | None = None,
     ) -> Any:
         """As in ONNX Runtime. bfloat16, float8 and int4 come and go as ml_dtypes arrays."""
-        names, input_feed = output_names or self._output_names, in_native_order(input_feed)
+        names, input_feed = output_names or self._every_output_name, in_native_order(input_feed)
         try:
             if self._ml_dtype_names:
                 return self._run_with_ml_dtypes(names, input_feed, run_options)
-            return self._runs.run(self, names, input_feed, run_options)
+            return self._ortops.runs.run(self, names, input_feed, run_options)
         except Exception as error:
-            raise self._failures.translate(error)  # noqa: B904
+            raise self._ortops.failures.translate(error)  # noqa: B904
 
     def _run_with_ml_dtypes(
         self,
@@ -177,9 +153,12 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
             for name, feed in input_feed.items()
         }
         if not as_values:
-            return self._runs.run(self, names, feeds, run_options)
+            return self._ortops.runs.run(self, names, feeds, run_options)
         return list(
-            map(from_ort_value, self._runs.run_with_ort_values(self, names, feeds, run_options))
+            map(
+                from_ort_value,
+                self._ortops.runs.run_with_ort_values(self, names, feeds, run_options),
+            )
         )
 
     run_with_iobinding = _explaining("run_with_iobinding")
@@ -194,12 +173,44 @@ class InferenceSession(_Base, ShieldsItself):  # type: ignore[misc, valid-type]
         user_data: Any,
         run_options: onnxruntime.RunOptions | None = None,
     ) -> Any:
-        failures, input_feed = self._failures, in_native_order(input_feed)
+        failures, input_feed = self._ortops.failures, in_native_order(input_feed)
 
         def finish(results: Any, data: Any, message: str) -> None:
             callback(results, data, message and str(failures.explain(message) or message))
 
-        return self._runs.run_async(self, output_names, input_feed, finish, user_data, run_options)
+        return self._ortops.runs.run_async(
+            self, output_names, input_feed, finish, user_data, run_options
+        )
+
+
+def open_rewritten(
+    session: InferenceSession,
+    model: ModelSource,
+    given: onnxruntime.SessionOptions | None,
+    start: Callable[[bytes, onnxruntime.SessionOptions], None],
+    backend: Backend = "auto",
+    precision: Rounder | None = None,
+) -> None:
+    """`start` is ONNX Runtime's constructor."""
+    from ortops.model.support import unknown_operators
+    from ortops.runtime.prepare import prepare
+    from ortops.runtime.simulation import simulate
+    from ortops.runtime.supplied import load_for
+
+    loaded = load_for(model, given)
+    unknown = unknown_operators(loaded.model)
+    if precision is not None:
+        simulate(loaded.model, precision)
+    try:
+        content, options, failures, weights, kernels = prepare(loaded, given, backend)
+        shown = (given or onnxruntime.SessionOptions()) if weights else None
+        session._ortops = _Own(failures, Shielded if kernels else _Base, (kernels, weights), shown)
+        start(content, options)
+    except Exception as error:
+        if not is_runtime_error(error):
+            raise
+        named = (fault for fault in unknown.values() if fault.operator in str(error))
+        raise as_both(error, next(named, None))  # noqa: B904
 
 
 def _is_raw_bytes(feed: object) -> bool:
@@ -219,17 +230,17 @@ def _report_files(path: Path, folder: Path | None) -> None:
         report_weights(onnx.ModelProto.FromString(path.read_bytes()), folder or path.parent)
 
 
-class _Plain(NamedTuple):
+class Plain(NamedTuple):
     argument: str | bytes
     """For ONNX Runtime's own constructor."""
     bound: bool
 
 
-def _as_plain(model: ModelSource) -> _Plain | None:
+def as_plain(model: ModelSource) -> Plain | None:
     """None, unless the model may need nothing of ortops."""
 
-    def scanned(argument: str | bytes, content: Buffer) -> _Plain | None:
-        return _Plain(argument, may_import(content, BOUND_DOMAIN)) if is_plain(content) else None
+    def scanned(argument: str | bytes, content: Buffer) -> Plain | None:
+        return Plain(argument, may_import(content, BOUND_DOMAIN)) if is_plain(content) else None
 
     try:
         if isinstance(model, str | os.PathLike):

@@ -14,6 +14,7 @@ import onnxruntime
 from ortops.model.scan import may_import
 from ortops.names import BOUND_DOMAIN
 from ortops.runtime.signals import holding_signals
+from ortops.stock import StockSession
 
 _Base = onnxruntime.InferenceSession
 
@@ -79,20 +80,16 @@ def shield_plain_sessions() -> None:
         self: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         start(self, path_or_bytes, sess_options, *args, **kwargs)
-        if not isinstance(self, Shielded | ShieldsItself) and _is_bound(
-            path_or_bytes, sess_options
-        ):
-            self.__class__ = _shielded(self.__class__)
+        if not isinstance(self, Shielded | StockSession) and _is_bound(path_or_bytes, sess_options):
+            self.__class__ = joined(self.__class__, Shielded)
 
     _Base.__init__ = init
 
 
-class ShieldsItself:
-    """Marks a session that calls the methods of `Shielded` where it needs them."""
-
-
 @functools.cache
-def _shielded(kind: type) -> type:
-    """A subclass of the user's keeps its own methods, and reaches these through `super()`."""
-    bases = (Shielded,) if kind is _Base else (kind, Shielded)
+def joined(kind: type, ours: type) -> type:
+    """A subclass of the user's keeps its own methods, and reaches ours through `super()`."""
+    if issubclass(kind, ours):
+        return kind
+    bases = (ours,) if kind is _Base else (kind, ours)
     return type(kind.__name__, bases, {"__module__": kind.__module__})

@@ -19,9 +19,9 @@ from ortops.model.collector import collector_paused
 from ortops.model.external import SuppliedTensor
 from ortops.model.load import load
 from ortops.model.nodes import constant_tensor, definition_of, is_read, values_of
-from ortops.model.source import ModelSource, path_of
+from ortops.model.source import ModelSource
 from ortops.model.splice import Names
-from ortops.runtime.folders import data_folder, folder_is_ours
+from ortops.runtime.folders import data_folder, is_misled
 from ortops.runtime.options import copied
 from ortops.runtime.ort_values import from_ort_value
 from ortops.shapes.protos import MAX_READ
@@ -38,7 +38,7 @@ def load_for(source: ModelSource, options: SessionOptions | None) -> Loaded:
     """Load a model as a session with these options sees it."""
     if options is None:
         return Loaded(load(source), {})
-    folder = None if path_of(source) and folder_is_ours(options) else data_folder(options)
+    folder = None if is_misled(options, source) else data_folder(options)
     weights = _Weights(options)
     model = load(source, folder, weights.mark_supplied)
     weights.write_in_shared(model)

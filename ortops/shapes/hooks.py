@@ -5,7 +5,7 @@ import functools
 import importlib
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import onnx
 import onnx_ir as ir
@@ -25,6 +25,9 @@ from ortops.shapes.protos import from_proto, named_dim, written_shape
 Hook = Callable[[InferenceContext], None]
 
 _registered: set[type[Operator]] = set()
+_replaced: dict[tuple[str, int, str], OpSchema | None] = {}
+"""By name, version and domain, what each of our schemas has taken the place of."""
+_for_good = threading.Event()
 _lock = threading.Lock()
 _Option = OpSchema.FormalParameterOption
 _OPTIONAL = {False: _Option.Single, True: _Option.Optional}
@@ -32,6 +35,36 @@ _OPTIONAL = {False: _Option.Single, True: _Option.Optional}
 
 def register_schemas() -> None:
     """From now on, `onnx.checker` and `onnx.shape_inference` know the dialect."""
+    _for_good.set()
+    _register_all()
+
+
+@contextlib.contextmanager
+def schemas_registered() -> Iterator[None]:
+    """The same for a while, unless `register_schemas` is called too."""
+    try:
+        _register_all()
+        yield
+    finally:
+        with _lock:
+            if not _for_good.is_set():
+                for key, before in _replaced.items():
+                    onnx.defs.deregister_schema(*key)
+                    if before is not None:
+                        onnx.defs.register_schema(before)
+                _replaced.clear()
+                _registered.clear()
+
+
+def _put(schema: OpSchema, before: OpSchema | None = None) -> None:
+    key = (schema.name, schema.since_version, schema.domain)
+    if before is not None:
+        onnx.defs.deregister_schema(*key)
+    onnx.defs.register_schema(schema)
+    _replaced.setdefault(key, before)
+
+
+def _register_all() -> None:
     # Once one name has schemas in two domains, this module can no longer be imported.
     importlib.import_module("onnx.reference")
     with _lock:
@@ -43,7 +76,7 @@ def register_schemas() -> None:
             _registered.add(definition)
         for name, first in EARLY.items():
             if not onnx.defs.has(name, 1, ""):
-                onnx.defs.register_schema(_early_schema(onnx.defs.get_schema(name, first)))
+                _put(_early_schema(onnx.defs.get_schema(name, first)))
 
 
 def _early_schema(first: OpSchema) -> OpSchema:
@@ -77,12 +110,11 @@ def _register(definition: type[Operator], domain: str, name: str) -> None:
         own = schema.get_type_and_shape_inference_function()
         extended = onnx.defs.get_schema(name, version, domain)
         extended.set_type_and_shape_inference_function(functools.partial(_either, own, hook))
-        onnx.defs.deregister_schema(name, version, domain)
-        onnx.defs.register_schema(extended)
+        _put(extended, before=schema)
     if 1 not in standard and not onnx.defs.has(name, 1, domain):
         schema = _schema(definition, domain, name)
         schema.set_type_and_shape_inference_function(hook)
-        onnx.defs.register_schema(schema)
+        _put(schema)
 
 
 def _schema(definition: type[Operator], domain: str, name: str) -> OpSchema:
