@@ -100,6 +100,8 @@ class Operator:
     """Without a declaration, the result has whichever of these types the nodes after it need."""
     needs_declared_types: ClassVar[bool] = False
     """Whether only the graph's declarations say what the results' types are. onnx's hooks see none."""
+    reads_sums: ClassVar[bool] = False
+    """Whether its first input is an integer layer's int32, which onnx types as that layer's input."""
     stateful: ClassVar[bool] = False
     """Whether a run changes the instance, so that no two nodes may share one."""
     cann_opsets: ClassVar[Mapping[str, Collection[int]]] = {}

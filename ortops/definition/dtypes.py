@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 from onnx_ir import DataType
 
+from ortops.versions import ONNX_TYPES
+
 Array: TypeAlias = NDArray[Any]
 
 FLOATS = (DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE)
@@ -26,7 +28,9 @@ _WIDER = {
 }
 
 # What ONNX Runtime can hold in a tensor and cast. Complex and 4- or 6-bit floats are not among it.
-CARRIED = (*dict.fromkeys((*NUMBERS, DataType.BOOL, DataType.STRING, *_WIDER)),)
+CARRIED = tuple(
+    t for t in dict.fromkeys((*NUMBERS, DataType.BOOL, DataType.STRING, *_WIDER)) if t in ONNX_TYPES
+)
 
 
 def widened(dtype: DataType) -> DataType:

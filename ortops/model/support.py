@@ -16,11 +16,13 @@ from ortops.model.early import opset_of
 from ortops.model.nodes import all_graphs, definition_of, label
 from ortops.private import kernel_definitions
 from ortops.stock import StockSession
+from ortops.versions import LEAST_IR_VERSION_RUN
 
 
-def trivial_model(opset: int) -> bytes:
-    text = f'<ir_version: 8, opset_import: ["": {opset}]> g (float x) => (float y) {{ y = Neg(x) }}'
-    return onnx.parser.parse_model(text).SerializeToString()
+def trivial_model(opset: int, ir_version: int = 8) -> bytes:
+    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
+    graph = "g (float x) => (float y) { y = Neg(x) }"
+    return onnx.parser.parse_model(header + graph).SerializeToString()
 
 
 def probing_session(model: bytes) -> onnxruntime.InferenceSession:
@@ -67,6 +69,14 @@ def newest_opset() -> int:
     return next(
         n for n in range(onnx.defs.onnx_opset_version(), 0, -1) if not load_error(trivial_model(n))
     )
+
+
+@functools.cache
+def runnable_ir_version(version: int) -> int:
+    """onnx stamps its newest on every model, which an older ONNX Runtime refuses unread."""
+    if LEAST_IR_VERSION_RUN < version <= onnx.IR_VERSION and load_error(trivial_model(13, version)):
+        return runnable_ir_version(version - 1)
+    return version
 
 
 def require_runnable_opset(opset: int) -> None:

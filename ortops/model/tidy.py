@@ -15,6 +15,7 @@ from ortops.model.early import is_early
 from ortops.model.functions import check_calls, inline
 from ortops.model.marks import file_imports, marks
 from ortops.model.nodes import all_graphs, definition_of, is_read, label, values_of
+from ortops.model.support import runnable_ir_version
 from ortops.model.yolo import link_heads
 
 LEAST_OPSET = 11
@@ -35,6 +36,7 @@ def tidy(model: ir.Model) -> None:
             raise OrtOpsError(f"has a cycle: {_cycle(owner.graph)}") from error
         if "ai.onnx" in owner.opset_imports:
             owner.opset_imports.setdefault("", owner.opset_imports.pop("ai.onnx"))
+    model.ir_version = runnable_ir_version(model.ir_version)
     file_imports(model)  # Recorded now, before any is added.
     if "" not in model.opset_imports:
         model.opset_imports[""] = _guess_opset(model)

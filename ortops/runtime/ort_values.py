@@ -1,6 +1,7 @@
 """Arrays to and from OrtValues, for the element types that `run` cannot convert."""
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ def from_ort_value(value: OrtValue) -> Any:
     dtype = ML_DTYPES.get(value.data_type())
     if dtype is None:
         return np.array(value.numpy())
-    size = value.tensor_size_in_bytes()
+    size = math.ceil(math.prod(value.shape()) * dtype.bitwidth / 8)
     raw = ctypes.string_at(value.data_ptr(), size) if size else b""
     proto = onnx.TensorProto(data_type=dtype, dims=value.shape(), raw_data=raw)
     return np.array(onnx.numpy_helper.to_array(proto))

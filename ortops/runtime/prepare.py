@@ -37,6 +37,7 @@ from ortops.runtime.scalars import guard_scalars
 from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.runtime.supplied import Loaded, keep_supplied
 from ortops.shapes.inference import Inference
+from ortops.versions import has_providers
 
 _EMITTERS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": computed}
 
@@ -106,7 +107,7 @@ def _own_options(
     if options is None:
         return onnxruntime.SessionOptions()
     # A copy would lose added providers, and custom ops other than the extension's.
-    if options.has_providers():
+    if has_providers(options):
         return options
     if foreign := _foreign_operators(model):
         if not holds_library(options):

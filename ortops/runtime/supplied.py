@@ -25,6 +25,7 @@ from ortops.runtime.folders import data_folder, is_misled
 from ortops.runtime.options import copied
 from ortops.runtime.ort_values import from_ort_value
 from ortops.shapes.protos import MAX_READ
+from ortops.versions import TAKES_FILES_IN_MEMORY
 
 
 class Loaded(NamedTuple):
@@ -127,7 +128,8 @@ class _Weights:
         for each in list(_constants(model.graph)):
             tensor = each.tensor
             if isinstance(tensor, ir.ExternalTensor) and (
-                has_name(each.name) or has_file(_file_key(str(tensor.location)))
+                has_name(each.name)
+                or (TAKES_FILES_IN_MEMORY and has_file(_file_key(str(tensor.location))))
             ):
                 self._external[each.name] = tensor
                 self.supplied[each.name] = SuppliedTensor(

@@ -29,6 +29,7 @@ _replaced: dict[tuple[str, int, str], OpSchema | None] = {}
 """By name, version and domain, what each of our schemas has taken the place of."""
 _for_good = threading.Event()
 _lock = threading.Lock()
+_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
 _Option = OpSchema.FormalParameterOption
 _OPTIONAL = {False: _Option.Single, True: _Option.Optional}
 
@@ -160,6 +161,8 @@ def _either(standard: Hook, dialect: Hook, context: InferenceContext) -> None:
 
 def _infer(definition: type[Operator], context: InferenceContext) -> None:
     inputs = [_input(context, index) for index in range(context.get_num_inputs())]
+    if definition.reads_sums and inputs and inputs[0] and inputs[0].dtype in _QUANTISED:
+        inputs[0] = TensorType(ir.DataType.INT32, inputs[0].shape)
     attributes = {
         name: ir.serde.deserialize_attribute(proto)
         for name in attributes_of(definition)

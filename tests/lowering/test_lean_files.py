@@ -78,7 +78,10 @@ def as_exported(sample, every_axis, opset):
 
 @pytest.mark.parametrize(("every_axis", "opset"), [(False, 20), (True, 13)])
 @pytest.mark.parametrize("sample", TRANSFORMER, ids=str)
-def test_the_runtimes_own_tools_take_a_transformer_operator(sample, every_axis, opset, tmp_path):
+def test_the_runtimes_own_tools_take_a_transformer_operator(
+    sample, every_axis, opset, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # The tools leave a file there when they fail.
     model, feeds = as_exported(sample, every_axis, opset)
     lean = lower_quietly(model, guards=False)
     SymbolicShapeInference.infer_shapes(lean)

@@ -81,3 +81,17 @@ def test_standard_schemas_stay():
         assert shapes(model) == {"y": ["n"]}
     """
     )
+
+
+def test_shapes_pass_through_an_integer_layer():
+    python(
+        PRELUDE
+        + """
+        from tests.support.originals import deploy_model
+        ortops.register_schemas()
+        onnx.checker.check_model(model := deploy_model()[0])
+        graph = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph
+        (found,) = (each.type for each in graph.value_info if each.name == "scaled")
+        assert found == onnx.helper.make_tensor_type_proto(1, [2, 4, 2, 2])
+        """
+    )

@@ -74,6 +74,7 @@ class AscendQuant(Formula):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Rescaling(Formula):
+    reads_sums = True
     cann_opsets = _OPSETS
 
     relu_flag: bool = False
