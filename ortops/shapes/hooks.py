@@ -1,5 +1,6 @@
 """Makes the dialect known to onnx's checker and shape inference."""
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -47,14 +48,19 @@ def schemas_registered() -> Iterator[None]:
         _register_all()
         yield
     finally:
-        with _lock:
-            if not _for_good.is_set():
-                for key, before in _replaced.items():
-                    onnx.defs.deregister_schema(*key)
-                    if before is not None:
-                        onnx.defs.register_schema(before)
-                _replaced.clear()
-                _registered.clear()
+        if not _for_good.is_set():
+            _deregister_all()
+
+
+@atexit.register  # onnx 1.19 hangs when it frees a hook after Python has shut down.
+def _deregister_all() -> None:
+    with _lock:
+        for key, before in _replaced.items():
+            onnx.defs.deregister_schema(*key)
+            if before is not None:
+                onnx.defs.register_schema(before)
+        _replaced.clear()
+        _registered.clear()
 
 
 def _put(schema: OpSchema, before: OpSchema | None = None) -> None:

@@ -3,13 +3,16 @@
 Prints a line for each fault. An abort or a hang ends the process; the last line names its seed.
 """
 
+import contextlib
 import faulthandler
 import math
 import resource
 import sys
 import tempfile
+import traceback
 import warnings
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -20,7 +23,11 @@ import ortops
 from ortops.definition.dtypes import schema_type
 from ortops.model.load import load
 from ortops.runtime.feeds import declared_inputs
+from tests.support import om_mutants
+from tests.support.command import ortops_command
 from tests.support.graphs import random_graph
+from tests.support.om_writer import om_bytes
+from tests.support.originals import deploy_model, float_model
 from tests.support.routes import BACKENDS, options
 from tests.support.samples import declared
 
@@ -28,6 +35,8 @@ SAMPLES = declared("SAMPLES")
 INTEGERS = [0, 1, -1, 2, -2, 3, 5, 64, -65, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 2.0, 1e-30, 1e30, math.inf, math.nan]
 OPSETS = [9, 11, 13, 17, 18, 21, 23]
+
+COMPILED, FLOAT = om_bytes(om_mutants.compiled_model()), float_model().SerializeToString()
 
 End = namedtuple("End", "name type shape")
 
@@ -117,7 +126,7 @@ def mutant(seed):
     model = sample.model(
         _pick(rng, [9, 11, 13, 18, 23]), _pick(rng, ["static", "symbolic", "unranked"])
     )
-    model = random_graph(seed) if seed % 8 == 0 else model
+    model = random_graph(seed) if seed % 8 == 0 else deploy_model()[0] if seed % 32 == 1 else model
     for _ in range(rng.integers(1, 3) * (seed % 5 > 0)):
         _pick(rng, [_attribute, _attribute, _attribute, _type, _shape, _shape, _arity, _constant])(
             rng, model
@@ -161,8 +170,24 @@ def _differ(a, b):
 
 
 def faults(seed):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield from _faults(seed)
+
+
+def _command(words):
+    output = ortops_command(*words.split()).output
+    if "a bug in ortops" in output:
+        raise ortops.InternalError(output[-400:])
+    return output
+
+
+def _faults(seed):
     content, original = mutant(seed)
+    Path("m.onnx").write_bytes(content)
+    Path("m.om").write_bytes(COMPILED)
+    Path("float.onnx").write_bytes(FLOAT if seed % 32 == 1 else content)
     results, opened, passed = {}, set(), []
+    page = "--html page.html" if seed % 7 == 0 else ""
 
     def on(backend):
         session = ortops.InferenceSession(content, options(), backend=backend)
@@ -172,8 +197,20 @@ def faults(seed):
     def dump():
         inputs = declared_inputs(load(content)).values()
         ends = [End(each.name, schema_type(each.dtype), each.shape or []) for each in inputs]
-        with tempfile.TemporaryDirectory() as folder:
-            ortops.dump(content, _feeds(ends, original), folder, backend=BACKENDS[seed % 3])
+        ortops.dump(content, _feeds(ends, original), "dump", backend=BACKENDS[seed % 3])
+
+    def compare():
+        _command("inspect dump")
+        _command(f"compare m.onnx dump {'--isolate' * (seed % 2)} {page}")
+
+    def installed():
+        try:
+            session = onnxruntime.InferenceSession("m.onnx", options())
+            session.run(None, _feeds(session.get_inputs(), original))
+        except Exception as error:
+            # A plain model gets ONNX Runtime's own errors, which do not pass through ortops.
+            if "site-packages/onnxruntime/" not in traceback.extract_tb(error.__traceback__)[-1][0]:
+                raise
 
     def fix():
         try:
@@ -187,9 +224,14 @@ def faults(seed):
         "check for cann": lambda: ortops.check(content, "cann"),
         "fix": fix,
         "infer": lambda: (ortops.infer_shapes, ortops.infer_ranges)[seed // 2 % 2](content),
-        "lower": lambda: ortops.lower(content),
+        "lower": lambda: ortops.lower(content, guards=seed % 3 > 0),
         "convert": lambda: ortops.lower(content, opset=OPSETS[seed % len(OPSETS)]),
         "dump": dump,
+        "compare": compare,
+        "precision": lambda: _command(f"precision m.onnx {page}"),
+        "layers": lambda: _command(f"layers float.onnx m.onnx {page}"),
+        "inspect": lambda: _command("inspect m.om m.onnx"),
+        "install": installed,
         **{backend: lambda backend=backend: on(backend) for backend in BACKENDS},
     }
     for name, step in steps.items():
@@ -222,6 +264,7 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (6 * 2**30,) * 2)
     onnxruntime.set_default_logger_severity(4)
     warnings.simplefilter("ignore")
+    ortops.install()
     for seed in range(*map(int, sys.argv[1:3])):
         print(seed, end="\r", file=sys.stderr, flush=True)
         faulthandler.dump_traceback_later(60, exit=True)

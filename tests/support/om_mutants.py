@@ -35,7 +35,7 @@ g (float[n,2,4,4] x) => (y) <float[2,1,1,1] w = {1, 1}, float[2] b = {1, 2}> {
 }"""
 
 
-def _model():
+def compiled_model():
     image = (1, 2, 4, 4)
     blocked = Tensor("float16", (1, 1, 4, 4, 16), "NC1HWC0", image, origin=("relu", 0))
     filters = Tensor("float16", (1, 1, 16, 16), "FRACTAL_Z:2", (2, 1, 1, 1))
@@ -49,9 +49,14 @@ def _model():
 
 
 def _written():
-    forms = [{"version": 1, "compress": False}, {"wide": False}, {}, {"submodels": [_model()]}]
-    text = json.dumps(Writer(binary=False).model(_model())).encode()
-    return [text, *(om_bytes(_model(), **form) for form in forms)]
+    forms = [
+        {"version": 1, "compress": False},
+        {"wide": False},
+        {},
+        {"submodels": [compiled_model()]},
+    ]
+    text = json.dumps(Writer(binary=False).model(compiled_model())).encode()
+    return [text, *(om_bytes(compiled_model(), **form) for form in forms)]
 
 
 def _bytes_damaged(rng, original):
@@ -103,7 +108,7 @@ def mutant(seed, originals):
     if original.startswith(b"{"):
         return json.dumps(_tree_damaged(rng, json.loads(original), MISFITS)).encode()
     writer = Writer(binary=True, compress=rng.random() < 0.5, inline=rng.random() < 0.3)
-    graph = encoded("model", _tree_damaged(rng, writer.model(_model())))
+    graph = encoded("model", _tree_damaged(rng, writer.model(compiled_model())))
     table = struct.pack("<7I", 2, 0, 0, len(graph), 1, len(graph), len(writer.weights))
     return struct.pack("<4sII244x", b"IMOD", 256, 1 << 28) + table + graph + writer.weights
 

@@ -24,6 +24,19 @@ def deploy_model():
     return model, (np.float32(q) + 3) / 4, y
 
 
+def float_model():
+    """What `deploy_model` was quantised from."""
+    text = """g (float[2, 4, 4, 4] x) => (float[2, 4, 2, 2] y) {
+        [conv] scaled = Conv(x, w, b) [relu] y = Relu(scaled)
+    }"""
+    weights = {
+        each.name: numpy_helper.to_array(each) for each in deploy_model()[0].graph.initializer
+    }
+    return _with_weights(
+        parse(text, 11, ""), w=np.float32(weights["w"]), b=np.float32(weights["b"]) / 4
+    )
+
+
 def fused_model():
     x, gamma = normal(2, 6, 8), normal(8)
     text = """g (float[2, 6, 8] x) => (float[2, 6, 8] y) {
