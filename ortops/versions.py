@@ -3,6 +3,8 @@
 `model/support.py` asks the installed ONNX Runtime for its kernels, opsets and IR versions.
 """
 
+from collections.abc import Sequence
+
 import onnx
 from onnxruntime import SessionOptions
 
@@ -11,6 +13,16 @@ ONNX_TYPES = frozenset(onnx.TensorProto.DataType.values())
 """onnx-ir knows element types that an older onnx does not."""
 LEAST_IR_VERSION_RUN = 10
 """Every supported ONNX Runtime takes this IR version, and the earlier ones."""
+
+
+def crashes_old_inference(op_type: str, shapes: Sequence[Sequence[object] | None]) -> bool:
+    """Whether these are invalid input shapes at which onnx 1.19 reads out of bounds."""
+    first, second, *_ = (*shapes, None, None)
+    if op_type in ("RNN", "GRU", "LSTM"):
+        return first is not None and len(first) != 3
+    if op_type == "ConvTranspose":
+        return first is not None and second is not None and len(first) != len(second)
+    return op_type == "OneHot" and second is not None and 0 in second
 
 
 def has_providers(options: SessionOptions) -> bool:

@@ -27,6 +27,12 @@ def stored_in(location):
     return model.SerializeToString()
 
 
+def untyped_tensor():
+    model = onnx.load_from_string(nodes("y = Add(x, w)"))
+    model.graph.initializer.add(name="w", dims=[1])
+    return model.SerializeToString()
+
+
 def untyped_attribute():
     model = onnx.ModelProto.FromString(nodes("y = Neg(x)"))
     model.graph.node[0].attribute.add(name="odd")
@@ -49,6 +55,7 @@ BROKEN = {
     "two nodes named 'n'": nodes("[n] a = Neg(x) [n] y = Abs(a)"),
     "not UTF-8": nodes("y = Neg(x)").replace(b"Neg", b"N\xffg"),
     "has no type": untyped_attribute(),
+    "stored tensor 'w' has no type": untyped_tensor(),
 }
 
 

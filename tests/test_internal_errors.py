@@ -96,6 +96,23 @@ def test_running_out_of_memory_is_no_bug(monkeypatch, way, method, greedy):
     assert not isinstance(seen.value, ortops.InternalError)
 
 
+def test_a_condition_of_no_elements_is_no_bug():
+    text = """g (float[2] x, bool[0] flag) => (y) {
+        y = If <then_branch = a () => (a) { a = Neg(x) }, else_branch = b () => (b) { b = Abs(x) }> (flag)
+    }"""
+    with pytest.raises(ortops.OrtOpsError, match="exactly one element"):
+        ortops.plan_precision(parse(text), [{"x": np.ones(2, "f"), "flag": np.ones(0, bool)}])
+
+
+def test_an_opset_that_cannot_slice_by_a_computed_bound_is_no_bug():
+    text = """g (float[n, 2] x, int64[m, 1] at, float[m, 2] new) => (y) {
+        [scatter] y = npu.NPUScatterNdUpdate(x, at, new)
+    }"""
+    with pytest.raises(ortops.OrtOpsError, match=r"'scatter'.*opset") as seen:
+        ortops.lower(parse(text), opset=9)
+    assert not isinstance(seen.value, ortops.InternalError)
+
+
 def test_the_command_prints_any_crash_as_one_line(monkeypatch, tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     monkeypatch.setattr("ortops.model.load.tidy", raising(KeyError("planted")))
@@ -115,3 +132,12 @@ def test_the_mutant_test_sees_a_planted_crash(monkeypatch, method, steps):
     assert not list(mutants.faults(1))
     monkeypatch.setattr(MISH, method, lambda *_: 1 / 0)
     assert steps <= {fault.partition(" met a bug")[0] for fault in mutants.faults(1)}
+
+
+@pytest.mark.parametrize(
+    "node", ["RNN <hidden_size = 1> (x, w, w)", "ConvTranspose(w, x)", "OneHot(x, none, x)"]
+)
+def test_shapes_that_crash_an_old_onnx_are_refused(node):
+    text = f"g (float[2] x, float[1, 1, 1] w) => (y) <int64[0] none = {{}}> {{ [bad] y = {node} }}"
+    with pytest.raises(ortops.OrtOpsError, match=r"'bad'.*a shape that the operator does not take"):
+        ortops.infer_shapes(parse(text))

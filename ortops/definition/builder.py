@@ -80,7 +80,8 @@ class Builder:
         keywords = {name: value for name, value in keywords.items() if value is not None}
         stated, result = keywords.pop("results", None), _stated_type(keywords)
         dtypes = tuple(each.dtype if isinstance(each, Value) else None for each in operands)
-        formal = signature(op_type, self.opset, dtypes, frozenset(keywords), result)
+        computed = frozenset(name for name, value in keywords.items() if _is_computed(value))
+        formal = signature(op_type, self.opset, dtypes, frozenset(keywords), computed, result)
         inputs = list(operands)
         for index, name in enumerate(formal.input_names):
             if name in keywords and name not in formal.attributes:
@@ -152,7 +153,7 @@ class Builder:
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
             tensor = ir.Tensor(array.copy())
-            signature("Constant", self.opset, (), frozenset(), tensor.dtype)
+            signature("Constant", self.opset, (), frozenset(), frozenset(), tensor.dtype)
             attributes = {"value": ir.AttrTensor("value", tensor)}
             (self._constants[key],) = self.node("", "Constant", [], attributes, [tensor.dtype])
         return self._constants[key]
@@ -288,6 +289,12 @@ class Builder:
         if RUN_NUMBER not in self.tensors:
             self.adopt(ir.Value(), TensorType(DataType.INT64, (), name=RUN_NUMBER))
         return self.tensors[RUN_NUMBER]
+
+
+def _is_computed(operand: Any) -> bool:
+    if isinstance(operand, list | tuple):
+        return any(map(_is_computed, operand))
+    return isinstance(operand, Value) or (isinstance(operand, sympy.Expr) and not known(operand))
 
 
 def _is_number(operand: object) -> bool:

@@ -77,9 +77,13 @@ def signature(
     opset: int,
     inputs: tuple[DataType | None, ...],
     keywords: frozenset[str],
+    computed: frozenset[str],
     result: DataType | None,
 ) -> Signature:
-    """The signature that takes this call. Raises NeedsOpset if only a later one does."""
+    """The signature that takes this call. Raises NeedsOpset if only a later one does.
+
+    `computed` are the keywords that only the run knows, which cannot be attributes.
+    """
     types = ", ".join(dict.fromkeys(type_name(t) for t in (*inputs, result) if t is not None))
     feature = f"{op_type} on {types}" if types else op_type
     for version in range(opset, onnx.defs.onnx_opset_version() + 1):
@@ -87,6 +91,7 @@ def signature(
         if (
             found is not None
             and keywords <= found.attributes.union(found.input_names)
+            and computed.isdisjoint(found.attributes)
             and (len(inputs) <= len(found.input_types) or _is_variadic(op_type, version))
             and (result is None or result in found.allowed[found.output_type(0)])
             and all(

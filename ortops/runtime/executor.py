@@ -182,8 +182,9 @@ class Run:
         for place, value in enumerate(node.inputs):
             if value is not None and value in inputs:
                 inputs[value] = policy.input_stand_in(node, place, inputs[value])
-        if policy.enters_branches and node.op_type == "If":
-            test = self.array(node.inputs[0])
+        is_branch = policy.enters_branches and node.op_type == "If"
+        # ONNX Runtime is left to refuse a condition that is not one element.
+        if is_branch and (test := self.array(node.inputs[0])).size == 1:
             branch = node.attributes["then_branch" if test.item() else "else_branch"].as_graph()
             yield from self._steps(branch, branch.outputs)
             results = dict(enumerate(map(self.array, branch.outputs)))

@@ -52,6 +52,16 @@ def test_samples_with_every_kind_of_shape(sample, routes, in_turn):
             check(sample, routes(sample), opset, shapes)
 
 
+@pytest.mark.parametrize(
+    "sample", [s for s in SAMPLES if s.model(18, "open") != s.model(18, "symbolic")], ids=str
+)
+def test_integer_vectors_of_open_length_give_the_answer_or_a_refusal(sample, routes):
+    try:
+        check(sample, routes(sample), 13, "open")
+    except ortops.OrtOpsError as error:
+        assert re.search(r"the length of \w+ is unknown; declare it", str(error))
+
+
 @pytest.mark.parametrize("sample", FIRSTS, ids=str)
 def test_every_opset(sample, routes, in_turn):
     """All operators share the nodes around a kernel and those for open shapes, so these are rarer."""

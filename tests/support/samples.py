@@ -67,7 +67,10 @@ class Case:
         return {f"x{i}": array for i, (given, array) in pairs if isinstance(given, np.ndarray)}
 
     def model(self, opset=18, shapes="static", dtype=np.float32):
-        """One node with undeclared outputs. `shapes` is constant, static, symbolic or unranked."""
+        """One node with undeclared outputs.
+
+        `shapes` is constant, static, symbolic, unranked, or open: symbolic even in integer vectors.
+        """
         graph = onnx.GraphProto(name=self.op)
         for index, (given, array) in enumerate(zip(self.inputs, self.arrays(dtype), strict=True)):
             name = f"x{index}"
@@ -76,9 +79,10 @@ class Case:
             elif given is not None:
                 shape = array.shape
                 # The length of a shape argument is a rank, which models do fix.
-                if shapes != "static" and not (array.ndim <= 1 and given.dtype.kind == "i"):
+                is_argument = array.ndim <= 1 and given.dtype.kind == "i"
+                if shapes == "open" or (shapes != "static" and not is_argument):
                     symbols = [f"{name}_{axis}" for axis in range(array.ndim)]
-                    shape = symbols if shapes == "symbolic" else None
+                    shape = None if shapes == "unranked" else symbols
                 code = helper.np_dtype_to_tensor_dtype(array.dtype)
                 graph.input.append(helper.make_tensor_value_info(name, code, shape))
         inputs = ["" if given is None else f"x{i}" for i, given in enumerate(self.inputs)]

@@ -86,7 +86,7 @@ class EmbeddingBag(Formula):
         at_least(1, weight.dims(2)[1], "weight has {} columns")
         if offsets and indices.rank != 2:
             offsets.require_dtype(INDICES)
-            shape, bags = indices.dims(1), offsets.dims(1)[0] - self.include_last_offset
+            shape, bags = indices.dims(1), offsets.dims(1)[0] - int(self.include_last_offset)
             at_least(0, bags, "offsets gives {} bags")
         else:
             require(indices.rank != 1, "indices is a vector, so it needs offsets")

@@ -1,0 +1,3 @@
+import os
+
+os.environ["CI"] = "true"  # Or importing OpenVINO would send telemetry.
