@@ -105,7 +105,7 @@ def test_a_condition_of_no_elements_is_no_bug():
 
 
 def test_an_opset_that_cannot_slice_by_a_computed_bound_is_no_bug():
-    text = """g (float[n, 2] x, int64[m, 1] at, float[m, 2] new) => (y) {
+    text = """g (float[n, 2] x, int64[m, k] at, float[m, j] new) => (y) {
         [scatter] y = npu.NPUScatterNdUpdate(x, at, new)
     }"""
     with pytest.raises(ortops.OrtOpsError, match=r"'scatter'.*opset") as seen:

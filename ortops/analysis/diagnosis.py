@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ortops.analysis.check import Finding, check
 from ortops.analysis.comparison import CauseKind
 from ortops.analysis.judging import Judge
+from ortops.analysis.masks import without_clamped_masks
 from ortops.analysis.own_error import own_error
 from ortops.analysis.recompute import Group, Recomputer
 from ortops.analysis.recorded import in_shape_of
@@ -101,7 +102,7 @@ class Diagnosis:
         found = in_shape_of(tensor, self.expected)
         if {found.dtype.kind, self.expected.dtype.kind} != {"f"}:
             return ""
-        expected = np.abs(self.expected.astype(np.float64))
+        expected = np.abs(without_clamped_masks(self.expected, found)[0].astype(np.float64))
         is_cut = (np.abs(found) == LARGEST) | np.isinf(found)
         if not (beyond := expected[is_cut & (expected > LARGEST) & np.isfinite(expected)]).size:
             return ""

@@ -12,6 +12,7 @@ from ortops.analysis import neighbours
 from ortops.analysis.check import quietly
 from ortops.analysis.closer_look import closer_look
 from ortops.analysis.comparison import Row
+from ortops.analysis.masks import without_clamped_masks
 from ortops.analysis.metrics import UNMEASURED, Thresholds, measure
 from ortops.analysis.output_errors import errors_of, largest, passes, results_of
 from ortops.analysis.reference import key_of, varying
@@ -77,7 +78,7 @@ def _rows(
     for node, place, exact, rounded in _side_by_side(executor, feeds, policy):
         row = Row(label(node), node.op_type, place, UNMEASURED, ("shape",))
         if exact.shape == rounded.shape:
-            metrics = measure(exact, rounded, limits)
+            metrics = measure(*without_clamped_masks(exact, rounded), limits)
             row = replace(row, metrics=metrics, failures=metrics.failures(limits))
             if row.failures and len(looked_at) < looks:
                 row = replace(row, look=closer_look(exact, rounded))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ortops.analysis.closer_look import closer_look
 from ortops.analysis.comparison import Row
+from ortops.analysis.masks import without_clamped_masks
 from ortops.analysis.metrics import UNMEASURED, Metrics, Thresholds, measure
 from ortops.analysis.recorded import in_shape_of
 from ortops.chip.contents import DumpTensor, FileError, Key, ShapeError
@@ -67,7 +68,9 @@ class Judge:
                 row = replace(row, metrics=metrics, failures=failures)
                 if failures and self._looks < _LOOKS:
                     self._looks += 1
-                    row = replace(row, look=closer_look(*_real(expected, found)))
+                    row = replace(
+                        row, look=closer_look(*without_clamped_masks(*_real(expected, found)))
+                    )
             if row.failures or key not in self.rows:
                 self.rows[key], self.tensors[key] = row, tensor
             if row.failures:
@@ -78,7 +81,8 @@ class Judge:
         limits = self._limits
         if self._is_sum(key, expected):  # One input that rounds the other way moves it by a weight.
             limits = replace(limits, rmse=math.inf)
-        metrics = measure(*_real(expected, found), limits, exact=self._is_exact(key, expected))
+        pair = without_clamped_masks(*_real(expected, found))
+        metrics = measure(*pair, limits, exact=self._is_exact(key, expected))
         failures = metrics.failures(limits)
         if found.dtype == np.float16 and metrics.euclidean <= np.finfo(np.float16).eps:
             # Storing a right tensor breaks these limits if it is large, or nearly constant.

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from ortops.analysis.masks import MASK
 from ortops.cann.fusions import Unit
 from ortops.cann.precision_choice import Choice, Chooser
 from ortops.definition.dtypes import Array
@@ -17,8 +18,6 @@ from ortops.definition.nesting import subgraphs
 Kind = Literal["overflow", "underflow", "integers"]
 
 LARGEST, _NORMAL, _VANISHING, _WHOLE = 65504.0, 2.0**-14, 2.0**-25, 2048.0
-_MASK = -1e30
-"""At or below this, a number stands for minus infinity, and may as well be clamped."""
 _DIVISORS = {"Div": 1, "Log": 0, "Reciprocal": 0, "Sqrt": 0}
 
 
@@ -50,8 +49,8 @@ class Span:
     def see(self, value: ir.Value, x: Array) -> None:
         x = x.astype(np.float32, copy=False)
         low, high = float(x.min()), float(x.max())
-        if not (low > _MASK and high == high):
-            self.masks, ordinary = True, x[x > _MASK]
+        if not (low > MASK and high == high):
+            self.masks, ordinary = True, x[x > MASK]
             low, high = float(ordinary.min(initial=0)), float(ordinary.max(initial=0))
         self.largest = max(self.largest, -low, high)
         if _WHOLE < max(-low, high) <= LARGEST and high.is_integer() and (x == np.rint(x)).all():

@@ -88,6 +88,24 @@ def test_statistics_alone_cannot_pass(tmp_path, largest, kind):
     assert (found.passed, found.cause_kind) == (False, kind)
 
 
+@pytest.mark.parametrize("lowest", [np.finfo(np.float32).min, -np.inf])
+@pytest.mark.parametrize(
+    ("dumped", "cause"),
+    [(-65504, ""), (-65472, ""), (-np.inf, ""), (0, "node"), (65504, "overflow")],
+)
+def test_a_mask_that_float16_clamps_is_no_overflow(tmp_path, lowest, dumped, cause):
+    """Each transformer has one. A mask that is lost, or has the wrong sign, is still a fault."""
+    model = model_of("[mask] a = Add(x, m) [soft] y = Softmax(a)")
+    is_hidden = np.arange(8) > 4
+    mask = np.where(is_hidden, lowest, 0).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "m"))
+    edit = {"a": np.where(is_hidden, dumped, X).astype(np.float16)}
+    write_chip_dump(tmp_path, model, {"x": X}, edit=edit)
+    found = ortops.compare(model, tmp_path)
+    assert found.passed == (not cause)
+    assert found.passed or lowest == -np.inf or found.cause_kind == cause
+
+
 def test_a_harmless_mask_is_not_blamed_for_a_fault(tmp_path):
     body = "[mask] a = Add(x, m) [soft] y = Softmax(a)"
     model = model_of(body, "<float[8] m = {0, 0, 0, 0, 0, 0, 0, -1e9}>")
