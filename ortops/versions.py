@@ -16,7 +16,7 @@ LEAST_IR_VERSION_RUN = 10
 
 
 def crashes_old_inference(op_type: str, shapes: Sequence[Sequence[object] | None]) -> bool:
-    """Whether these are invalid input shapes at which onnx 1.19 reads out of bounds."""
+    """Whether these are invalid input shapes at which onnx 1.19, or ONNX Runtime 1.22, crashes."""
     first, second, *_ = (*shapes, None, None)
     if op_type in ("RNN", "GRU", "LSTM"):
         return first is not None and len(first) != 3

@@ -13,6 +13,7 @@ from onnx_ir import DataType
 
 from ortops.definition import dims
 from ortops.definition.dims import Condition, Dim, Requirement, known
+from ortops.definition.dtypes import widened
 from ortops.definition.roles import Role
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
@@ -192,6 +193,8 @@ class ShapeCode:
             element = g.Gather(flat, index if known(x.size) else self._after_guards(index))
             return g.cast(element, DataType.INT64)
         if isinstance(reading, dims.Size):
+            if widened(x.dtype) != x.dtype:  # ONNX Runtime's Size takes no narrow type.
+                return g.ReduceProd(g.Concat(g.Shape(x), [1], axis=0))
             return g.Unsqueeze(g.Size(x), axes=[0])
         if x not in self._done:
             self._done[x] = g.shape(x)

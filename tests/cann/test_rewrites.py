@@ -106,7 +106,11 @@ def test_other_attributes_do_not_take_a_node_of_unknown_rank_to_another_opset(sh
     ("node", "constants", "rules"),
     [
         ('y = Resize <mode = "linear"> (x, "", s)', "float[1, 2] s = {1, 2}", []),
-        ("y = OneHot(x, d, v)", f"int64[0] d = {{}}, {floats('v', 0, 1)}", ["onehot-range"]),
+        (
+            "y = OneHot(x, d, v)",
+            f"int64[0] d = {{}}, {floats('v', 0, 1)}",
+            ["invalid-node", "onehot-range"],
+        ),
     ],
 )
 def test_a_constant_of_an_odd_shape_is_no_bug(node, constants, rules):
@@ -286,3 +290,10 @@ def test_sizes_that_follow_from_constants_are_folded():
 def test_a_rewrite_that_needs_a_later_opset_gets_it():
     source = model("int64[2, 5] x, int64 d", "y = OneHot(x, d, v)", floats("v", 0, 1), 9)
     assert assert_mended(source, {"d": np.array(4)}).opset_import[0].version == 13
+
+
+def test_a_string_that_is_not_utf8_keeps_its_bytes():
+    source = model("float[2] x", 'y = Constant <value_string = "a"> ()')
+    source.graph.node[0].attribute[0].s = b"\xffa\0"
+    (node,) = ortops.fix(source, compare=False).graph.node
+    assert node.attribute[0].t.string_data == [b"\xffa\0"]

@@ -76,7 +76,8 @@ def test_every_type(sample, routes, in_turn):
     for dtype in sample.dtypes if is_first(sample) else in_turn(sample, *sample.dtypes[1:]):
         narrow = np.dtype(dtype).name.startswith(("float8", "int4", "uint4"))
         check(sample, routes(sample, kernel_every=2), 21 if narrow else 11, "static", dtype)
-        check(sample, routes(sample, kernel_every=2), newest_opset(), "symbolic", dtype)
+        for shapes in in_turn(sample, "symbolic", "symbolic", "unranked"):
+            check(sample, routes(sample, kernel_every=2), newest_opset(), shapes, dtype)
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)

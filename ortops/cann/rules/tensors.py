@@ -35,8 +35,10 @@ def _constant_attributes(scene: Scene) -> Iterator[Hit]:
         for name, attribute in list(node.attributes.items())[:1]:
             tensor = constant_tensor(attribute)
             if attribute.type in (ir.AttributeType.STRING, ir.AttributeType.STRINGS):
-                texts = np.char.encode(np.array(attribute.value, str), "utf-8", "surrogateescape")
-                tensor = ir.StringTensor(texts)
+                stored = ir.serde.serialize_attribute(attribute)
+                is_list = attribute.type == ir.AttributeType.STRINGS
+                texts = list(stored.strings) if is_list else [stored.s]
+                tensor = ir.StringTensor(texts, shape=ir.Shape([len(texts)] * is_list))
             if name.startswith("value_") and tensor is not None:
                 edits = dict.fromkeys(node.attributes) | {"value": tensor}
                 yield Hit(

@@ -25,6 +25,7 @@ from ortops.shapes.standard.own_rules import RULES, apply_own_rule, filled
 from ortops.shapes.standard.runtime_rule import apply_runtime_rule
 from ortops.shapes.standard.values import with_values
 from ortops.shapes.standard.witnesses import agreed, confirmed
+from ortops.versions import crashes_old_inference
 
 # onnx's rules for these are sound on open extents, and too common to try on numbers each time.
 _SOUND = frozenset({
@@ -62,6 +63,8 @@ def apply_node_rule(
         known_to_runtime = has_kernel(node.domain, node.op_type, opset)
         seen = apply_runtime_rule(node, attributes, inputs, opsets) if known_to_runtime else None
         return Found(agreed(seen, guessed, {}) if seen else agreed(guessed, [], {}))
+    if crashes_old_inference(node.op_type, [getattr(each, "shape", None) for each in inputs]):
+        raise OrtOpsError(f"an input has a shape that the operator does not take: {list(inputs)}")
     onnx_rule = functools.partial(apply_onnx_rule, schema, node, attributes)
     try:
         outputs = onnx_rule(inputs)

@@ -10,7 +10,6 @@ from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.shapes.protos import Spellings, Type, small_constant
-from ortops.versions import crashes_old_inference
 
 # Their small weights differ from layer to layer, which is no reason to apply their rules again.
 _BLIND_TO_DATA = {
@@ -47,8 +46,6 @@ def apply_onnx_rule(
             ):
                 data[proto.input[-1]] = tensor
     try:
-        if crashes_old_inference(node.op_type, [getattr(each, "shape", None) for each in inputs]):
-            raise ValueError("an input has a shape that the operator does not take")
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_CPP) as error:
         given_types = ", ".join(repr(each) for each in inputs if isinstance(each, TensorType))
