@@ -1,34 +1,38 @@
 """Runs the code in the manual, and follows its links."""
 
 import re
-import shlex
 import shutil
 
 import pytest
 
-from tests.support.command import ortops_command
-from tests.support.routes import ROOT, python
+from tests.support.manual import PAGES, assert_shown, blocks, follow
+from tests.support.routes import ROOT
 
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+# The guide needs PyTorch, so `tests/interop` has it.
+WITH_CODE = [p for p in PAGES if blocks(p, "(?:python|sh|console)") and p != "guide.md"]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") or blocks(p, "sh")])
-def test_the_code_runs(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", WITH_CODE)
+def test_the_code_runs_and_prints_what_is_shown(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "graphs", tmp_path / "graphs")
     monkeypatch.chdir(tmp_path)
-    if code := "".join(blocks(page, "python")):
-        python(f"import os, sys\nos.chdir(sys.argv[1])\n{code}", tmp_path)
-    for line in "".join(blocks(page, "sh")).splitlines():
-        if line.startswith("ortops "):
-            done = ortops_command(*shlex.split(line, comments=True)[1:])
-            assert done.exit_code == 0, f"{line}\n{done.output}"
+    follow(page, tmp_path)
+
+
+@pytest.mark.parametrize("shown", ["3 nodes\n...\nFAIL", "4 nodes", "PASS\n...\n3 nodes"])
+def test_other_output_is_noticed(shown):
+    with pytest.raises(AssertionError):
+        assert_shown(shown, "3 nodes\nPASS")
+
+
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([\w./-]+)(?:#[\w-]+)?\)", PAGES[page].read_text())
-    assert [each for each in targets if not (PAGES[page].parent / each).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

@@ -12,7 +12,7 @@ from tools.reference_page import reference_page
 from tools.rules_page import rules_page
 
 ROOT = Path(__file__).parents[1]
-HANDWRITTEN = {ROOT / "graphs/example.onnxtxt", ROOT / "graphs/export.onnxtxt"}
+HANDWRITTEN = {ROOT / f"graphs/{name}.onnxtxt" for name in ("example", "export", "tour")}
 
 
 def generated() -> dict[Path, str]:
