@@ -3,16 +3,39 @@
 `model/support.py` asks the installed ONNX Runtime for its kernels, opsets and IR versions.
 """
 
+import functools
 from collections.abc import Sequence
 
 import onnx
+import onnxruntime
 from onnxruntime import SessionOptions
+
+from ortops.private import kernel_definitions
 
 TAKES_FILES_IN_MEMORY = hasattr(SessionOptions, "add_external_initializers_from_files_in_memory")
 ONNX_TYPES = frozenset(onnx.TensorProto.DataType.values())
 """onnx-ir knows element types that an older onnx does not."""
 LEAST_IR_VERSION_RUN = 10
 """Every supported ONNX Runtime takes this IR version, and the earlier ones."""
+
+
+STATED_DEFAULTS = {"STFT": {"onesided": 1}}
+"""The inference of onnx 1.19 assumes other values where these attributes are absent."""
+_DISABLED = "optimization.disable_specified_optimizers"
+
+
+def avoid_faulty_optimizers(options: SessionOptions) -> None:
+    """ONNX Runtime 1.22 to 1.24 break chains of Reshape nodes. 1.32 is known not to."""
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+        try:
+            options.get_session_config_entry(_DISABLED)
+        except RuntimeError:  # The user has not chosen.
+            options.add_session_config_entry(_DISABLED, "ReshapeFusion")
+
+
+@functools.cache
+def runs_deform_conv() -> bool:
+    return any(op_type == "DeformConv" for _, op_type, _, _ in kernel_definitions())
 
 
 def crashes_old_inference(op_type: str, shapes: Sequence[Sequence[object] | None]) -> bool:

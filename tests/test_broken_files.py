@@ -27,9 +27,9 @@ def stored_in(location):
     return model.SerializeToString()
 
 
-def untyped_tensor():
+def stored_with_type(code):
     model = onnx.load_from_string(nodes("y = Add(x, w)"))
-    model.graph.initializer.add(name="w", dims=[1])
+    model.graph.initializer.add(name="w", dims=[1], data_type=code)
     return model.SerializeToString()
 
 
@@ -55,7 +55,8 @@ BROKEN = {
     "two nodes named 'n'": nodes("[n] a = Neg(x) [n] y = Abs(a)"),
     "not UTF-8": nodes("y = Neg(x)").replace(b"Neg", b"N\xffg"),
     "has no type": untyped_attribute(),
-    "stored tensor 'w' has no type": untyped_tensor(),
+    "'w' is damaged: it has no type": stored_with_type(0),
+    "71 is not a valid DataType": stored_with_type(71),
 }
 
 

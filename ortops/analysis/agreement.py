@@ -56,6 +56,7 @@ def require_agreement(
     redrawn, inputs = _behind_other_draws(original, mended), declared_inputs(mended)
     for name in given.keys() - inputs.keys():
         raise OrtOpsError(f"the model has no input '{name}'{suggestion(name, inputs)}")
+    spare = original.clone() if any(map(is_random, original.graph.all_nodes())) else None
     session = _attempt(_session, original)
     if isinstance(session, OrtOpsError):
         return Agreement(not_compared=f"the original does not open here: {session}")
@@ -70,7 +71,10 @@ def require_agreement(
             return Agreement(not_compared=cause)
         runs.append(run)
     del session  # Two sessions would hold the weights twice.
-    results = _attempt(_runs, mended.clone(), [feeds for feeds, _ in runs])
+    fed = [feeds for feeds, _ in runs]
+    if spare is not None:  # A draw of inputs that was refused may have used up random numbers.
+        runs = list(zip(fed, _runs(spare, fed), strict=True))
+    results = _attempt(_runs, mended.clone(), fed)
     if isinstance(results, OrtOpsError):
         raise _different(f"it does not run: {results}")
     names, errors = [value.name or "" for value in mended.graph.outputs], [0.0]

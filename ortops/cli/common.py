@@ -4,7 +4,7 @@ import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -113,5 +113,6 @@ def progress_bar(description: str) -> Iterator[save.Progress]:
             task, completed=done, total=total, count=f"{done + 1} of {total} {called}{again}"
         )
 
-    with bar, watched(show):
+    # An old rich prints an empty line even where the bar is disabled.
+    with bar if console.is_terminal else nullcontext(), watched(show):
         yield lambda done, total: bar.update(task, completed=done, total=total, count="")

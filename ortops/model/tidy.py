@@ -16,7 +16,7 @@ from ortops.model.functions import check_calls, inline
 from ortops.model.marks import file_imports, marks
 from ortops.model.nodes import all_graphs, definition_of, is_read, label, values_of
 from ortops.model.support import runnable_ir_version
-from ortops.model.tensors import tensors_of
+from ortops.model.tensors import reading, tensors_of
 from ortops.model.yolo import link_heads
 
 LEAST_OPSET = 11
@@ -89,8 +89,9 @@ def _check_encoding(graph: ir.Graph) -> None:
             if attribute.type == ir.AttributeType.UNDEFINED and not attribute.is_ref():
                 raise OrtOpsError(f"attribute {name!r} of node '{label(node)}' has no type")
     for tensor, _ in tensors_of(graph):
-        if tensor.dtype == ir.DataType.UNDEFINED:
-            raise OrtOpsError(f"is damaged: the stored tensor {tensor.name or ''!r} has no type")
+        with reading(tensor):
+            if tensor.dtype == ir.DataType.UNDEFINED:
+                raise ValueError("it has no type")
     for text in (*names, *graph.opset_imports):
         if isinstance(text, bytes):
             raise OrtOpsError(f"is damaged: the name {text[:80]!r} is not UTF-8")

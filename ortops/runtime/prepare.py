@@ -37,7 +37,7 @@ from ortops.runtime.scalars import guard_scalars
 from ortops.runtime.spec import ATTRIBUTE, Spec
 from ortops.runtime.supplied import Loaded, keep_supplied
 from ortops.shapes.inference import Inference
-from ortops.versions import has_providers
+from ortops.versions import avoid_faulty_optimizers, has_providers
 
 _EMITTERS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": computed}
 
@@ -80,6 +80,7 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
     if given is not None and options is not given and _foreign_operators(model):
         options.register_custom_ops_library(get_library_path())  # The copy lost it.
     load_library(options, specs)
+    avoid_faulty_optimizers(options)
     share_external_data(external_tensors(model), options)
     weights = [] if options is given else hand_over(model, options)
     try:

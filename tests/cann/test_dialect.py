@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import ortops
 from tests.support.atc import drawn, fixed_quietly, found, model, stock_results
@@ -164,3 +164,17 @@ def test_a_remark_is_no_obstacle():
     source = model(X, "y = RandomUniformLike(x)")
     assert found(source) == [("dialect-remark", "warning")]
     assert ortops.fix(source).graph.node[0].op_type == "RandomUniformLike"
+
+
+def test_an_integer_seed_that_no_float_holds_is_not_mended_into_another():
+    source = model("float[2] x", "y = RandomUniformLike <seed = 1.0> (x)")
+    source.graph.node[0].attribute[0].CopyFrom(helper.make_attribute("seed", 2**24 + 1))
+    mendable = {each.rule: each.mendable for each in ortops.check(source, "cann")}
+    assert mendable["dialect-attribute-type"] is False
+
+
+def test_inputs_that_are_refused_after_a_draw_do_not_shift_the_random_numbers():
+    """The first drawn inputs have extents of 1, which the Reshape refuses."""
+    nodes = "noise = RandomUniformLike <seed = 1.0> (x) y = Reshape(noise, pairs)"
+    source = model("float[n] x", nodes, "int64[2] pairs = {-1, 2}")
+    assert [node.op_type for node in ortops.fix(source).graph.node][-1] == "Reshape"

@@ -21,7 +21,8 @@ X, W = counting(400), counting(400) * 2
 
 
 def files(folder="."):
-    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+    paths = (path for path in Path(folder).rglob("*") if "__pycache__" not in path.parts)
+    return {path: path.is_file() and path.read_bytes() for path in paths}
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -155,7 +156,12 @@ def _attribute_types(scene: Scene) -> Iterator[Hit]:
                     f"attribute '{name}' is {found.type.name}, but the parser reads only "
                     f"{attribute.kind.name} and silently drops its value"
                 )
-                yield Hit(what, in_place(_spell_out, node, op, [name]), node)
+                is_lost = attribute.kind == ir.AttributeType.FLOAT and (
+                    found.type == ir.AttributeType.INT
+                    and int(np.float32(found.value)) != found.value
+                )
+                reason = f"a FLOAT cannot hold {found.value}; choose a value that it can"
+                yield Hit(what, reason if is_lost else in_place(_spell_out, node, op, [name]), node)
 
 
 def _spell_out(node: ir.Node, op: Operator, names: Iterable[str]) -> None:

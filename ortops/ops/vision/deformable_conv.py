@@ -13,6 +13,7 @@ from ortops.definition.notes import Notes, error, opsets
 from ortops.ops.checks import at_least, divided, finite, one_float_type, positive
 from ortops.ops.col2im.geometry import Axis
 from ortops.ops.non_finite import redone_unless_finite, without_leaks
+from ortops.versions import runs_deform_conv
 
 
 class Window(NamedTuple):
@@ -133,6 +134,8 @@ class DeformableConv2D(Formula):
     def decompose(
         self, g: Builder, x: Value, weight: Value, offsets: Value, bias: Value | None = None
     ) -> list[Value]:
+        if g.target.python_op and not runs_deform_conv():
+            return g.python_op(self, x, weight, offsets, bias)
         window, (_, _, height, width) = self._window(), weight.dims(4)
         count = self.deformable_groups * height * width
         # ONNX wants each tap's y offset and then its x offset.

@@ -10,6 +10,7 @@ from ortops.definition.dims import known
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
 from ortops.shapes.protos import Spellings, Type, small_constant
+from ortops.versions import STATED_DEFAULTS
 
 # Their small weights differ from layer to layer, which is no reason to apply their rules again.
 _BLIND_TO_DATA = {
@@ -33,6 +34,9 @@ def apply_onnx_rule(
     spellings, types, data = Spellings(), {}, {}
     proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
     proto.attribute.extend(map(ir.serde.serialize_attribute, attributes.values()))
+    for name, value in STATED_DEFAULTS.get(node.op_type, {}).items():
+        if name not in attributes:
+            proto.attribute.append(onnx.helper.make_attribute(name, value))
     proto.output.extend(f"out{i}" if each.name else "" for i, each in enumerate(node.outputs))
     for index, given in enumerate(inputs):
         proto.input.append("" if given is None else f"in{index}")
