@@ -174,7 +174,7 @@ def test_an_integer_seed_that_no_float_holds_is_not_mended_into_another():
 
 
 def test_inputs_that_are_refused_after_a_draw_do_not_shift_the_random_numbers():
-    """The first drawn inputs have extents of 1, which the Reshape refuses."""
-    nodes = "noise = RandomUniformLike <seed = 1.0> (x) y = Reshape(noise, pairs)"
-    source = model("float[n] x", nodes, "int64[2] pairs = {-1, 2}")
+    """The first drawn input has 2 elements, which the Reshape refuses."""
+    nodes = "noise = RandomUniformLike <seed = 1.0> (x) y = Reshape(noise, one)"
+    source = model("float[n] x", nodes, "int64[1] one = {1}")
     assert [node.op_type for node in ortops.fix(source).graph.node][-1] == "Reshape"
