@@ -96,11 +96,13 @@ def test_running_out_of_memory_is_no_bug(monkeypatch, way, method, greedy):
     assert not isinstance(seen.value, ortops.InternalError)
 
 
-def test_a_condition_of_no_elements_is_no_bug():
-    text = """g (float[2] x, bool[0] flag) => (y) {
-        y = If <then_branch = a () => (a) { a = Neg(x) }, else_branch = b () => (b) { b = Abs(x) }> (flag)
-    }"""
-    with pytest.raises(ortops.OrtOpsError, match="exactly one element"):
+@pytest.mark.parametrize(
+    ("condition", "cause"), [("flag", "exactly one element"), ("", "input size 0")]
+)
+def test_a_condition_of_no_elements_is_no_bug(condition, cause):
+    branches = "then_branch = a () => (a) { a = Neg(x) }, else_branch = b () => (b) { b = Abs(x) }"
+    text = f"g (float[2] x, bool[0] flag) => (y) {{ y = If <{branches}> ({condition}) }}"
+    with pytest.raises(ortops.OrtOpsError, match=cause):
         ortops.plan_precision(parse(text), [{"x": np.ones(2, "f"), "flag": np.ones(0, bool)}])
 
 

@@ -14,6 +14,7 @@ from ortops.errors import OrtOpsError
 
 _TINY, _LEAST_WEIGHT = (float(np.finfo(each).eps) for each in (np.float64, np.float32))
 _HUGE = 1e150  # Beyond this, products overflow.
+_LEAST_MASK = 1000
 _BLOCK, _THREADS = 2**15, min(os.cpu_count() or 1, 4)
 
 
@@ -158,6 +159,10 @@ def _dot(x: Array, y: Array) -> float:
 def _typical(x: Array, norm: float) -> float:
     """The root mean square, unless a few huge elements, such as a mask's, make it up."""
     sizes, mean = np.abs(x), norm / math.sqrt(x.size)
+    if mean > _LEAST_MASK / 2 and (low := float(x.min())) <= -_LEAST_MASK:
+        unmasked = x[x > low / 16].astype(np.float64)
+        if 0 < unmasked.size < x.size / 2:  # Padding can mask most of an attention's scores.
+            return _typical(unmasked, _norm(unmasked))
     # Dead channels, and the tail of a softmax, lie below all that float16 holds.
     for least in (np.finfo(np.float16).smallest_normal, _TINY):
         if count := np.count_nonzero(is_live := sizes >= least):

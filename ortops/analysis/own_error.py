@@ -45,6 +45,8 @@ def own_error(
             is_infinite = own.not_finite and not np.isfinite(found).all()
             is_near = _MARGIN * natural.euclidean >= own.euclidean and not own.not_finite
             is_near = is_near and _MARGIN * natural.max_error >= own.max_error
+            # The rounding of a few huge elements must not excuse errors in all the small ones.
+            is_near = is_near and own.outliers <= _MARGIN * natural.outliers + found.size / 200
             if exact.leaves_float16 and (is_infinite or (is_near and fails)):
                 return OwnError("overflow", own.euclidean)
             if is_near:

@@ -1,10 +1,12 @@
 """`ortops exec`."""
 
+import builtins
 import functools
 import importlib.util
 import runpy
 import shutil
 import sys
+import types
 from pathlib import Path
 
 import click
@@ -29,14 +31,32 @@ def exec(program: str, args: tuple[str, ...], is_module: bool) -> None:
         _search_first(Path.cwd())
         if not program or importlib.util.find_spec(program.partition(".")[0] or "?") is None:
             raise click.UsageError(f"there is no module {program!r}")
-        start = functools.partial(runpy.run_module, program, run_name="__main__", alter_sys=True)
+        start = functools.partial(_run_module, program)
     else:
-        program = _script(program)
-        _search_first(Path(program).resolve().parent)
-        start = functools.partial(runpy.run_path, program, run_name="__main__")
+        path = Path(program := _script(program)).absolute()
+        path = path / "__main__.py" if path.is_dir() else path
+        _search_first(path.resolve().parent)
+        start = functools.partial(_run_script, path)
     sys.argv = [program, *args]
     install()
     raise HandOver(start)
+
+
+def _new_main() -> dict[str, object]:
+    """It stays in place for the program's threads and exit handlers, as runpy's would not."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    return vars(main)
+
+
+def _run_script(path: Path) -> None:
+    names = _new_main()
+    names["__file__"] = str(path)
+    builtins.exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), names)
+
+
+def _run_module(name: str) -> None:
+    _new_main()
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # What `python -m` calls.
 
 
 def _search_first(folder: Path) -> None:

@@ -143,7 +143,7 @@ def _quantised(
 ) -> list[Value]:
     """AscendQuant plus 128, as uint8."""
     assert isinstance(op, AscendQuant) and inputs[0] is not None
-    y = g.cast(inputs[0], DataType.FLOAT) * op.scale + (op.offset or 0)
+    y = rounding.scaled(g, g.cast(inputs[0], DataType.FLOAT), op.scale) + (op.offset or 0)
     if not finite:
         rounding.refuse_nan(g, y)
     return [g.QuantizeLinear(y, 1.0, products.zero_point(g), results=[DataType.UINT8])]

@@ -14,6 +14,7 @@ from ortops.definition.registry import spellings
 from ortops.definition.value import Value
 from ortops.errors import OrtOpsError, suggestion, warn
 from ortops.lowering.fragments import decomposed, guarded
+from ortops.lowering.left_behind import meanings_kept
 from ortops.lowering.rewrite import rewrite
 from ortops.model.collector import collector_paused
 from ortops.model.ledger import ledger, will_write
@@ -87,9 +88,9 @@ def lower_in_place(
         return guarded(op.standardize, g, op, inputs)
 
     target = Target(random, fixed_opset=opset is not None, guards=guards)
-    reason = rewrite(
-        inference, emit, target, opset, only=chosen if only else lambda _: True
-    ).opset_reason
+    with meanings_kept(model):
+        wanted = chosen if only else lambda _: True
+        reason = rewrite(inference, emit, target, opset, only=wanted).opset_reason
     if reason and opset is None:
         result = model.opset_imports[""]
         warn(

@@ -6,17 +6,64 @@ Only names that count in the default domain are looked for. ONNX Runtime refuses
 import contextlib
 import functools
 import mmap
+import os
 import re
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from ortops.names import names_in, of_users
+from ortops.names import BOUND_DOMAIN, names_in, of_users
 
 Buffer = bytes | mmap.mmap
 
+_SMALL_FILE = 2**16
 GRAPH, _IMPORT, _FUNCTION, _NODE = 7, 8, 25, 1  # Field numbers in ModelProto and GraphProto.
 
 
-def is_plain(content: Buffer) -> bool:
+class Plain(NamedTuple):
+    argument: str | bytes
+    """For ONNX Runtime's own constructor."""
+    bound: bool
+
+
+def as_plain(model: Any) -> Plain | None:
+    """None, unless the model may need nothing of ortops."""
+    if type(model).__name__ == "ModelProto":
+        with contextlib.suppress(ValueError):
+            model = model.SerializeToString()
+    with _content(model) as content:
+        if not _is_plain(content):
+            return None
+        return Plain(os.fspath(model), _may_import(content, BOUND_DOMAIN))
+
+
+def is_bound(model: object) -> bool:
+    """Whether a path or bytes may hold Python ops of ortops."""
+    with _content(model) as content:
+        return _may_import(content, BOUND_DOMAIN)
+
+
+def can_be_read_twice(model: object) -> bool:
+    """Bytes and files can, and a pipe cannot."""
+    is_file = isinstance(model, str | os.PathLike) and os.path.isfile(model)  # noqa: PTH113
+    return is_file or isinstance(model, bytes)
+
+
+@contextlib.contextmanager
+def _content(model: Any) -> Iterator[Buffer]:
+    with contextlib.ExitStack() as opened:
+        content: Buffer = model if isinstance(model, bytes) else b""
+        with contextlib.suppress(OSError, ValueError):
+            if can_be_read_twice(model) and not isinstance(model, bytes):
+                file = opened.enter_context(open(model, "rb", buffering=0))  # noqa: PTH123
+                if len(start := file.read(_SMALL_FILE)) < _SMALL_FILE:
+                    content = start
+                else:
+                    whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    content = opened.enter_context(whole)
+        yield content
+
+
+def _is_plain(content: Buffer) -> bool:
     """Whether this is a binary model in which no node bears such a name."""
     if content[4:8] == b"ORTM":  # ONNX Runtime's own format.
         return True
@@ -36,7 +83,7 @@ def is_plain(content: Buffer) -> bool:
     return True
 
 
-def may_import(content: Buffer, prefix: str) -> bool:
+def _may_import(content: Buffer, prefix: str) -> bool:
     """Whether the model may import a domain that starts with this."""
     spans = [(0, len(content))]
     if content[4:8] != b"ORTM":

@@ -182,8 +182,9 @@ class Run:
         for place, value in enumerate(node.inputs):
             if value is not None and value in inputs:
                 inputs[value] = policy.input_stand_in(node, place, inputs[value])
-        is_branch = policy.enters_branches and node.op_type == "If"
-        # ONNX Runtime is left to refuse a condition that is not one element.
+        is_whole = any(node.inputs[:1]) and {"then_branch", "else_branch"} <= node.attributes.keys()
+        is_branch = policy.enters_branches and node.op_type == "If" and is_whole
+        # ONNX Runtime is left to refuse an If that lacks a part, or has no single condition.
         if is_branch and (test := self.array(node.inputs[0])).size == 1:
             branch = node.attributes["then_branch" if test.item() else "else_branch"].as_graph()
             yield from self._steps(branch, branch.outputs)

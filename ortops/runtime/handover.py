@@ -7,7 +7,7 @@ from onnxruntime import SessionOptions
 from ortops.definition.dtypes import Array
 from ortops.model.nodes import is_read
 from ortops.model.skim import LARGE_FILE, LARGE_TENSOR, PLAIN_TYPES
-from ortops.model.tensors import reading
+from ortops.model.tensors import external_tensors, reading
 from ortops.versions import TAKES_FILES_IN_MEMORY
 
 
@@ -25,6 +25,8 @@ def hand_over(model: ir.Model, options: SessionOptions) -> list[Array]:
     }
     is_worth_it = sum(tensor.nbytes for tensor in large.values()) >= LARGE_FILE
     if options.optimized_model_filepath or not (is_worth_it and TAKES_FILES_IN_MEMORY):
+        return []
+    if external_tensors(model):  # ONNX Runtime would look for their files in memory too.
         return []
     files: dict[str, Array] = {}
     for value, tensor in large.items():

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -12,9 +11,10 @@ import onnxruntime
 
 from ortops.errors import is_runtime_error
 from ortops.model.recognise import has_dialect
+from ortops.model.scan import as_plain, can_be_read_twice
 from ortops.runtime.folders import is_misled
 from ortops.runtime.options import holds_library
-from ortops.runtime.session import InferenceSession, as_plain, open_rewritten
+from ortops.runtime.session import InferenceSession, open_rewritten
 from ortops.runtime.shield import joined
 from ortops.shapes.hooks import schemas_registered
 from ortops.stock import StockSession
@@ -86,9 +86,7 @@ def _open(
     def start(model: Any, options: Any) -> None:
         construct(model, options, *args, **kwargs)
 
-    if isinstance(session, StockSession) or not isinstance(
-        path_or_bytes, str | bytes | os.PathLike
-    ):
+    if isinstance(session, StockSession) or not can_be_read_twice(path_or_bytes):
         return start(path_or_bytes, sess_options)
     plain, refusal = as_plain(path_or_bytes), None
     misled = is_misled(sess_options, path_or_bytes)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 import sympy
 
+from ortops.definition.dtypes import HALVES
 from ortops.definition.nesting import subgraphs
 from ortops.definition.tensor_type import TensorType
 from ortops.errors import OrtOpsError
@@ -18,8 +19,6 @@ from ortops.model.nodes import is_random
 from ortops.runtime.single_node import NodeRunner
 
 _MOST_NODES, _MOST_BYTES = 200, 2**27
-# ONNX Runtime computes a run of these in float32, which would hide an overflow on the way.
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 class LookAhead:
@@ -61,7 +60,8 @@ class LookAhead:
 
     def _may_join(self, node: ir.Node) -> bool:
         types = [self._runner.types.get(x) for x in (*node.inputs, *node.outputs) if x and x.name]
-        is_plain = all(isinstance(t, TensorType) and t.dtype not in _HALVES for t in types)
+        # ONNX Runtime computes a run of halves in float32, which would hide an overflow on the way.
+        is_plain = all(isinstance(t, TensorType) and t.dtype not in HALVES for t in types)
         has_body = next(subgraphs(node), None) is not None
         is_call = node.op_identifier() in self._runner.model.functions
         return is_plain and not (has_body or is_call or is_random(node))

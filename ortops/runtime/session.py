@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import mmap
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -21,8 +19,7 @@ import onnxruntime
 from ortops.errors import OrtOpsError, is_runtime_error
 from ortops.model.byte_order import in_native_order
 from ortops.model.ledger import MODEL, replaces_files, will_read
-from ortops.model.scan import Buffer, is_plain, may_import
-from ortops.names import BOUND_DOMAIN
+from ortops.model.scan import as_plain
 from ortops.runtime.failures import Failures, as_both
 from ortops.runtime.folders import data_folder, is_misled
 from ortops.runtime.shield import Shielded
@@ -37,7 +34,6 @@ BACKENDS = get_args(Backend)
 
 _ML_DTYPE = re.compile(r"tensor\((bfloat16|float8\w+|u?int[24])\)")
 _Base = onnxruntime.InferenceSession
-_SMALL_FILE = 2**16
 
 
 class _Own(NamedTuple):
@@ -228,29 +224,3 @@ def _report_files(path: Path, folder: Path | None) -> None:
     will_read(path, MODEL)
     with contextlib.suppress(DecodeError):  # ONNX Runtime's own format has no external data.
         report_weights(onnx.ModelProto.FromString(path.read_bytes()), folder or path.parent)
-
-
-class Plain(NamedTuple):
-    argument: str | bytes
-    """For ONNX Runtime's own constructor."""
-    bound: bool
-
-
-def as_plain(model: ModelSource) -> Plain | None:
-    """None, unless the model may need nothing of ortops."""
-
-    def scanned(argument: str | bytes, content: Buffer) -> Plain | None:
-        return Plain(argument, may_import(content, BOUND_DOMAIN)) if is_plain(content) else None
-
-    try:
-        if isinstance(model, str | os.PathLike):
-            with open(model, "rb", buffering=0) as file:  # noqa: PTH123
-                if len(start := file.read(_SMALL_FILE)) < _SMALL_FILE:
-                    return scanned(os.fspath(model), start)
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-                    return scanned(os.fspath(model), whole)
-        is_proto = type(model).__name__ == "ModelProto"
-        content = model.SerializeToString() if is_proto else model  # type: ignore[union-attr]
-    except (OSError, ValueError):
-        return None
-    return scanned(content, content) if isinstance(content, bytes) else None

@@ -1,18 +1,14 @@
 """The run methods of a session with Python ops, and how a plain session comes by them."""
 
 import functools
-import mmap
-import os
 import threading
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
-from ortops.model.scan import may_import
-from ortops.names import BOUND_DOMAIN
+from ortops.model.scan import is_bound
 from ortops.runtime.signals import holding_signals
 from ortops.stock import StockSession
 
@@ -57,16 +53,6 @@ class Shielded(_Base):  # type: ignore[misc, valid-type]
             raise
 
 
-def _is_bound(model: object, options: onnxruntime.SessionOptions | None) -> bool:
-    """Whether a session that ONNX Runtime has opened on these has Python ops of ortops."""
-    if options is None:
-        return False
-    if isinstance(model, str | os.PathLike) and (path := Path(model)).is_file():
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-            return may_import(whole, BOUND_DOMAIN)
-    return isinstance(model, bytes) and may_import(model, BOUND_DOMAIN)
-
-
 @functools.cache
 def shield_plain_sessions() -> None:
     """From now on, a session that opens a bound model becomes `Shielded`. Others stay as they are.
@@ -80,16 +66,26 @@ def shield_plain_sessions() -> None:
         self: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         start(self, path_or_bytes, sess_options, *args, **kwargs)
-        if not isinstance(self, Shielded | StockSession) and _is_bound(path_or_bytes, sess_options):
+        is_users = sess_options is not None and not isinstance(self, Shielded | StockSession)
+        if is_users and is_bound(path_or_bytes):
             self.__class__ = joined(self.__class__, Shielded)
 
     _Base.__init__ = init
 
 
 @functools.cache
-def joined(kind: type, ours: type) -> type:
+def joined(kind: Any, ours: type) -> Any:
     """A subclass of the user's keeps its own methods, and reaches ours through `super()`."""
     if issubclass(kind, ours):
         return kind
     bases = (ours,) if kind is _Base else (kind, ours)
-    return type(kind.__name__, bases, {"__module__": kind.__module__})
+
+    def reduced(self: Any, protocol: int) -> tuple[Any, ...]:
+        """It is pickled as the user's class, since no module has this one."""
+        make, arguments, *rest = kind.__reduce_ex__(self, protocol)
+        if getattr(make, "__name__", "") == "__newobj__":
+            make = kind.__new__
+        make, *arguments = (kind if x is type(self) else x for x in (make, *arguments))
+        return make, tuple(arguments), *rest
+
+    return type(kind.__name__, bases, {"__module__": kind.__module__, "__reduce_ex__": reduced})

@@ -408,3 +408,12 @@ def test_nothing_finite_is_no_perfect_match(tmp_path):
 def test_a_tolerance_that_would_judge_nothing_is_refused(rtol):
     with pytest.raises(ortops.OrtOpsError, match="rtol"):
         ortops.Thresholds(rtol=rtol)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_mask_over_most_of_the_scores_hides_no_wrong_one(tmp_path, sign):
+    model, mask = parse("g (float[64, 128] x) => (y) { [add] y = Add(x, m) }"), np.zeros(128, "f")
+    mask[20:] = -10000
+    model.graph.initializer.append(numpy_helper.from_array(mask, "m"))
+    np.save(tmp_path / "y.npy", np.float16(mask + sign * (x := normal(64, 128))))
+    assert ortops.compare(model, tmp_path, inputs={"x": x}).passed == (sign == 1)

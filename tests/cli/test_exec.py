@@ -10,8 +10,10 @@ from tests.support.command import ortops_command
 from tests.support.routes import ROOT
 
 SCRIPT = """#!/usr/bin/env python
-import sys, numpy, onnxruntime, neighbour
-assert __name__ == "__main__"
+import atexit, os, pickle, sys, numpy, onnxruntime, neighbour
+assert __name__ == "__main__" and os.path.isabs(__file__)
+class Own: pass
+atexit.register(pickle.dumps, Own())
 session = onnxruntime.InferenceSession("m.onnx")
 print(session.run(None, {"x": numpy.ones(5, "f")})[0].sum(), sys.argv[1:], sys.stdin.read())
 if "--raise" in sys.argv:

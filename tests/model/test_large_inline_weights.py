@@ -60,3 +60,13 @@ def test_a_file_that_is_cut_short_or_has_too_few_bytes(path):
     onnx.save(model, path)
     with pytest.raises(ortops.OrtOpsError, match="'w'"):
         ortops.InferenceSession(path)
+
+
+def test_other_weights_may_be_external(tmp_path):
+    model = model_with(W)
+    (tmp_path / "b.bin").write_bytes(X.tobytes())
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "b.bin")
+    model.graph.initializer[0].ClearField("raw_data")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    found = ortops.InferenceSession(tmp_path / "m.onnx").run(None, {"x": X})
+    assert_same(found, [np.concatenate([X @ W.T, X])])

@@ -1,5 +1,8 @@
 """Plain sessions after `install`. Schemas are global, so tests of those get a process of their own."""
 
+import os
+import pickle
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -168,3 +171,33 @@ def test_onnx_knows_the_dialect_for_as_long_and_a_saved_bound_model_opens(tmp_pa
         print("done")
     """
     assert python(code, tmp_path / "b.onnx") == "done\n"
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_plain_model_may_come_through_a_pipe():
+    reader, writer = os.pipe()
+    with os.fdopen(reader), os.fdopen(writer, "wb") as pipe:
+        pipe.write(content("y = Neg(x)"))
+        pipe.close()
+        assert_same(ImportedBefore(f"/dev/fd/{reader}").run(None, X), [-X["x"]])
+
+
+class WithState(ImportedBefore):
+    def __getstate__(self):
+        return JOIN
+
+    def __setstate__(self, model):
+        self.__init__(model)
+
+
+class WithReduce(ImportedBefore):
+    def __reduce__(self):
+        return type(self), (JOIN,)
+
+
+@pytest.mark.usefixtures("installed")
+@pytest.mark.parametrize("kind", [WithState, WithReduce])
+def test_a_subclass_that_can_be_pickled_still_can(kind):
+    copy = pickle.loads(pickle.dumps(kind(JOIN)))
+    assert isinstance(copy, kind)
+    assert_same(copy.run(None, X), [np.tile(X["x"], 2)])

@@ -10,7 +10,7 @@ from ortops.definition.notes import Notes, opsets, remark, warning
 from ortops.ops.channels import along, require_per_channel
 from ortops.ops.checks import one_float_type, supported
 from ortops.ops.quant import packed
-from ortops.ops.quant.rounding import cann_type, saturated
+from ortops.ops.quant.rounding import cann_type, saturated, scaled
 
 _OPSETS = {"": opsets(8, 22)}
 _WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"
@@ -64,7 +64,8 @@ class AscendQuant(Formula):
             yield warning(cause, "quantise again with is_signed_quant=True")
 
     def decompose(self, g: Builder, x: Value) -> Value:
-        y = (x * self.scale * self.scale if self.sqrt_mode else x * self.scale) + (self.offset or 0)
+        y = scaled(g, x, self.scale)
+        y = (y * self.scale if self.sqrt_mode else y) + (self.offset or 0)
         if self.round_mode == "Trunc":
             y = g.Where(y < 0.0, g.Ceil(y), g.Floor(y))
         elif self.round_mode != "Round":

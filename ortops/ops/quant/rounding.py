@@ -46,3 +46,11 @@ def saturated(g: Builder, x: Value, dtype: DataType) -> Value:
         return g.QuantizeLinear(x, 1.0, g.constant(0, dtype), results=[dtype])
     wide = g.cast(g.Round(x), DataType.DOUBLE)
     return g.cast(g.Min(g.Max(wide, float(dtype.min)), float(dtype.max)), dtype)
+
+
+def scaled(g: Builder, x: Value, scale: float) -> Value:
+    """`x * scale`, in a form that ONNX Runtime does not fold into the weights of a Conv before it.
+
+    That would round otherwise, and move a value near a tie by a whole step of the quantiser.
+    """
+    return g.Mul(g.constant(scale, x.dtype), x)

@@ -1,11 +1,20 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import ortops
 from tests.support.integers import int8, pack
-from tests.support.routes import ROUTES, run
-from tests.support.samples import HALF_OR_SINGLE, Constant, Invalid, Sample, constant, counting
+from tests.support.routes import ROUTES, assert_same, parse, run
+from tests.support.samples import (
+    HALF_OR_SINGLE,
+    Constant,
+    Invalid,
+    Sample,
+    constant,
+    counting,
+    normal,
+)
 
 f32, f16 = np.float32, np.float16
 TIES = f32([-300, -2.5, -1.25, -0.25, 0.25, 0.75, 1.25, 70, np.inf])
@@ -250,3 +259,13 @@ def test_data_with_no_known_meaning_is_refused(route, refused, says):
 def test_the_parser_ignores_div_mode():
     published = next(each for each in SAMPLES if each.op == "NPUQuantize")
     assert "ignores div_mode = 0" in ortops.check(published.model(), "cann")[0].message
+
+
+def test_the_scale_is_not_folded_into_a_float_convolution():
+    """That would round otherwise, and move the values near a tie."""
+    quantiser = 'y = AscendQuant <scale = 3000.3, dst_type = "INT16"> (a)'
+    model = parse(f"g (float[1, 64, 32, 32] x) => (y) {{ a = Conv(x, w) {quantiser} }}")
+    model.graph.initializer.append(numpy_helper.from_array(normal(16, 64, 1, 1) / 16, "w"))
+    feeds = {"x": normal(1, 64, 32, 32)}
+    for route in ("auto", "lowered"):
+        assert_same(run(route, model, feeds), run("python", model, feeds))
