@@ -58,9 +58,10 @@ def _dumping(kind: str, model: onnx.ModelProto, feeds: Any, root: Path) -> Itera
     assert len(ortops.compare(ours, theirs).rows) >= len(model.graph.node)
     ways = {
         "peer": open_and_run,
-        "dump": lambda: ortops.dump(path, feeds, root / str(next(numbers))),
-        "compare": lambda: ortops.compare(ours, theirs),
+        "`dump`": lambda: ortops.dump(path, feeds, root / str(next(numbers))),
+        "`compare` with an equal dump": lambda: ortops.compare(ours, ours),
+        "`compare` with a float16 dump": lambda: ortops.compare(ours, theirs),
     }
     t = race(ways, rounds=2)
-    for name, target in (("dump", 1.0), ("compare", 0.8)):
-        yield Row(f"`{name}`, {kind}", "opening and two runs", t[name], t["peer"], target)
+    for name, target in zip(list(ways)[1:], (1.0, 0.8, 0.8), strict=True):
+        yield Row(f"{name}, {kind}", "opening and two runs", t[name], t["peer"], target)

@@ -41,12 +41,18 @@ def closer_look(reference: Array, other: Array) -> CloserLook | None:
     return CloserLook(
         shape=list(a.shape),
         edges=edges.tolist(),
-        reference_counts=np.histogram(finite[0], edges)[0].tolist(),
-        other_counts=np.histogram(finite[1], edges)[0].tolist(),
+        reference_counts=_counts(finite[0], edges),
+        other_counts=_counts(finite[1], edges),
         profiles=[_profile(error, axis) for axis in range(error.ndim)],
         worst=list(map(int, worst)),
         worst_values=(float(a[worst]), float(b[worst])),
     )
+
+
+def _counts(x: Array, edges: Array) -> list[int]:
+    """np.histogram would sort for these edges, and refuses a very narrow range in their place."""
+    bins = ((x - edges[0]) / (edges[-1] - edges[0]) * _BINS).astype(np.intp)
+    return list(map(int, np.bincount(np.minimum(bins, _BINS - 1), minlength=_BINS)))
 
 
 def _profile(error: Array, axis: int) -> list[float]:

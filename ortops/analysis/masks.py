@@ -14,7 +14,7 @@ def without_clamped_masks(reference: Array, other: Array) -> tuple[Array, Array]
     if {reference.dtype.kind, other.dtype.kind} != {"f"}:
         return reference, other
     with np.errstate(all="ignore"):
-        is_mask = (reference <= np.float32(MASK)) & (other <= _CLAMPED)
-    if not is_mask.any():
-        return reference, other
+        if not (is_mask := reference <= np.float32(MASK)).any():
+            return reference, other
+        is_mask &= other <= _CLAMPED
     return np.where(is_mask, -np.inf, reference), np.where(is_mask, -np.inf, other)
