@@ -103,7 +103,7 @@ def attention() -> Iterator[Row]:
     mask = np.triu(np.full((2048, 2048), -np.inf, np.float32), 1)
     ways = {"ours": ours(_causal(2048), feeds), "plain": stock(plain, feeds | {"mask": mask})}
     np.testing.assert_allclose(ways["ours"]()[0], ways["plain"]()[0], atol=1e-5)
-    t, peer = race(ways, rounds=3), "MatMul, Add, Softmax, MatMul"
+    t, peer = race(ways), "MatMul, Add, Softmax, MatMul"
     yield Row("Causal attention, 2,048 tokens by 8 heads", peer, t["ours"], t["plain"], 0.7)
     yield _cached()
     yield from _memory()
