@@ -256,8 +256,8 @@ def _comparison(
         for record, node in choice.contents.offenders()
     ]
     excused = judge.excused and (
-        f"In {len(judge.excused)} tensors, rounding has added up to break a limit. They pass, since"
-        " each is close as a whole and right for its own inputs."
+        f"In {len(judge.excused)} of the tensors, rounding has added up to break a limit. Such a"
+        " tensor passes, since it is close as a whole and right for its own inputs."
     )
     notes = tuple(filter(None, [choice.note, *overflows[:3], excused or ""]))
     return Comparison(list(rows.values()), left, tuple(missing), notes)

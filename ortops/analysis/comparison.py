@@ -62,7 +62,8 @@ class Comparison:
     def verdict(self) -> str:
         if not self.rows:
             return "FAIL: no tensor could be compared"
-        left = f"and {len(self.unmatched)} were not compared"
+        count = len(self.unmatched)
+        left = f"and {count} {'was' if count == 1 else 'were'} not compared"
         if row := self.first_failure:
             failing = sum(bool(row.failures) for row in self.rows)
             return (

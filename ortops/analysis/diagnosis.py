@@ -116,7 +116,8 @@ class Diagnosis:
         for node in (node for node in nodes if is_random(node) or "Random" in node.op_type):
             sentence = f"'{label(node)}' draws random numbers, and the chip draws others"
             return Cause("random", sentence, self._again("--stand-in", label(node)), (label(node),))
-        kind, size = own_error(recomputer, self.judge, group, self.judge.tensors[key], least)
+        tensor = self.judge.tensors[key]
+        kind, size, outliers = own_error(recomputer, self.judge, group, tensor, least)
         if kind == "none":
             return None
         if kind == "rounding":
@@ -125,6 +126,8 @@ class Diagnosis:
             sign = f"a number in {_listed(names)} is outside the range of float16"
             return self._overflow(sign, names)
         amount = f", by {100 * size:.3g}%" if size else ""
+        if outliers and (size or 0) < _SMALL_ERROR:  # Huge or many right elements dwarf the rest.
+            amount = f", in {outliers:,} of its elements"
         return self._misread(nodes) or self._wrong(group, names, amount)
 
     def _other_cause(self, recomputer: Recomputer, key: Key) -> Cause | None:

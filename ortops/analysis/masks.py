@@ -7,14 +7,19 @@ from ortops.definition.dtypes import Array
 MASK = -1e30
 """At or below this, a number stands for minus infinity, and may as well be clamped."""
 _CLAMPED = -60000.0  # float16's lowest number, with room for a score that is added to it.
+_LOWEST, _ROOM = -65504.0, 512.0  # Numbers this near differ by less than the default `rtol`.
 
 
 def without_clamped_masks(reference: Array, other: Array) -> tuple[Array, Array]:
-    """Both with minus infinity where `reference` has a mask, and `other` float16's form of it."""
+    """Both with minus infinity where `reference` has a mask, and `other` float16's form of it.
+
+    A reference that was computed from a chip's tensors has its mask in that form too.
+    """
     if {reference.dtype.kind, other.dtype.kind} != {"f"}:
         return reference, other
     with np.errstate(all="ignore"):
-        if not (is_mask := reference <= np.float32(MASK)).any():
+        if not (reference <= _CLAMPED).any():
             return reference, other
-        is_mask &= other <= _CLAMPED
+        is_mask = (reference <= np.float32(MASK)) & (other <= _CLAMPED)
+        is_mask |= (abs(reference - _LOWEST) <= _ROOM) & (abs(other - _LOWEST) <= _ROOM)
     return np.where(is_mask, -np.inf, reference), np.where(is_mask, -np.inf, other)

@@ -20,6 +20,7 @@ class OwnError(NamedTuple):
     kind: Literal["none", "rounding", "overflow", "fault"]
     size: float | None = None
     """The relative Euclidean distance, if it can be measured."""
+    outliers: int = 0
 
 
 def own_error(
@@ -51,7 +52,7 @@ def own_error(
                 return OwnError("overflow", own.euclidean)
             if is_near:
                 return OwnError("rounding", own.euclidean)
-    return OwnError("fault", own.euclidean)
+    return OwnError("fault", own.euclidean, own.outliers)
 
 
 class RoundingExcuse:

@@ -35,7 +35,7 @@ def test_a_fused_node_is_paired_by_its_origin_and_not_its_name(tmp_path, isolate
     chip(tmp_path / "some/where" / DEEP)
     found = ortops.compare(MODEL, tmp_path, isolate=isolate)
     assert nodes(found) == ["x", "/a/Relu", "neg", "last"]
-    assert found.verdict() == "PASS: 4 tensors agree, and 1 were not compared"
+    assert found.verdict() == "PASS: 4 tensors agree, and 1 was not compared"
     assert (found.notes, found.cause) == ((), None)
 
 
@@ -196,7 +196,7 @@ def test_the_command_ends_with_the_cause_the_next_step_and_the_verdict(tmp_path,
     cause, _, step, verdict = done.stdout.splitlines()[-4:]
     assert cause.startswith("Likely cause: one of '/a/Mul', '/a/Relu' is wrong by itself, by 100%")
     assert step == "  ortops compare 'my model.onnx' dump --input x.npy --isolate"
-    assert (done.exit_code, verdict.endswith("1 of 3 tensors fail, and 1 were not compared")) == (
+    assert (done.exit_code, verdict.endswith("1 of 3 tensors fail, and 1 was not compared")) == (
         1,
         True,
     )

@@ -106,6 +106,57 @@ def test_a_mask_that_float16_clamps_is_no_overflow(tmp_path, lowest, dumped, cau
     assert found.passed or lowest == -np.inf or found.cause_kind == cause
 
 
+def masked_by_a_tensor(folder, lowest, factor):
+    """The mask is computed, so the chip's clamped one is dumped. One right score is nearly 0."""
+    body = """[negative] h = Less(x, cut) [mask] m = Where(h, lowest, zero)
+        [shift] s = Sub(x, near) [add] a = Add(s, m) [soft] y = Softmax(a)"""
+    model, x = model_of(body, "<float cut = {-1}, float zero = {0}>"), X.copy()
+    x[..., 0] = 0.5 + 1e-7
+    for name, number in (("lowest", lowest), ("near", 0.5)):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(number), name))
+    shifted = np.float16(x - 0.5 + 4e-4)
+    added = np.where(x < -1, np.float16(-65504), np.float16(factor) * shifted)
+    edit = {"m": np.where(x < -1, -65504, 0).astype(np.float16), "s": shifted, "a": added}
+    write_chip_dump(folder, model, {"x": x}, edit=edit)
+    return model, {"x": x}
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("lowest", [np.finfo(np.float32).min, -np.inf, -65504])
+@pytest.mark.parametrize(
+    ("factor", "cause"), [(1, None), (1.5, "'add' is wrong by itself, by 50%")]
+)
+def test_a_mask_that_the_chip_has_clamped_is_still_one(tmp_path, isolate, lowest, factor, cause):
+    model, inputs = masked_by_a_tensor(tmp_path, lowest, factor)
+    found = ortops.compare(model, tmp_path, inputs=inputs, isolate=isolate)
+    assert (found.passed, found.cause) == (not cause, cause)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_healthy_simulation_of_a_computed_mask_passes(tmp_path, isolate):
+    model, inputs = masked_by_a_tensor(tmp_path, -np.inf, 1)
+    inputs["x"][..., 1:] *= 4
+    ortops.dump(model, inputs, tmp_path / "simulated", precision=ortops.Precision("force_fp16"))
+    assert ortops.compare(model, tmp_path / "simulated", isolate=isolate).passed
+
+
+@pytest.mark.parametrize(("true", "dumped"), [(-70000, -65504), (-65900, -np.inf)])
+def test_a_negative_overflow_is_no_mask(tmp_path, true, dumped):
+    model = model_of("[add] y = Add(x, m)", f"<float[8] m = {{0, 0, 0, 0, 0, 0, 0, {true}}}>")
+    y = np.where(np.arange(8) == 7, dumped, X).astype(np.float16)
+    write_chip_dump(tmp_path, model, {"x": X}, edit={"y": y})
+    assert ortops.compare(model, tmp_path).cause_kind == "overflow"
+
+
+def test_a_fault_beside_huge_elements_is_counted(tmp_path):
+    """As a share of the whole tensor, it would look like rounding."""
+    model = model_of("[add] y = Add(x, m)", "<float[8] m = {0, 0, 0, 0, 0, 0, 0, -10000}>")
+    y = all_tensors(model, {"x": X})["y"].copy()
+    y[0, 0, :5, 0] += 9
+    write_chip_dump(tmp_path, model, {"x": X}, edit={"y": y})
+    assert ortops.compare(model, tmp_path).cause == "'add' is wrong by itself, in 5 of its elements"
+
+
 def test_a_harmless_mask_is_not_blamed_for_a_fault(tmp_path):
     body = "[mask] a = Add(x, m) [soft] y = Softmax(a)"
     model = model_of(body, "<float[8] m = {0, 0, 0, 0, 0, 0, 0, -1e9}>")
@@ -197,7 +248,7 @@ def test_rounding_that_breaks_one_limit_on_a_few_elements_passes(tmp_path, fused
     write_chip_dump(tmp_path, model, {"x": X}, fused=fused, edit={"y": y})
     found = ortops.compare(model, tmp_path)
     assert (found.passed, found.rows[-1].metrics.outliers > 0) == (True, True)
-    assert found.notes[0].startswith("In 1 tensors, rounding")
+    assert found.notes[0].startswith("In 1 of the tensors, rounding")
     assert not ortops.compare(model, tmp_path, thresholds=ortops.Thresholds(atol=0.01)).passed
     y[0, 1, 2, 3] += 0.15
     write_chip_dump(tmp_path, model, {"x": X}, fused=fused, edit={"y": y})
