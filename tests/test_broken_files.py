@@ -54,6 +54,7 @@ BROKEN = {
     "'y'": nodes("y = Neg(x) y = Abs(x)"),
     "two nodes named 'n'": nodes("[n] a = Neg(x) [n] y = Abs(a)"),
     "not UTF-8": nodes("y = Neg(x)").replace(b"Neg", b"N\xffg"),
+    "names no operator": nodes("y = Neg(x)").replace(b"Neg", b"   "),
     "has no type": untyped_attribute(),
     "'w' is damaged: it has no type": stored_with_type(0),
     "71 is not a valid DataType": stored_with_type(71),

@@ -143,3 +143,10 @@ def test_shapes_that_crash_an_old_onnx_are_refused(node):
     text = f"g (float[2] x, float[1, 1, 1] w) => (y) <int64[0] none = {{}}> {{ [bad] y = {node} }}"
     with pytest.raises(ortops.OrtOpsError, match=r"'bad'.*a shape that the operator does not take"):
         ortops.infer_shapes(parse(text))
+
+
+def test_an_attribute_past_int64_in_a_decomposition_is_the_model_s_fault():
+    node = f"npu.NPUScatter <dim = {2**63 - 1}> (x, i, x)"
+    with pytest.raises(ortops.OrtOpsError, match=r"'bad'.*too large") as raised:
+        ortops.lower(parse(f"g (float[] x, int32[] i) => (y) {{ [bad] y = {node} }}"))
+    assert not isinstance(raised.value, ortops.InternalError)

@@ -141,7 +141,10 @@ class Builder:
         if dtype is None and not isinstance(data, np.ndarray | np.generic):
             kind = np.asarray(data).dtype.kind if np.size(data) else "i"
             dtype = {"f": DataType.FLOAT, "b": DataType.BOOL}.get(kind, DataType.INT64)
-        array = np.asarray(data, dtype.numpy() if dtype else None)
+        try:
+            array = np.asarray(data, dtype.numpy() if dtype else None)
+        except OverflowError:
+            raise OrtOpsError(f"it needs the number {data}, which is too large") from None
         if (
             array.dtype.kind in "biu"
             and np.asarray(data).dtype.kind == "f"

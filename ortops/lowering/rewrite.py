@@ -82,7 +82,7 @@ def _rewrite(
             inference = Inference(model)
         try:
             _require_early_operators(model, version, only)
-            fused = fuse(inference, version, target)
+            fused = _fused(fuse, inference, version, target)
             builds = dict(_builds(inference, Templates(emit, target, version), fused, only))
             break
         except _NodeNeedsOpset as need:
@@ -117,6 +117,13 @@ def _rewrite(
     splicer.replace_all(converted)
     set_opset(model, version)
     return Rewritten(origins, reason if version != source else "")
+
+
+def _fused(fuse: Fuse, inference: Inference, version: int, target: Target) -> Plan:
+    try:
+        return fuse(inference, version, target)
+    except NeedsOpset:  # The nodes themselves will ask for it, if they need it too.
+        return nothing_fused(inference, version, target)
 
 
 class _NodeNeedsOpset(Exception):

@@ -85,6 +85,8 @@ def _check_encoding(graph: ir.Graph) -> None:
         names += (value.name, *(getattr(dim, "value", None) for dim in value.shape or ()))
     for node in graph:
         names += (node.name, node.op_type, node.domain, *node.attributes)
+        if not node.op_type.strip():
+            raise OrtOpsError(f"is damaged: node {label(node)!r} names no operator")
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.UNDEFINED and not attribute.is_ref():
                 raise OrtOpsError(f"attribute {name!r} of node '{label(node)}' has no type")

@@ -166,6 +166,11 @@ def test_a_remark_is_no_obstacle():
     assert ortops.fix(source).graph.node[0].op_type == "RandomUniformLike"
 
 
+def test_a_seed_that_truncates_to_zero_does_not_stop_fix():
+    mended = ortops.fix(model("float[8] x", "y = RandomUniformLike <seed = 0.5> (x)"))
+    assert [node.op_type for node in mended.graph.node] == ["RandomUniformLike"]
+
+
 def test_an_integer_seed_that_no_float_holds_is_not_mended_into_another():
     source = model("float[2] x", "y = RandomUniformLike <seed = 1.0> (x)")
     source.graph.node[0].attribute[0].CopyFrom(helper.make_attribute("seed", 2**24 + 1))

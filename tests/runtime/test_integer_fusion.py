@@ -129,3 +129,10 @@ def test_a_nan_from_two_overflows_is_refused():
     stored = {"w": np.full((2, 2), 99, np.int8), "s": pack([1e37]), "t": pack([-1e37])}
     with pytest.raises(ortops.OrtOpsError, match="a NaN is to be quantised"):
         run("auto", model_of(body, (1, 2), "z", **stored), {"x": np.float32([[9, 9]])})
+
+
+def test_a_layer_that_needs_a_later_opset_is_fused_there(tmp_path):
+    """Opset 11 has no Cast from bfloat16."""
+    model = model_of(layer("MatMul", "w"), [1, 4], w=int8(4, 4), s=pack(SCALES))
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.BFLOAT16
+    assert {"QGemm", "MatMulIntegerToFloat"} & set(kernels(model, tmp_path))
