@@ -66,7 +66,10 @@ def pairs_of(exact: Inference, quantised: Inference) -> tuple[list[Pair], list[s
         )
     nodes = [node for node in quantised.model.graph.all_nodes() if is_integer_layer(node)]
     if not nodes:
-        raise OrtOpsError("the deploy model has no layer between AscendQuant and AscendDequant")
+        raise OrtOpsError(
+            "the deploy model has no layer between AscendQuant and AscendDequant; give the file that "
+            "AMCT or msModelSlim wrote, since the int8 forms of other quantisers are not ranked"
+        )
     chains = {
         node: chain
         for node in nodes

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
+from ortops.errors import InternalError, NodeError, OrtOpsError
 from ortops.model import save
 from ortops.model.atomic import require_empty_folder
 from ortops.model.ledger import will_write
@@ -116,3 +117,17 @@ def progress_bar(description: str) -> Iterator[save.Progress]:
     # An old rich prints an empty line even where the bar is disabled.
     with bar if console.is_terminal else nullcontext(), watched(show):
         yield lambda done, total: bar.update(task, completed=done, total=total, count="")
+
+
+@contextmanager
+def doubting_drawn(given: Sequence[str], fault: type[OrtOpsError] = NodeError) -> Iterator[None]:
+    """A healthy model can fail on inputs that are made up, such as an image of one pixel."""
+    try:
+        yield
+    except fault as error:
+        if given or isinstance(error, InternalError):
+            raise
+        raise OrtOpsError(
+            f"{error}\nWithout --input, the inputs are drawn at random, with the size 1 for each open "
+            "axis. If that is the cause, give real ones, or their sizes with --input_shape."
+        ) from error

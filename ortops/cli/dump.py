@@ -57,7 +57,8 @@ def dump(
         executor = Executor(model, backend, precision)
         feeds = make_feeds(with_shapes(declared_inputs(executor.model), input_shape), inputs, seed)
         arrays = {name: read_npy(path) for name, path in recorded.items()}
-        count = write_dump(executor, feeds, output, nodes, arrays, progress)
+        with common.doubting_drawn(inputs):
+            count = write_dump(executor, feeds, output, nodes, arrays, progress)
     click.echo(printable(f"wrote {count} tensors to {output}"))
 
 

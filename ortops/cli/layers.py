@@ -42,7 +42,7 @@ def layers(
     def samples(wanted: dict[str, Input]) -> Samples:
         return file_samples(inputs, with_shapes(wanted, input_shape), seed)
 
-    with common.progress_bar("Measuring"):
+    with common.progress_bar("Measuring"), common.doubting_drawn(inputs):
         ranking = ranked(float_model, deploy_model, samples, max_error)
         if html:
             looks = layer_looks(

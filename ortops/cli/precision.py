@@ -59,7 +59,7 @@ def precision(
     def samples(wanted: dict[str, Input]) -> Samples:
         return file_samples(inputs, with_shapes(wanted, input_shape), seed)
 
-    with common.progress_bar("Simulating"):
+    with common.progress_bar("Simulating"), common.doubting_drawn(inputs):
         plan = planned(model, samples, precision, limits, output, input_shape)
         write_keep_file(plan, output)
         if html:

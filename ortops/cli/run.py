@@ -8,6 +8,7 @@ from ortops.analysis.outputs import summary, tensors
 from ortops.cann.precision import Precision
 from ortops.cli import common
 from ortops.cli.precision_options import precision_options
+from ortops.errors import OrtOpsError
 from ortops.model.arrays import write_npz
 from ortops.model.halves import holds_float16
 from ortops.report import outputs as report
@@ -43,8 +44,9 @@ def run(
     """Run MODEL and summarise its outputs."""
     with common.progress_bar("Running"):
         session = InferenceSession(model, backend=backend, precision=precision)
-        wanted = with_shapes(inputs_of(session), input_shape)
-        results = session.run(None, make_feeds(wanted, inputs, seed))
+        feeds = make_feeds(with_shapes(inputs_of(session), input_shape), inputs, seed)
+        with common.doubting_drawn(inputs, OrtOpsError):
+            results = session.run(None, feeds)
     names = [end.name for end in session.get_outputs()]
     arrays = dict(tensors(dict(zip(names, results, strict=True))))
     if output is not None:

@@ -1,6 +1,7 @@
 """A plan for precision."""
 
 import dataclasses
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def _errors(plan: PrecisionPlan) -> str:
         last = {each.name: percent(each.error) for each in plan.planned_errors}
     shown = sorted(plan.errors, key=lambda each: not each.failures)[:_SHOWN]
     rows = [(each.name, percent(each.error), last.get(each.name)) for each in shown]
-    return "\n".join([as_table(("output", "error", heading), rows), *rest_of(plan.errors, _SHOWN)])
+    columns = 3 if any(last.values()) else 2
+    table = as_table(("output", "error", heading)[:columns], [row[:columns] for row in rows])
+    return "\n".join([table, *rest_of(plan.errors, _SHOWN)])
 
 
 def _troubles(plan: PrecisionPlan) -> str:
@@ -82,6 +85,8 @@ def advice(plan: PrecisionPlan, keep_file: Path) -> Iterator[str]:
         )
     if plan.passed:
         yield f"{'Then compile' if plan.unparsed else 'Compile'} it with:\n  {plan.command}"
+        if any(x.startswith("--input_shape=") and "-1" in x for x in shlex.split(plan.command)):
+            yield "Each -1 there is an open axis. Put in its size, or add the gears that you gave fix."
 
 
 def _nodes(count: int) -> str:

@@ -77,5 +77,7 @@ def test_a_failure_is_one_message_and_status_1(tmp_path, backend):
     command = [sys.executable, "-m", "ortops", "run", "m.onnx", "--backend", backend, "-o", "y.npz"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     message = "error: node 'cut' (PhonySplit): axis 0 of x has extent 1, expected a multiple of 2\n"
-    assert (done.returncode, done.stdout, done.stderr) == (1, "", message)
+    first, hint = done.stderr.splitlines(keepends=True)
+    assert (done.returncode, done.stdout, first) == (1, "", message)
+    assert "size 1 for each open axis" in hint
     assert not (tmp_path / "y.npz").exists()

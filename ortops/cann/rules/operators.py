@@ -51,7 +51,7 @@ def _opset(scene: Scene) -> Iterator[Hit]:
         yield Hit(f"{what} (E13010)", "export the model at such an opset", node, opsets=versions)
 
 
-@model_rule("no-plugin", "refused", "writes a standard operator in others", _PRE_CHECK)
+@model_rule("no-plugin", "refused", "writes it with other operators", _PRE_CHECK)
 def _no_plugin(scene: Scene) -> Iterator[Hit]:
     """ATC knows no such operator, at any opset. That is so for the domains `com.microsoft` and
     `ai.onnx.ml`, and for standard operators such as Gelu, RNN and QuantizeLinear.
