@@ -21,7 +21,7 @@ lint: $(VENV)/.lint
 
 # All of onnx's own cases, of which `make test` takes a sample, and the tests under load.
 exhaustive: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto tests/test_backend_cases.py tests/exhaustive --all-cases
+	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/test_backend_cases.py tests/exhaustive --all-cases
 
 interop: $(VENV)/.test $(VENV)/.interop
 	$(BIN)/python -m pytest -q -n auto tests/interop
