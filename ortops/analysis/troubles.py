@@ -19,6 +19,8 @@ Kind = Literal["overflow", "underflow", "integers"]
 
 LARGEST, _NORMAL, _VANISHING, _WHOLE = 65504.0, 2.0**-14, 2.0**-25, 2048.0
 _DIVISORS = {"Div": 1, "Log": 0, "Reciprocal": 0, "Sqrt": 0}
+# A trouble follows only from one that is as grave: a rounded integer is off by 0.05% at the most.
+_GRAVITY = {"integers": 1, "underflow": 2, "overflow": 2}
 
 
 @dataclass(frozen=True)
@@ -86,29 +88,30 @@ class Troubles:
         """Each troubled tensor, with the units that narrow it."""
         self.clamping: set[Unit] = set()
         """The units that read a constant which is too large."""
-        self._spoilt: set[ir.Value | None] = set()
+        self._spoilt: dict[ir.Value | None, int] = {}
         for node, unit in chooser.units.items():
             types = choice.types.get(unit)
             if node.op_type == "Cast" and chooser.meant(node.outputs[0]):
                 types = (DataType.FLOAT, chooser.meant(node.outputs[0]) or DataType.FLOAT)
             found = list(self._of(node, unit, types)) if types else []
             self.found += {each.kind: each for each in reversed(found)}.values()
-            if found or any(map(self._is_spoilt, node.inputs)):
-                self._spoilt.update(node.outputs)
+            harms = [*(_GRAVITY[each.kind] for each in found), *map(self._harm, node.inputs)]
+            self._spoilt |= dict.fromkeys(node.outputs, max(harms, default=0))
 
-    def _is_spoilt(self, value: ir.Value | None) -> bool:
-        """The result of an If is that of its branches."""
-        node = value.producer() if value else None
-        if value is None or value in self._spoilt or node is None or node.op_type != "If":
-            return value in self._spoilt
-        return any(self._is_spoilt(body.outputs[value.index() or 0]) for body in subgraphs(node))
+    def _harm(self, value: ir.Value | None) -> int:
+        """The gravity of the worst trouble before it. The result of an If is that of its branches."""
+        node, harm = value.producer() if value else None, self._spoilt.get(value, 0)
+        if value is None or node is None or node.op_type != "If":
+            return harm
+        ends = (body.outputs[value.index() or 0] for body in subgraphs(node))
+        return max([harm, *map(self._harm, ends)])
 
     def _of(self, node: ir.Node, unit: Unit, types: tuple[DataType, DataType]) -> Iterator[Trouble]:
         ports = [
             (x, types[0], "input") for x in node.inputs if node.op_type not in ("Shape", "Size")
         ]
         ports += [(y, types[1], "result") for y in node.outputs]
-        inherited = False
+        inherited = 0
         for value, dtype, side in ports:
             if (
                 value is None
@@ -123,16 +126,18 @@ class Troubles:
                 if kind == "overflow" and self._chooser.is_constant(value):
                     self.clamping.add(unit)
                 if not known:
-                    follows = inherited if side == "result" else self._is_spoilt(value)
+                    harm = inherited if side == "result" else self._harm(value)
+                    follows = harm >= _GRAVITY[kind]
                     subject = "its result" if side == "result" else self._called(value)
                     yield self._trouble(node, kind, number, f"{subject} {what}", follows=follows)
-                inherited |= known or side == "input"
+                if known or side == "input":
+                    inherited = max(inherited, _GRAVITY[kind])
         for y in node.outputs:
             true, seen = self._true.get(y), self._simulated.get(y)
             if true and seen and not true.masks and true.largest < LARGEST and y not in unit.wide:
                 narrowed = types[1] == DataType.FLOAT16
                 if narrowed and (seen.largest >= LARGEST or seen.masks):
-                    follows = any(map(self._is_spoilt, node.inputs))
+                    follows = any(map(self._harm, node.inputs))
                     what = "its result overflows, though it fits in the float32 run"
                     yield self._trouble(node, "overflow", true.largest, what, follows=follows)
 

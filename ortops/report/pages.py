@@ -56,11 +56,9 @@ def precision(plan: PrecisionPlan, settings: Precision, keep_file: Path, drift: 
         for each in sorted(plan.errors, key=lambda each: not each.failures)
     ]
     errors = ("error", "with the plan")
-    first = next((each for each in plan.troubles if not each.follows), None)
-    troubles = []
+    troubles, roles = [], precision_report.roles(plan)
     for place, each in enumerate(plan.troubles):
-        role = "first cause" if each is first else "follows" if each.follows else "cause"
-        cells = (place + 1, role, each.node, each.operator, each.what, each.value)
+        cells = (place + 1, roles[place], each.node, each.operator, each.what, each.value)
         troubles.append(Line(cells, "" if each.follows else "fails"))
     headings = ("#", "role", "node", "operator", "when narrow", "value")
     parts = TensorParts(drift.rows)

@@ -39,21 +39,20 @@ def _errors(plan: PrecisionPlan) -> str:
     return "\n".join([table, *rest_of(plan.errors, _SHOWN)])
 
 
+def roles(plan: PrecisionPlan) -> list[str]:
+    """Of each trouble. Rounded integers are often harmless, and so is a node that need not be kept."""
+    kept, causes = set(plan.keep_dtype), (each for each in plan.troubles if not each.follows)
+    first = min(causes, key=lambda x: (x.node not in kept, x.kind == "integers"), default=None)
+    return [
+        "first cause" if x is first else "follows" if x.follows else "cause" for x in plan.troubles
+    ]
+
+
 def _troubles(plan: PrecisionPlan) -> str:
     """The causes are shown before any consequence is."""
-    first = next((each for each in plan.troubles if not each.follows), None)
-    shown = set(sorted(plan.troubles, key=lambda each: each.follows)[:_SHOWN])
-    rows = [
-        (
-            "first cause" if x is first else "follows" if x.follows else "cause",
-            x.node,
-            x.operator,
-            x.what,
-            x.value,
-        )
-        for x in plan.troubles
-        if x in shown
-    ]
+    role = dict(zip(plan.troubles, roles(plan), strict=True))
+    shown = set(sorted(role, key=lambda x: (x.follows, role[x] != "first cause"))[:_SHOWN])
+    rows = [(role[x], x.node, x.operator, x.what, x.value) for x in plan.troubles if x in shown]
     if not rows:
         return ""
     lines = [as_table(("role", "node", "operator", "when narrow", "value"), rows)]

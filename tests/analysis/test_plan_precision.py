@@ -72,6 +72,18 @@ def test_other_kinds_of_trouble(nodes, constants, size, kind, kept):
     assert_proven(source, plan, given, soc="Ascend910B3")
 
 
+def test_an_overflow_does_not_follow_from_rounded_integers(tmp_path, monkeypatch):
+    """As in a model whose integer sums are cast to float and scaled, layer after layer."""
+    monkeypatch.chdir(tmp_path)
+    nodes = """[a] i = Cast <to = 7> (x) [b] f = Cast <to = 1> (i) [scale] s = Mul(f, tenth)
+        [square] p = Mul(s, s) [root] y = Sqrt(p)"""
+    onnx.save(model(X, nodes, "float tenth = {0.1}"), "m.onnx")
+    np.savez("x.npz", **samples(9000)[0])
+    lines = ortops_command("precision", "m.onnx", "--input", "x.npz").stdout.splitlines()
+    assert [line.split()[2] for line in lines if line.startswith("first cause")] == ["square"]
+    assert any("integers above 2048" in line for line in lines)
+
+
 def test_a_loss_that_no_range_shows_is_found_by_search():
     before = " ".join(f"v{i + 1} = Abs(v{i})" for i in range(20))
     nodes = f"v0 = Relu(x) {before} [up] u = Add(v20, big) [down] y = Sub(u, big)"
