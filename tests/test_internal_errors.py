@@ -150,3 +150,12 @@ def test_an_attribute_past_int64_in_a_decomposition_is_the_model_s_fault():
     with pytest.raises(ortops.OrtOpsError, match=r"'bad'.*too large") as raised:
         ortops.lower(parse(f"g (float[] x, int32[] i) => (y) {{ [bad] y = {node} }}"))
     assert not isinstance(raised.value, ortops.InternalError)
+
+
+def test_a_large_tensor_with_too_little_data_is_the_model_s_fault(tmp_path):
+    model = parse("g (float[1, 3, 66, 66] x) => (y) { y = Conv(x, w) }")
+    model.graph.initializer.add(name="w", data_type=1, dims=[4, 3, 3, 66], raw_data=bytes(72))
+    onnx.save(model, tmp_path / "m.onnx")
+    (tmp_path / "m.om").write_bytes(mutants.COMPILED)
+    done = ortops_command("inspect", tmp_path / "m.om", tmp_path / "m.onnx")
+    assert (done.exit_code, "'w' is damaged" in done.stderr) == (1, True)

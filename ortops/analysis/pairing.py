@@ -204,7 +204,7 @@ def _pair(exact: Inference, layer: ir.Node, quantised: Inference, chain: Chain) 
         if (x := before[0].inputs[0]) and (pad := x.producer()) and pad.op_type == "Pad":
             before.insert(0, pad)
     after = _tail(exact, layer)
-    if chain.nodes[-1].attributes.get_int("relu_flag"):
+    if getattr(quantised.checked[chain.nodes[-1]].op, "relu_flag", False):
         last = [layer, *after][-1]
         after += [each for each in last.outputs[0].consumers() if each.op_type == "Relu"][:1]
         after += _tail(exact, [layer, *after][-1])

@@ -10,6 +10,7 @@ from ortops.definition.builder import Fragment
 from ortops.definition.nesting import cut_loose
 from ortops.lowering.opsets.call import Misfit
 from ortops.model.nodes import is_read
+from ortops.model.tensors import as_tensor
 
 
 def folding(scene: Scene, node: ir.Node) -> Mend:
@@ -21,7 +22,7 @@ def folding(scene: Scene, node: ir.Node) -> Mend:
             array = scene.constants.of(value) if is_read(value) else None
             if array is None and is_read(value):
                 raise Misfit("its results do not follow from constants")
-            stored = {} if array is None else {"value": ir.tensor(array)}
+            stored = {} if array is None else {"value": as_tensor(array)}
             constants.append(ir.node("Constant", [], stored) if stored else None)
         outputs = [None if each is None else each.outputs[0] for each in constants]
         fragment = Fragment([], [each for each in constants if each is not None], outputs)

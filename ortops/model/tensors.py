@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import onnx_ir as ir
+from onnx.numpy_helper import from_array
 
+from ortops.definition.dtypes import Array
 from ortops.errors import OrtOpsError
 from ortops.model.nodes import all_graphs
 
@@ -36,6 +38,11 @@ def _initializer_setter(value: ir.Value) -> Replace:
 
 def _attribute_setter(node: ir.Node, name: str) -> Replace:
     return lambda tensor: node.attributes.add(ir.AttrTensor(name, tensor))
+
+
+def as_tensor(array: Array) -> ir.TensorProtocol:
+    """onnx-ir cannot write out every array of strings."""
+    return ir.tensor(from_array(array) if array.dtype == object else array)
 
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:

@@ -257,6 +257,13 @@ def test_what_a_quantiser_folds_into_a_layer_is_not_its_error(after, folded):
     assert row.error < 0.03
 
 
+@pytest.mark.parametrize("flag", ["1.0", "[1]"])
+def test_a_relu_flag_of_another_type_is_read_as_a_session_reads_it(flag):
+    deploy = flat(product("x", "y", dequant=f"<relu_flag = {flag}>"), s=step(32, 32))
+    (row,) = ortops.rank_layers(flat("h = MatMul(x, w) y = Relu(h)"), deploy, FLAT)
+    assert row.error < 0.03
+
+
 def test_a_tensor_that_is_quantised_for_no_layer_is_listed():
     around = "q = AscendQuant <scale = 200.0> (h) [back] z = AscendAntiQuant <scale = 0.005> (q)"
     deploy = flat(f"{product('x', 'h')} {around} y = Relu(z)", s=step(32, 32))

@@ -272,6 +272,12 @@ def test_a_concat_loses_all_its_empty_inputs_at_once():
     assert [list(node.input) for node in mended.graph.node] == [["x", "x"]]
 
 
+def test_an_empty_output_of_strings_can_be_written():
+    mended = ortops.fix(model("string[2, 3] x", "y = Slice(x, a, a, a)", ints("a", 1)))
+    (y,) = ortops.InferenceSession(mended).run(None, {"x": np.full((2, 3), "s", object)})
+    assert y.shape == (2, 0)
+
+
 @pytest.mark.parametrize("axis", ["7", '"1"'])
 def test_an_invalid_reader_of_an_empty_tensor(axis):
     nodes = f"e = Slice(x, a, a, a) y = Concat <axis = {axis}> (e, x)"

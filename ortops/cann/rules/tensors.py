@@ -18,6 +18,7 @@ from ortops.definition.tensor_type import TensorType
 from ortops.lowering.opsets.formulas.table import Results
 from ortops.model.nodes import constant_tensor, is_read, label
 from ortops.model.splice import Splicer
+from ortops.model.tensors import as_tensor
 
 _CONSTANTS = "`ge`, `onnx_constant_parser.cc`"
 _FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E5M2)
@@ -160,7 +161,7 @@ def _without(scene: Scene, value: ir.Value, x: TensorType) -> Mend | str:
             if parts := _parts(scene, reader):
                 set_inputs(reader, parts)
         if node and node.graph is not None and is_read(value) and known(*shape):
-            empty = ir.node("Constant", [], {"value": ir.Tensor(np.zeros(shape, x.dtype.numpy()))})
+            empty = ir.node("Constant", [], {"value": as_tensor(np.zeros(shape, x.dtype.numpy()))})
             splicer.name(label(node), [empty])
             node.prepend(empty)
             (new,) = empty.outputs

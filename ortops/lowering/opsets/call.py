@@ -19,6 +19,7 @@ from ortops.definition.value import Value
 from ortops.errors import OrtOpsError
 from ortops.lowering.fragments import as_run
 from ortops.model.nodes import is_read
+from ortops.model.tensors import reading
 from ortops.shapes.inference import Inference
 
 WRITTEN = 23
@@ -177,7 +178,8 @@ def _given(x: Value | None) -> Value | None:
 def fixed(x: TensorType) -> Array | None:
     """The elements of a tensor that no run can change."""
     if x.constant is not None:
-        return x.constant.numpy()
+        with reading(x.constant):
+            return x.constant.numpy()
     if x.size == 0:
         return np.zeros(0, x.dtype.numpy())
     if x.values is not None and known(*x.values):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
-from onnx.numpy_helper import from_array
 from onnx_ir import DataType
 
 from ortops.definition.dims import Dim, ceil_div, known
@@ -15,6 +14,7 @@ from ortops.definition.dtypes import HALVES
 from ortops.definition.tensor_type import TensorType
 from ortops.lowering.opsets.call import Call, Misfit
 from ortops.model.nodes import constant_tensor
+from ortops.model.tensors import as_tensor
 
 Rule = Callable[[Call], None]
 Table = dict[tuple[str, int], Rule]
@@ -190,7 +190,7 @@ def _short_forms_came(call: Call) -> None:
     for attribute in list(call.attributes.values()):
         if attribute.name in ("value_string", "value_strings"):
             texts = np.array(attribute.value, object)
-            call.attributes = {"value": ir.AttrTensor("value", ir.tensor(from_array(texts)))}
+            call.attributes = {"value": ir.AttrTensor("value", as_tensor(texts))}
         elif attribute.name != "value" and (tensor := constant_tensor(attribute)) is not None:
             call.attributes = {"value": ir.AttrTensor("value", tensor)}
 
