@@ -55,6 +55,9 @@ BROKEN = {
     "two nodes named 'n'": nodes("[n] a = Neg(x) [n] y = Abs(a)"),
     "not UTF-8": nodes("y = Neg(x)").replace(b"Neg", b"N\xffg"),
     "names no operator": nodes("y = Neg(x)").replace(b"Neg", b"   "),
+    "3 outputs, but num_outputs is 2": nodes(
+        "h = PhonyConcat(x) y, b, c = Split <num_outputs = 2> (h)"
+    ),
     "has no type": untyped_attribute(),
     "'w' is damaged: it has no type": stored_with_type(0),
     "71 is not a valid DataType": stored_with_type(71),

@@ -159,3 +159,17 @@ def test_a_large_tensor_with_too_little_data_is_the_model_s_fault(tmp_path):
     (tmp_path / "m.om").write_bytes(mutants.COMPILED)
     done = ortops_command("inspect", tmp_path / "m.om", tmp_path / "m.onnx")
     assert (done.exit_code, "'w' is damaged" in done.stderr) == (1, True)
+
+
+def test_a_sum_of_symbols_that_is_a_number_can_be_an_attribute():
+    """Slice takes its bounds as attributes at opset 9."""
+    text = "g (float[] x, int32[2] i, float[] u) => (y) { y = npu.NPUScatter <dim = 0> (x, i, u) }"
+    with pytest.raises(ortops.OrtOpsError, match="cannot convert to opset 9") as raised:
+        ortops.lower(parse(text, 9), opset=9)
+    assert not isinstance(raised.value, ortops.InternalError)
+
+
+def test_the_sign_of_an_untyped_node_with_a_wrong_attribute_is_unknown():
+    body = "s = Neg <stray = 1> (x) c = Cast <to = [0.5]> (s) m = Mod(i, i) y = Add(c, m)"
+    findings = ortops.check(parse(f"g (float[2] x, int32[2] i) => (y) {{ {body} }}"), "cann")
+    assert "stray" in " ".join(each.message for each in findings)

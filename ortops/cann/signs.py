@@ -26,7 +26,8 @@ class Signs:
     def __init__(self, inference: Inference) -> None:
         self._types, self._derived = inference.types, set[ir.Value]()
         for node in inference.model.graph.all_nodes():
-            if node.domain or node in inference.faults:
+            is_judged = all(self._types.get(x) for x in node.inputs if x)
+            if node.domain or node in inference.faults or not is_judged:
                 continue
             if node.op_type == "TopK":
                 self._derived.update(node.outputs[1:])

@@ -108,7 +108,9 @@ class Builder:
     ) -> list[Value]:
         """Emit a node exactly as given."""
         handles = [None if value is None else value.handle for value in inputs]
-        converted = ir.convenience.convert_attributes(attributes)
+        converted = ir.convenience.convert_attributes(
+            {name: _with_plain_integers(value) for name, value in attributes.items()}
+        )
         node = ir.Node(domain, op_type, handles, converted, num_outputs=len(outputs))
         self.nodes.append(node)
         return [
@@ -134,10 +136,7 @@ class Builder:
         return self.cast(value, dtype or value.dtype)
 
     def constant(self, data: Any, dtype: DataType | None = None) -> Value:
-        if isinstance(data, sympy.Integer):
-            data = int(data)
-        elif isinstance(data, list | tuple):
-            data = [int(each) if isinstance(each, sympy.Integer) else each for each in data]
+        data = _with_plain_integers(data)
         if dtype is None and not isinstance(data, np.ndarray | np.generic):
             kind = np.asarray(data).dtype.kind if np.size(data) else "i"
             dtype = {"f": DataType.FLOAT, "b": DataType.BOOL}.get(kind, DataType.INT64)
@@ -292,6 +291,12 @@ class Builder:
         if RUN_NUMBER not in self.tensors:
             self.adopt(ir.Value(), TensorType(DataType.INT64, (), name=RUN_NUMBER))
         return self.tensors[RUN_NUMBER]
+
+
+def _with_plain_integers(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return [int(each) if isinstance(each, sympy.Integer) else each for each in data]
+    return int(data) if isinstance(data, sympy.Integer) else data
 
 
 def _is_computed(operand: Any) -> bool:

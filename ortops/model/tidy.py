@@ -29,6 +29,7 @@ def tidy(model: ir.Model) -> None:
             marks(node).position = position
         _check_encoding(graph)
         _check_names(graph)
+        _check_splits(graph)
     owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
     for owner in owners:
         try:
@@ -97,6 +98,15 @@ def _check_encoding(graph: ir.Graph) -> None:
     for text in (*names, *graph.opset_imports):
         if isinstance(text, bytes):
             raise OrtOpsError(f"is damaged: the name {text[:80]!r} is not UTF-8")
+
+
+def _check_splits(graph: ir.Graph) -> None:
+    """onnx's shape rule would read past the end of the sizes, and ONNX Runtime would abort."""
+    for node in (node for node in graph if (node.domain, node.op_type) == ("", "Split")):
+        stated = node.attributes.get("num_outputs")
+        if stated and isinstance(stated.value, int) and stated.value < len(node.outputs):
+            counts = f"{len(node.outputs)} outputs, but num_outputs is {stated.value}"
+            raise OrtOpsError(f"node '{label(node)}' (Split) has {counts}")
 
 
 def _check_names(graph: ir.Graph) -> None:
