@@ -272,6 +272,12 @@ def test_a_concat_loses_all_its_empty_inputs_at_once():
     assert [list(node.input) for node in mended.graph.node] == [["x", "x"]]
 
 
+def test_an_axis_known_to_be_empty_stays_so_below_opset_14():
+    mended = ortops.fix(model("float[3, 0, 4] x", "y, z = FindMax(x)", opset=13))
+    (y,) = ortops.InferenceSession(mended).run(None, {"x": np.zeros((3, 0, 4), np.float32)})
+    assert y.shape == (3, 0)
+
+
 def test_an_empty_output_of_strings_can_be_written():
     mended = ortops.fix(model("string[2, 3] x", "y = Slice(x, a, a, a)", ints("a", 1)))
     (y,) = ortops.InferenceSession(mended).run(None, {"x": np.full((2, 3), "s", object)})
