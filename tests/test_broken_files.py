@@ -58,6 +58,11 @@ BROKEN = {
     "3 outputs, but num_outputs is 2": nodes(
         "h = PhonyConcat(x) y, b, c = Split <num_outputs = 2> (h)"
     ),
+    "(Split) leaves an output out": nodes('h = PhonyConcat(x) "", y = Split <num_outputs = 2> (h)'),
+    "(Loop) leaves an output out": nodes(
+        """h = PhonyConcat(x) "", y = Loop("", "", h) <body = b (i, c, s) => (c, p, q) {
+            p = Neg(s) q = Abs(s) }>"""
+    ),
     "has no type": untyped_attribute(),
     "'w' is damaged: it has no type": stored_with_type(0),
     "71 is not a valid DataType": stored_with_type(71),

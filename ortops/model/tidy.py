@@ -12,6 +12,7 @@ from ortops.definition.standard import standard_schema
 from ortops.errors import OrtOpsError, warn
 from ortops.model.deploy import mark_integer_layers
 from ortops.model.early import is_early
+from ortops.model.fatal_nodes import refuse_fatal_nodes
 from ortops.model.functions import check_calls, inline
 from ortops.model.marks import file_imports, marks
 from ortops.model.nodes import all_graphs, definition_of, is_read, label, values_of
@@ -29,7 +30,7 @@ def tidy(model: ir.Model) -> None:
             marks(node).position = position
         _check_encoding(graph)
         _check_names(graph)
-        _check_splits(graph)
+        refuse_fatal_nodes(graph)
     owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
     for owner in owners:
         try:
@@ -98,15 +99,6 @@ def _check_encoding(graph: ir.Graph) -> None:
     for text in (*names, *graph.opset_imports):
         if isinstance(text, bytes):
             raise OrtOpsError(f"is damaged: the name {text[:80]!r} is not UTF-8")
-
-
-def _check_splits(graph: ir.Graph) -> None:
-    """onnx's shape rule would read past the end of the sizes, and ONNX Runtime would abort."""
-    for node in (node for node in graph if (node.domain, node.op_type) == ("", "Split")):
-        stated = node.attributes.get("num_outputs")
-        if stated and isinstance(stated.value, int) and stated.value < len(node.outputs):
-            counts = f"{len(node.outputs)} outputs, but num_outputs is {stated.value}"
-            raise OrtOpsError(f"node '{label(node)}' (Split) has {counts}")
 
 
 def _check_names(graph: ir.Graph) -> None:
