@@ -13,12 +13,11 @@ import onnx_ir as ir
 from ortops.analysis.check import Finding, check
 from ortops.analysis.comparison import CauseKind
 from ortops.analysis.judging import Judge
-from ortops.analysis.masks import without_clamped_masks
+from ortops.analysis.masks import LARGEST, without_clamped_masks
 from ortops.analysis.own_error import own_error
 from ortops.analysis.recompute import Group, Recomputer
 from ortops.analysis.recorded import in_shape_of
 from ortops.analysis.reference import key_of
-from ortops.analysis.troubles import LARGEST
 from ortops.chip.contents import Contents, Key
 from ortops.chip.matching import INPUT, Matching
 from ortops.definition.dtypes import Array

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ortops.analysis.masks import LARGEST
 from ortops.analysis.recorded import standing_in
 from ortops.analysis.reference import key_of, varying
-from ortops.analysis.troubles import LARGEST
 from ortops.chip.contents import Key
 from ortops.chip.matching import Matching
 from ortops.definition.dtypes import Array

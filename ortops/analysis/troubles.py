@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from ortops.analysis.masks import MASK
+from ortops.analysis.masks import LARGEST, MASK
 from ortops.cann.fusions import Unit
 from ortops.cann.precision_choice import Choice, Chooser
 from ortops.definition.dtypes import Array
@@ -17,7 +17,7 @@ from ortops.definition.nesting import subgraphs
 
 Kind = Literal["overflow", "underflow", "integers"]
 
-LARGEST, _NORMAL, _VANISHING, _WHOLE = 65504.0, 2.0**-14, 2.0**-25, 2048.0
+_NORMAL, _VANISHING, _WHOLE = 2.0**-14, 2.0**-25, 2048.0
 _DIVISORS = {"Div": 1, "Log": 0, "Reciprocal": 0, "Sqrt": 0}
 # A trouble follows only from one that is as grave: a rounded integer is off by 0.05% at the most.
 _GRAVITY = {"integers": 1, "underflow": 2, "overflow": 2}

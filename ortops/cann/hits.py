@@ -91,7 +91,7 @@ def _hit(rule: Rule, subject: Subject) -> Hit | None:
     except InternalError:
         raise
     except OrtOpsError as reason:
-        if not scene.is_sound(subject.node):  # A finding says so already.
+        if not scene.inference.is_sound(subject.node):  # A finding says so already.
             return None
         # The advice to declare it is of no use here: declared shapes of inner values are not trusted.
         what = f"ortops cannot tell, as {str(reason).partition(';')[0]}"
@@ -108,7 +108,7 @@ def judging(scene: Scene, node: ir.Node | None) -> Iterator[None]:
     except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError) as error:
         if node is None:
             raise
-        if scene.is_sound(node) and _is_loadable(scene, node):
+        if scene.inference.is_sound(node) and _is_loadable(scene, node):
             raise InternalError(f"a rule raised {error!r}", label(node), node.op_type) from error
         raise OrtOpsError("its attributes do not fit its inputs") from error
 

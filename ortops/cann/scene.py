@@ -58,11 +58,6 @@ class Scene:
                 found.add(node)
         return found
 
-    def is_sound(self, node: ir.Node) -> bool:
-        """Whether a shape rule has passed it."""
-        typed = all(self.inference.types.get(x) for x in node.inputs if x)
-        return typed and node not in self.inference.faults
-
     def tensor(self, value: ir.Value | None) -> TensorType | None:
         found = self.inference.types.get(value) if value else None
         return found if isinstance(found, TensorType) else None

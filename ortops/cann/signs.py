@@ -26,8 +26,7 @@ class Signs:
     def __init__(self, inference: Inference) -> None:
         self._types, self._derived = inference.types, set[ir.Value]()
         for node in inference.model.graph.all_nodes():
-            is_judged = all(self._types.get(x) for x in node.inputs if x)
-            if node.domain or node in inference.faults or not is_judged:
+            if node.domain or not inference.is_sound(node):
                 continue
             if node.op_type == "TopK":
                 self._derived.update(node.outputs[1:])

@@ -33,13 +33,13 @@ def as_plain(model: Any) -> Plain | None:
     with _content(model) as content:
         if not _is_plain(content):
             return None
-        return Plain(os.fspath(model), _may_import(content, BOUND_DOMAIN))
+        return Plain(os.fspath(model), _may_be_bound(content))
 
 
 def is_bound(model: object) -> bool:
     """Whether a path or bytes may hold Python ops of ortops."""
     with _content(model) as content:
-        return _may_import(content, BOUND_DOMAIN)
+        return _may_be_bound(content)
 
 
 def can_be_read_twice(model: object) -> bool:
@@ -83,14 +83,14 @@ def _is_plain(content: Buffer) -> bool:
     return True
 
 
-def _may_import(content: Buffer, prefix: str) -> bool:
-    """Whether the model may import a domain that starts with this."""
+def _may_be_bound(content: Buffer) -> bool:
+    """Whether the model may import a domain of ortops' Python ops."""
     spans = [(0, len(content))]
     if content[4:8] != b"ORTM":
         with contextlib.suppress(IndexError, ValueError):
             found = fields(content, 0, len(content))
             spans = [(start, end) for number, _, start, end in found if number == _IMPORT]
-    return any(content.find(prefix.encode(), *span) >= 0 for span in spans)
+    return any(content.find(BOUND_DOMAIN.encode(), *span) >= 0 for span in spans)
 
 
 @functools.cache

@@ -68,6 +68,10 @@ class Inference:
         inputs = inputs or self._input_types(fixed=compiled or model.ir_version < 4)
         self._visit(Scope(model.opset_imports, {}), model.graph, inputs)
 
+    def is_sound(self, node: ir.Node) -> bool:
+        """Whether a shape rule has passed it."""
+        return node not in self.faults and all(self.types.get(x) for x in node.inputs if x)
+
     def raise_first_fault(self) -> None:
         """A standard node in a branch may be invalid for shapes at which the branch never runs."""
         for node, fault in self.faults.items():

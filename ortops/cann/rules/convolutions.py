@@ -117,7 +117,7 @@ def _inherited_padding(scene: Scene) -> Iterator[Hit]:
     for node in scene.standard("ConvTranspose"):
         if "auto_pad" in node.attributes:
             return
-        if not scene.is_sound(node):
+        if not scene.inference.is_sound(node):
             continue
         if (n := Subject(node, scene)).has("output_shape"):
             earlier.append(n)

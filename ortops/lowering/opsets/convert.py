@@ -99,7 +99,7 @@ def _convert_checked(
     node: ir.Node, inference: Inference, source: int, opset: int
 ) -> Fragment | None:
     """A node that no shape rule has passed may be anything."""
-    passed = node not in inference.faults and all(inference.types.get(x) for x in node.inputs if x)
+    passed = inference.is_sound(node)
     if not passed and not list(subgraphs(node)) and (fault := malformation(node, source)):
         raise Misfit(fault)
     try:
