@@ -1,12 +1,16 @@
 """Weights that are not plain initializers: behind links, in the options, or sparse."""
 
+import resource
+
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
 import ortops
+from ortops.model.io.load import load
 from tests.support.routes import BACKENDS, ROUTES, assert_same, options, parse, run, stock
 from tests.support.samples import counting
 
@@ -189,3 +193,34 @@ def test_sparse_values_in_external_data(tmp_path):
 def test_a_malformed_sparse_tensor_is_named(tensor, cause):
     with pytest.raises(ortops.OrtOpsError, match=f"sparse tensor 'w'.*{cause}"):
         ortops.lower(sparse_model(tensor))
+
+
+def test_a_thousand_external_tensors_need_few_file_descriptors(tmp_path):
+    steps = " ".join(f"v{i + 1} = Add(v{i}, w{i})" for i in range(1000))
+    model = parse(f"g (float[2] v0) => (y) {{ {steps} y = PhonyConcat(v1000) }}", 17)
+    ones = (numpy_helper.from_array(np.ones(2, np.float32), f"w{i}") for i in range(1000))
+    model.graph.initializer.extend(ones)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (500, limits[1]))
+    try:
+        (y,) = ortops.InferenceSession(tmp_path / "m.onnx").run(None, {"v0": np.zeros(2, "f")})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert y.tolist() == [1000, 1000]
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in ir.DataType.__members__ if x not in ("UNDEFINED", "STRING")]
+)
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 3)])
+def test_external_data_of_each_type_reads_as_it_was_written(name, shape, tmp_path):
+    array = (np.arange(np.prod(shape)) % 2).reshape(shape).astype(ir.DataType[name].numpy())
+    model = parse("g (float x) => (y) { y = Neg(x) }")
+    model.graph.initializer.extend([numpy_helper.from_array(W[0, :3].astype("b"), "odd")])
+    model.graph.initializer.append(numpy_helper.from_array(array, "w"))
+    written = model.graph.initializer[-1].raw_data
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    tensor = load(tmp_path / "m.onnx").graph.initializers["w"].const_value
+    assert (tensor.numpy().shape, tensor.numpy().dtype) == (shape, array.dtype)
+    assert (tensor.numpy().tobytes(), tensor.tobytes()) == (array.tobytes(), written)

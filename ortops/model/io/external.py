@@ -1,6 +1,9 @@
 """External data: where its files may lie, and tensors that read them."""
 
+import functools
+import mmap
 import os
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,26 +25,63 @@ def _described(tensor: ir.ExternalTensor) -> dict[str, Any]:
     return {field: getattr(tensor, field) for field in fields}
 
 
-class FileTensor(ir.ExternalTensor):
+class FetchedTensor(ir.ExternalTensor):
+    """An external tensor whose elements come from `numpy`, and not through onnx-ir's reader."""
+
+    def __array__(self, dtype: Any = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def tobytes(self) -> bytes:
+        return ir.Tensor(self.numpy(), self.dtype).tobytes()
+
+
+class FileTensor(FetchedTensor):
     """A tensor in a file that has been checked. Its `location` leads from `folder` through no link.
 
     It has no `base_dir`, with which onnx-ir would refuse links that ONNX Runtime takes.
     """
 
-    def __init__(self, written: ir.ExternalTensor, folder: Path, file: Path) -> None:
-        super().__init__(file.relative_to(folder).as_posix(), **_described(written))
-        self.folder, self._written = folder, written.location
+    def __init__(self, written: ir.ExternalTensor, folder: Path, file: "_DataFile") -> None:
+        super().__init__(file.location(folder), **_described(written))
+        self.folder, self._written, self._file = folder, written.location, file
 
     @property
     def path(self) -> str:
-        return str(self.folder / self.location)
+        return str(self._file.path)
+
+    def numpy(self) -> Array:
+        data = self._file.read(self.offset or 0, self.nbytes)
+        if self.dtype.bitwidth % 8:
+            return ir.PackedTensor(data, self.dtype, shape=self.shape).numpy()
+        return data.view(self.dtype.numpy().newbyteorder("<")).reshape(self.shape.numpy())
 
     def as_written(self) -> ir.ExternalTensor:
         """The tensor with the location that the model gave."""
         return ir.ExternalTensor(self._written, **_described(self))
 
 
-class SuppliedTensor(ir.ExternalTensor):
+class _DataFile:
+    """A file of weights, mapped once for all its tensors and only while an array needs it.
+
+    onnx-ir maps it whole for each tensor, and so runs out of file descriptors and of address space.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, path.stat().st_size
+        self.location = functools.cache(lambda folder: path.relative_to(folder).as_posix())
+        self._mapping: Callable[[], mmap.mmap | None] = lambda: None
+
+    def read(self, start: int, length: int) -> Array:
+        if not length:
+            return np.empty(0, np.uint8)
+        if (mapping := self._mapping()) is None:
+            with self.path.open("rb") as file:
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._mapping = weakref.ref(mapping)
+        return np.frombuffer(mapping, np.uint8, length, start)
+
+
+class SuppliedTensor(FetchedTensor):
     """A tensor whose data the caller supplies. A file at its location is stale, and never read."""
 
     def __init__(self, written: ir.ExternalTensor, fetch: Callable[[], Array]) -> None:
@@ -50,12 +90,6 @@ class SuppliedTensor(ir.ExternalTensor):
 
     def numpy(self) -> Array:
         return self._fetch()
-
-    def __array__(self, dtype: Any = None) -> Array:
-        return np.asarray(self.numpy(), dtype)
-
-    def tobytes(self) -> bytes:
-        return ir.Tensor(self.numpy(), self.dtype).tobytes()
 
     def tofile(self, file: BinaryIO) -> None:
         file.write(self.tobytes())
@@ -71,7 +105,7 @@ def locate_external_data(
     """
     folder = real_path(folder)
     linked = real_path(model_file).parent if model_file else folder
-    files: dict[str, tuple[Path, int]] = {}
+    files: dict[str, _DataFile] = {}
     found = []
     for tensor, replace in tensors:
         if not isinstance(tensor, ir.ExternalTensor) or isinstance(tensor, SuppliedTensor):
@@ -80,20 +114,19 @@ def locate_external_data(
         what = f"the external data file '{location}' of tensor '{tensor.name}'"
         if location not in files:
             files[location] = _checked_file(location, folder, linked, what)
-        file, size = files[location]
+        file = files[location]
         if tensor.length not in (None, 0, tensor.nbytes):
             raise InputError(f"{what} gives it {tensor.length} bytes, expected {tensor.nbytes}")
-        if (end := (tensor.offset or 0) + tensor.nbytes) > size:
-            raise InputError(f"{what} has {size} bytes, expected at least {end}")
+        if (end := (tensor.offset or 0) + tensor.nbytes) > file.size:
+            raise InputError(f"{what} has {file.size} bytes, expected at least {end}")
         found.append((tensor, replace, file))
     # ONNX Runtime takes one folder for a model that it gets as bytes.
-    common = Path(os.path.commonpath([folder, *(file.parent for file, _ in files.values())]))
+    common = Path(os.path.commonpath([folder, *(file.path.parent for file in files.values())]))
     for tensor, replace, file in found:
         replace(FileTensor(tensor, common, file))
 
 
-def _checked_file(location: str, folder: Path, linked: Path, what: str) -> tuple[Path, int]:
-    """The real path and the size of a data file."""
+def _checked_file(location: str, folder: Path, linked: Path, what: str) -> _DataFile:
     outside = f"{what} lies outside the model's folder"
     if "\0" in location:
         raise InputError(outside)
@@ -106,4 +139,4 @@ def _checked_file(location: str, folder: Path, linked: Path, what: str) -> tuple
     if not os.path.isfile(file):  # noqa: PTH113  (pathlib's raises on a long name)
         raise InputError(f"{what} is missing from {folder}")
     will_read(file, _WEIGHTS)
-    return file, file.stat().st_size
+    return _DataFile(file)
