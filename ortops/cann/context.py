@@ -17,6 +17,7 @@ from ortops.cann.precision.assign import Chooser
 from ortops.cann.signs import Signs
 from ortops.definition import Dim, Note, known
 from ortops.definition.dims import Condition
+from ortops.definition.intervals import FAR
 from ortops.definition.nesting import all_nodes
 from ortops.limits import MAX_UNROLLED_NODES
 from ortops.rewrite.node_view import CannotRewrite
@@ -24,7 +25,7 @@ from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.cache import Cache
 from ortops.shapes.caveats import notes_of
 from ortops.shapes.inference import Inference
-from ortops.shapes.intervals import FAR, Search
+from ortops.shapes.search import Search
 from ortops.shapes.types import unknown_dim
 
 
@@ -68,6 +69,8 @@ class LoadedFile(NamedTuple):
     """What the rules on a model's file can read."""
 
     proto: onnx.ModelProto
+    bodies: list[onnx.GraphProto | onnx.FunctionProto]
+    """Its graphs and local functions."""
     model: ir.Model
     """Loaded, but with its inputs and most local functions as the file has them."""
     options: Options

@@ -16,6 +16,7 @@ from ortops.cann.target import RuleMatch
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError
 from ortops.model.io.load import ModelSource, load, read_once
+from ortops.model.io.sparse import bodies
 from ortops.model.metadata import record_origins
 from ortops.model.passes.inline import inline
 from ortops.model.splice import Splicer
@@ -38,7 +39,7 @@ class Opened(NamedTuple):
 def opened(source: ModelSource, options: Options) -> Opened:
     proto, model = _read(source)
     options = with_recorded(options, model)
-    file = LoadedFile(proto, model, options)
+    file = LoadedFile(proto, list(bodies(proto)), model, options)
     found = [Match(rule, each) for rule in FILE_RULES for each in listed(rule.match(file))]
     found = in_releases(found, options)
     if option_faults(options, model.graph):

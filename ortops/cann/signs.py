@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import onnx_ir as ir
-import sympy
 
 from ortops.definition import known
+from ortops.definition.dims import never_below
 from ortops.definition.dtypes import INDICES
 from ortops.definition.nesting import all_nodes, subgraphs
 from ortops.runtime.stepping.constants import Constants
@@ -48,7 +48,7 @@ class Signs:
         if value in self._derived or x.dtype.name.startswith(("UINT", "BOOL")):
             return True
         if x.values is not None:
-            return all(sympy.sympify(each).is_nonnegative for each in x.values)
+            return all(never_below(each, 0) for each in x.values)
         readable = x.constant is not None and x.dtype.is_integer() and x.size <= _MAX_READ
         return bool(readable and x.constant and (x.constant.numpy() >= 0).all())
 

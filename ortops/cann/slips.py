@@ -31,10 +31,10 @@ def newer_nodes(model: ir.Model) -> dict[ir.Node, int]:
     opset = model.opset_imports[""]
     found = {}
     for node in _standard(model):
-        is_known = is_early(node, opset) or (
-            not standard_schema(node.op_type, opset) and has_kernel("", node.op_type, opset)
-        )
-        if not (fits_opset(node, opset) or is_known):
+        if not fits_opset(node, opset) and not (
+            is_early(node, opset)
+            or (not standard_schema(node.op_type, opset) and has_kernel("", node.op_type, opset))
+        ):
             later = range(opset + 1, newest_opset() + 1)
             found[node] = next((each for each in later if fits_opset(node, each)), 0)
     return {node: version for node, version in found.items() if version}

@@ -216,12 +216,31 @@ class Operator:
         site = [each for name, each in vars(self.site).items() if name != "label"]
         return type(self), repr(fields), *site  # Equality alone would take -0.0 for 0.0.
 
-    def _parameter(self, index: int) -> Parameter:
-        return self.parameters()[min(index, len(self.parameters()) - 1)]
+    @classmethod
+    def _parameter(cls, index: int) -> Parameter:
+        return cls.parameters()[min(index, len(cls.parameters()) - 1)]
 
-    def input_name(self, index: int) -> str:
-        name, _, variadic = self._parameter(index)
-        return f"{name}[{index - len(self.parameters()) + 1}]" if variadic else name
+    @classmethod
+    def input_name(cls, index: int) -> str:
+        name, _, variadic = cls._parameter(index)
+        return f"{name}[{index - len(cls.parameters()) + 1}]" if variadic else name
+
+    @classmethod
+    @functools.lru_cache(maxsize=1024)
+    def _parameters_for(cls, count: int) -> list[Parameter]:
+        """The parameter of each of so many inputs, under the input's name."""
+        parameters = cls.parameters()
+        variadic = bool(parameters) and parameters[-1].variadic
+        least = max((i for i, each in enumerate(parameters, 1) if not each.optional), default=0)
+        if count < least or (count > len(parameters) and not variadic):
+            names = ", ".join(parameter.name for parameter in parameters)
+            most = (
+                " or more"
+                if variadic
+                else (f" to {len(parameters)}" if len(parameters) > least else "")
+            )
+            raise InputError(f"found {count} inputs, expected {least}{most} ({names})")
+        return [cls._parameter(at)._replace(name=cls.input_name(at)) for at in range(count)]
 
     def marked(self, inputs: Sequence[Value | None]) -> list[Value | None]:
         """The arguments of `decompose`, in which `if x` asks whether an optional input is there."""
@@ -236,29 +255,19 @@ class Operator:
         An optional input is absent if the node omits it, leaves its name empty, or gives a
         constant without elements.
         """
-        parameters, inputs = self.parameters(), list(inputs)
+        inputs = list(inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        variadic = bool(parameters) and parameters[-1].variadic
-        least = max((i for i, each in enumerate(parameters, 1) if not each.optional), default=0)
-        if len(inputs) < least or (len(inputs) > len(parameters) and not variadic):
-            names = ", ".join(parameter.name for parameter in parameters)
-            most = (
-                " or more"
-                if variadic
-                else (f" to {len(parameters)}" if len(parameters) > least else "")
-            )
-            raise InputError(f"found {len(inputs)} inputs, expected {least}{most} ({names})")
+        parameters = self._parameters_for(len(inputs))
         if (tiles := max(len(inputs), len(self.site.declared))) > MAX_TILES:
             raise InputError(f"found {tiles} inputs or outputs; the limit is {MAX_TILES}")
         arguments: list[TensorType | None] = []
-        for index, given in enumerate(inputs):
-            name, optional = self.input_name(index), self._parameter(index).optional
+        for index, (given, (name, optional, _)) in enumerate(zip(inputs, parameters, strict=True)):
             if optional and (given is None or (given.constant is not None and given.size == 0)):
                 arguments.append(None)
             elif given is None:
                 raise InputError(f"input {index} ({name}) is required, but its name is empty")
-            elif given.dtype not in (*CARRIED, DataType.UNDEFINED) and not self.shape_only:
+            elif given.dtype and given.dtype not in CARRIED and not self.shape_only:
                 found = type_name(given.dtype)
                 raise InputError(f"{name} has type {found}, which ONNX Runtime cannot carry")
             elif len(given.shape or ()) > MAX_RANK:
@@ -291,8 +300,9 @@ class Operator:
         arguments: Sequence[TensorType | None],
     ) -> Iterator[Note]:
         """The findings of one of those methods, with its mistakes told as `fault_of` tells them."""
-        with faults_of(self, f"its method `{kind}`"):
-            yield from getattr(self, kind)(*arguments)
+        if self.implements(kind):
+            with faults_of(self, f"its method `{kind}`"):
+                yield from getattr(self, kind)(*arguments)
 
 
 def fault_of(op: Operator, part: str, error: Exception) -> Exception:

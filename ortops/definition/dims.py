@@ -6,6 +6,7 @@ check in a decomposition or a constraint on a range. So `infer` is an operator's
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from typing import Any, TypeAlias
 
 import sympy
 
+from ortops.definition.intervals import Interval, extremes
 from ortops.errors import InputError
 
 Dim: TypeAlias = int | sympy.Expr
@@ -87,6 +89,13 @@ class Broadcast(sympy.Function):  # type: ignore[misc]
     def spelling(self) -> Dim:
         return sympy.Max(*self.args)
 
+    def interval(self, *extents: Interval) -> Interval:
+        lows, highs = zip(*extents, strict=True)
+        if min(highs) <= 0:
+            return 0, 0
+        # A 0 can only win if every other extent can be 0 or 1.
+        return 0 if min(lows) <= 0 and max(lows) <= 1 else max(lows), max(highs)
+
 
 _serial = itertools.count()
 
@@ -120,9 +129,39 @@ def equal(a: Dim, b: Dim) -> Condition:
     """`a == b` as a condition. On symbols, Python's `==` compares the spelling."""
     if known(a, b):
         return a == b
-    # Eq's own test also looks for infinities and ratios, and takes three times as long.
-    verdict = sympy.sympify(a - b).is_zero
-    return sympy.Eq(a, b, evaluate=False) if verdict is None else sympy.sympify(verdict)
+    low, high = extremes(difference := sympy.sympify(a - b))
+    if low == high == 0:
+        return sympy.true
+    number, rest = difference.as_coeff_Add()
+    step, multiple = rest.primitive()
+    if low > 0 or high < 0 or (number % step and _is_integer(multiple)):
+        return sympy.false
+    return sympy.Eq(a, b, evaluate=False)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def at_least(a: Dim, b: Dim) -> Condition:
+    """`a >= b`, without SymPy's slow search for a proof."""
+    low, high = extremes(a - b)
+    return low >= 0 if low >= 0 or high < 0 else sympy.Ge(a, b, evaluate=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def never_below(a: Dim, b: Dim) -> bool:
+    """Whether `a >= b` is proved for all sizes."""
+    if extremes(lead := a - b)[0] >= 0:
+        return True
+    if isinstance(a, sympy.Min | sympy.Max) and (any if a.func is sympy.Max else all)(
+        never_below(each, b) for each in a.args
+    ):
+        return True
+    if isinstance(b, sympy.Min | sympy.Max) and (any if b.func is sympy.Min else all)(
+        never_below(a, each) for each in b.args
+    ):
+        return True
+    # Intervals do not see that the `n` of n * (m + 1) - n is one number.
+    has_products = any(term.as_coeff_Mul()[1].is_Mul for term in sympy.Add.make_args(lead))
+    return has_products and extremes(sympy.factor_terms(lead))[0] >= 0
 
 
 @functools.lru_cache(maxsize=4096)
@@ -136,15 +175,37 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def _extreme(kind: Any, a: Dim, b: Dim) -> Dim:
-    """`kind(a, b)`. One look at the difference does for the eight comparisons that SymPy would try."""
-    if isinstance(a, sympy.Min | sympy.Max) or isinstance(b, sympy.Min | sympy.Max):
-        return kind(a, b)
-    lead = sympy.factor_terms(a - b if kind is sympy.Max else b - a)
-    return a if lead.is_nonnegative else b if lead.is_nonpositive else kind(a, b, evaluate=False)
+    """`kind(a, b)`, less the arguments that can never win."""
+
+    def beats(x: Dim, y: Dim) -> bool:
+        return never_below(x, y) if kind is sympy.Max else never_below(y, x)
+
+    kept = list(a.args if isinstance(a, kind) else [a])
+    for new in b.args if isinstance(b, kind) else [b]:
+        if not any(beats(old, new) for old in kept):
+            kept = [*(old for old in kept if not beats(new, old)), new]
+    return kind(*kept, evaluate=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def floor_div(a: Dim, b: Dim) -> Dim:
+    """`a // b`, without SymPy's slow search for imaginary parts."""
+    if known(a) or not known(b) or b == 0:
+        return plain(a // b)
+    whole = sympy.Add(*filter(_is_integer, sympy.Add.make_args(ratio := a / b)))
+    low, high = map(math.floor, extremes(rest := ratio - whole))
+    return plain(whole + (low if low == high else sympy.floor(rest, evaluate=False)))
+
+
+def _is_integer(e: sympy.Expr) -> bool:
+    """Whether that follows from its form."""
+    if e.is_Add or e.is_Mul or isinstance(e, sympy.Min | sympy.Max | sympy.Mod):
+        return all(map(_is_integer, e.args))
+    return isinstance(e, sympy.floor | sympy.ceiling) or bool(e.is_integer)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
-    return plain((a + b - 1) // b)
+    return floor_div(a + b - 1, b)
 
 
 def exact_div(a: Dim, b: Dim, message: str, *facts: object) -> Dim:
@@ -171,14 +232,18 @@ def broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
         extents = [shape[axis] for shape in shapes if len(shape) >= -axis]
         extents = list(dict.fromkeys(each for each in extents if each != 1)) or [1]
         for a, b in itertools.pairwise(extents):
-            fits = equal(a, b) | equal(a, 1) | equal(b, 1)
-            require(fits, "the extents {} and {} do not broadcast", a, b)
+            require(_broadcasts(a, b), "the extents {} and {} do not broadcast", a, b)
         fixed = [each for each in extents if known(each)]
         parts = {p for e in extents for p in (e.args if isinstance(e, Broadcast) else [e])}
         result.append(
             (fixed or extents)[0] if fixed or len(parts) == 1 else Broadcast(*sympy.ordered(parts))
         )
     return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _broadcasts(a: Dim, b: Dim) -> Condition:
+    return equal(a, b) | equal(a, 1) | equal(b, 1)
 
 
 @dataclass(frozen=True)

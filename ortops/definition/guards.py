@@ -122,7 +122,9 @@ class ShapeCode:
                 parts.append(self.g.constant(list(run), DataType.INT64))
             else:
                 parts += [e if isinstance(e, Value) else self.evaluate(e) for e in run]
-        return self._after_guards(parts[0] if len(parts) == 1 else self.g.Concat(*parts, axis=0))
+        if (key := ("vector", *(each.handle for each in parts))) not in self._done:
+            self._done[key] = parts[0] if len(parts) == 1 else self.g.Concat(*parts, axis=0)
+        return self._after_guards(self._done[key])
 
     def _after_guards(self, vector: Value) -> Value:
         if self.passed is None:

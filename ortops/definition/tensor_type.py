@@ -44,9 +44,11 @@ class TensorType:
     @staticmethod
     def of(data: Array | ir.TensorProtocol) -> "TensorType":
         tensor = ir.Tensor(data) if isinstance(data, np.ndarray) else data
-        followed = tensor.dtype in INTEGERS and tensor.size <= MAX_FOLLOWED
-        values = tensor.numpy().ravel().tolist() if followed else None
-        return TensorType(tensor.dtype, tensor.shape.numpy(), values, tensor)
+        dtype, shape = tensor.dtype, tensor.shape.numpy()
+        followed = dtype in INTEGERS and math.prod(shape) <= MAX_FOLLOWED
+        return TensorType(
+            dtype, shape, tensor.numpy().ravel().tolist() if followed else None, tensor
+        )
 
     def called(self, name: str) -> Self:
         """The same under another name. Each input of each node gets one, and `replace` is slow."""

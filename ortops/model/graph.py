@@ -29,9 +29,7 @@ def is_bound(model: ir.Model) -> bool:
 
     The imports do not tell: ONNX Runtime saves all the domains that its process knows.
     """
-    return any(
-        node.domain.startswith(BOUND_DOMAIN) for graph in all_graphs(model) for node in graph
-    )
+    return any(node.domain.startswith(BOUND_DOMAIN) for node in every_node(model))
 
 
 def is_standard(node: ir.Node) -> bool:
@@ -47,6 +45,12 @@ def is_random(node: ir.Node) -> bool:
         node.op_type in ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike")
         or (node.op_type == "Dropout" and any(node.inputs[2:]))
     )
+
+
+def every_node(model: ir.Model) -> list[ir.Node]:
+    """The nodes of all graphs, those of local functions too."""
+    functions = (node for each in model.functions.values() for node in each.graph)
+    return all_nodes([*model.graph, *functions])
 
 
 def reads_of(node: ir.Node) -> list[ir.Value]:
@@ -91,7 +95,8 @@ def downstream(
     if not reached:
         return reached
     for node in all_nodes(graph):
-        if node.op_type not in stop and not reached.isdisjoint(reads_of(node)):
+        reads = reads_of(node) if subgraphs(node) else node.inputs
+        if not reached.isdisjoint(reads) and node.op_type not in stop:
             reached.update(node.outputs)
     return reached
 
@@ -107,11 +112,10 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
         ]
 
 
-def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+def values_of(graph: ir.Graph) -> list[ir.Value]:
     """The named values that a graph defines."""
-    yield from graph.inputs
-    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
-    yield from (value for node in graph for value in node.outputs if value.name)
+    constants = [value for value in graph.initializers.values() if not value.is_graph_input()]
+    return [*graph.inputs, *constants, *[y for node in graph for y in node.outputs if y.name]]
 
 
 def output_count(node: ir.Node) -> int:

@@ -10,10 +10,10 @@ import onnx_ir as ir
 import onnxruntime
 from onnxruntime import SessionOptions
 
-from ortops.definition.registry import DIALECT_DOMAINS, spellings, why_closed
+from ortops.definition.registry import DIALECT_DOMAINS, lookup, spellings, why_closed
 from ortops.definition.schemas import standard_schema
 from ortops.errors import InputError, NodeError, suggestion
-from ortops.model.graph import all_graphs, definition_of, label, opset_of
+from ortops.model.graph import every_node, label, opset_of
 from ortops.private import kernel_definitions
 from ortops.stock import StockSession
 from ortops.versions import LEAST_IR_VERSION_RUN
@@ -115,19 +115,20 @@ def require_runnable_opset(opset: int) -> None:
 
 def unknown_operators(model: ir.Model) -> dict[ir.Node, NodeError]:
     """The nodes that claim a standard or dialect domain, but are of neither."""
-    opset, faults = model.opset_imports[""], {}
-    for graph in all_graphs(model):
-        for node in graph:
-            if (
-                node.domain in (*DIALECT_DOMAINS, "ortops")
-                and not definition_of(node)
-                and node.op_identifier() not in model.functions
-                and not standard_schema(node.op_type, opset_of(node, opset), node.domain)
-                and not has_kernel(node.domain, node.op_type, opset)
-            ):
-                cause = _unknown(node.domain, node.op_type, opset)
-                faults[node] = NodeError(label(node), node.op_type, cause)
-    return faults
+    opset, nodes = model.opset_imports[""], every_node(model)
+    unknown = {
+        (node.domain, name)
+        for (_, name), node in {(each.domain, each.op_type): each for each in nodes}.items()
+        if node.domain in (*DIALECT_DOMAINS, "ortops")
+        and not lookup(node.domain, name)
+        and not standard_schema(name, opset_of(node, opset), node.domain)
+        and not has_kernel(node.domain, name, opset)
+    }
+    return {
+        node: NodeError(label(node), node.op_type, _unknown(node.domain, node.op_type, opset))
+        for node in (nodes if unknown else ())
+        if (node.domain, node.op_type) in unknown and node.op_identifier() not in model.functions
+    }
 
 
 @functools.cache

@@ -102,24 +102,29 @@ class Splicer:
         graph = old.graph
         assert graph is not None
         graph.insert_before(old, nodes)
-        inputs = dict.fromkeys(old.inputs)
+        inputs = set(old.inputs)
         cut_loose(old)
         graph.remove(old)
-        for value in inputs:
-            if value is not None:
-                drop_if_constant(value)
         added = all_nodes(nodes)
         for node in added:
             descend(old, node)
+            inputs.difference_update(
+                node.inputs
+            )  # Listing a value's readers takes long if it has many.
+        for value in filter(None, inputs):
+            drop_if_constant(value)
         return added
 
 
 def drop_if_constant(value: ir.Value) -> None:
     """Remove a constant that nothing reads, of which ONNX Runtime would warn."""
     producer = value.producer()
-    if is_read(value) or value.graph is None or value.is_graph_input():
+    is_constant = value.is_initializer() or (
+        producer is not None and (producer.domain, producer.op_type) == ("", "Constant")
+    )
+    if not is_constant or is_read(value) or value.graph is None or value.is_graph_input():
         return
-    if value.is_initializer():
+    if producer is None:
         del value.graph.initializers[value.name or ""]
-    elif producer is not None and (producer.domain, producer.op_type) == ("", "Constant"):
+    else:
         value.graph.remove(producer)

@@ -8,9 +8,10 @@ from onnx.numpy_helper import from_array
 
 from ortops.definition import Array
 from ortops.errors import InputError
-from ortops.model.graph import all_graphs
+from ortops.model.graph import all_graphs, every_node
 
 PROTOBUF_LIMIT = 2**31 - 2**26  # Room is left for the graph itself.
+_TENSOR = ir.AttributeType.TENSOR
 
 TensorSetter = Callable[[ir.TensorProtocol], None]
 
@@ -26,9 +27,9 @@ def tensors_of(graph: ir.Graph) -> Iterator[tuple[ir.TensorProtocol, TensorSette
     for value in graph.initializers.values():
         if value.const_value is not None:
             yield value.const_value, _initializer_setter(value)
-    for node in graph:
+    for node in [each for each in graph if each.attributes.data]:
         for attribute in list(node.attributes.data.values()):
-            if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+            if attribute.type is _TENSOR and not attribute.is_ref():
                 yield attribute.value, _attribute_setter(node, attribute.name)
 
 
@@ -64,10 +65,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 def holds_float16(model: ir.Model) -> bool:
     """Whether an input, a constant or an attribute has that type. Every other tensor has it from those."""
     attributes = [
-        node.attributes.get(name)
-        for graph in all_graphs(model)
-        for node in graph
-        for name in _TYPE_ATTRIBUTES
+        node.attributes.get(name) for node in every_node(model) for name in _TYPE_ATTRIBUTES
     ]
     if any(each and each.is_ref() for each in attributes):
         return True  # A caller of the local function may give it.

@@ -12,7 +12,7 @@ from ortops.definition.base import as_list, faults_of
 from ortops.definition.builder import RUN_NUMBER, BuildOptions, Fragment
 from ortops.definition.dims import Condition, Extent, Reading, Requirement
 from ortops.definition.dtypes import INDICES, movable, type_name, widened
-from ortops.definition.nesting import all_nodes, needed
+from ortops.definition.nesting import needed
 from ortops.errors import DefinitionError
 from ortops.rewrite.node_view import as_run
 from ortops.shapes.cache import Cache, ReadTracker
@@ -117,15 +117,16 @@ def accelerated(g: Builder, op: Operator, inputs: Sequence[Value | None]) -> lis
 class Facts:
     """The requirements that the guards of earlier nodes have checked. It is asked in the nodes' order."""
 
-    def __init__(self, graph: ir.Graph) -> None:
+    def __init__(self, nodes: Sequence[ir.Node]) -> None:
         self._before: dict[ir.Value | None, tuple[Condition, ...]] = {}
-        self._pending = iter(all_nodes(graph))
+        self._pending = iter(nodes)
 
     def met(self, node: ir.Node, checked: Checked) -> frozenset[Condition]:
         for each in self._pending:
             if each is node:
                 break
-            self.passed(each)
+            if self._before:
+                self.passed(each)
         known = self._inherited(node)
         return frozenset(each.condition for each in checked.requirements if each.condition in known)
 

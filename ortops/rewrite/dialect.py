@@ -101,11 +101,11 @@ class DialectTarget(Target[Pattern]):
 
     def __init__(self, inference: Inference, recipe: Recipe, fused: Sequence[Stamp] = ()) -> None:
         super().__init__(inference, [Pattern(dialect_operators, self._match)])
-        graph = inference.model.graph
-        self._recipe, self._facts = recipe, Facts(graph)
+        nodes = all_nodes(inference.model.graph)
+        self._recipe, self._facts = recipe, Facts(nodes)
         self._fused = {each.node: each for each in fused}
         self.absorbed = {node for each in fused for node in each.absorbed}
-        loops = (node for node in all_nodes(graph) if node.op_type != "If" and subgraphs(node))
+        loops = (x for x in nodes if x.attributes.data and x.op_type != "If" and subgraphs(x))
         self._repeated = {node for loop in loops for node in all_nodes([loop])[1:]}
 
     def _match(self, n: NodeView) -> Diagnostic | None:

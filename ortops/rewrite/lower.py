@@ -16,7 +16,7 @@ from ortops.definition.nesting import all_nodes
 from ortops.definition.registry import spellings
 from ortops.errors import InputError, NodeError, suggestion, warn
 from ortops.model.collector import collector_paused
-from ortops.model.graph import all_graphs, definition_of, is_bound, label
+from ortops.model.graph import definition_of, every_node, is_bound, label
 from ortops.model.io.load import ModelSource, load
 from ortops.model.io.overwrite_guard import overwrite_guard, will_write
 from ortops.model.io.save import save, to_proto
@@ -133,7 +133,7 @@ def _spell_out(model: ir.Model, only: Collection[str]) -> None:
         if not apply(Rewriter(model), plan.changes):
             node, error = next(iter(plan.failures.items()))
             raise NodeError(label(node), node.op_type, str(error))
-        if all(node.domain != MICROSOFT for graph in all_graphs(model) for node in graph):
+        if all(node.domain != MICROSOFT for node in every_node(model)):
             model.opset_imports.pop(MICROSOFT, None)
 
 

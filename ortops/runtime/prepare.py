@@ -13,7 +13,7 @@ from ortops.definition import Array
 from ortops.definition.nesting import all_nodes
 from ortops.definition.roles import role_of
 from ortops.errors import InputError
-from ortops.model.graph import all_graphs, definition_of, is_read
+from ortops.model.graph import definition_of, every_node, is_read
 from ortops.model.io.large_files import LARGE_FILE, LARGE_TENSOR, PLAIN_TYPES
 from ortops.model.io.save import to_proto
 from ortops.model.ort_probe import require_runnable_opset
@@ -128,8 +128,7 @@ def _foreign_operators(model: ir.Model) -> set[tuple[str, str, int]]:
     """The domain, name and version of each operator that needs a custom-op library."""
     return {
         (node.domain, node.op_type, model.opset_imports.get(node.domain, 1))
-        for graph in all_graphs(model)
-        for node in graph
+        for node in every_node(model)
         if node.domain not in _BUILT_IN
         and not node.domain.startswith(BOUND_DOMAIN)
         and not definition_of(node)

@@ -34,6 +34,7 @@ Backend = Literal["auto", "graph", "python"]
 BACKENDS = get_args(Backend)
 
 _ML_DTYPE = re.compile(r"tensor\((bfloat16|float8\w+|u?int[24])\)")
+_MAPS = ("CastMap", "DictVectorizer", "ZipMap")  # ortops cannot load a model with maps.
 _Base = onnxruntime.InferenceSession
 
 
@@ -181,13 +182,12 @@ class InferenceSession(StockSession):
 
 def _as_exact_and_plain(model: object) -> Plain | None:
     """A plain model, unless it has integer layers that this CPU may saturate."""
-    if (plain := as_plain(model, tuple(INTEGER_LAYERS))) or not (plain := as_plain(model)):
+    plain = as_plain(model, (*INTEGER_LAYERS, *_MAPS))
+    if not (plain and plain.has and plain.has.isdisjoint(_MAPS)):
         return plain
     from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
 
-    # ortops cannot load a model with maps.
-    has_maps = not as_plain(model, ("CastMap", "DictVectorizer", "ZipMap"))
-    return plain if has_maps or mixed_signs_are_exact() else None
+    return plain if mixed_signs_are_exact() else None
 
 
 class _StandardSession(InferenceSession):

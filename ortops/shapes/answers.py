@@ -62,9 +62,11 @@ def _renamed(answer: Answer, symbols: Mapping[sympy.Symbol, Dim]) -> Answer:
     def renamed(part: sympy.Basic) -> Any:
         if not part.args:
             return symbols.get(part, part)
+        if (args := tuple(map(renamed, part.args))) == part.args:
+            return part
         # Other names allow no simplification, and the search for one is slow.
         is_simplest = isinstance(part, sympy.Min | sympy.Max | sympy.Rel | sympy.floor | sympy.Mod)
-        return part.func(*map(renamed, part.args), **{"evaluate": False} if is_simplest else {})
+        return part.func(*args, **{"evaluate": False} if is_simplest else {})
 
     def each(dims: Sequence[Any] | None) -> Any:
         return dims and tuple(renamed(d) if isinstance(d, sympy.Basic) else d for d in dims)
@@ -112,8 +114,12 @@ def with_named_extents(answer: Answer) -> Answer:
 
 
 def needs_names(y: Type | None) -> bool:
-    shape = y.shape if isinstance(y, TensorType) else None
-    return any(not known(d) and (_decided_in_the_run(d) or not is_small(d)) for d in shape or ())
+    return isinstance(y, TensorType) and _needs_names(y.shape or ())
+
+
+@functools.lru_cache(maxsize=4096)
+def _needs_names(shape: Sequence[Dim]) -> bool:
+    return any(not known(d) and (_decided_in_the_run(d) or not is_small(d)) for d in shape)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -81,7 +81,8 @@ class Cache:
                 whole = x.dtype, x.shape, x.values, x.constant is None
                 number, own = self._forms.get(whole) or self._forms.setdefault(whole, self._form(x))
                 forms.append(number)
-                forms += [places.setdefault(each, len(places)) for each in own]
+                for each in own:
+                    forms.append(places.setdefault(each, len(places)))
             elif x is None:
                 forms.append(None)
             else:

@@ -13,6 +13,7 @@ import sympy
 
 from ortops.definition import Dim, known
 from ortops.definition.dims import Broadcast, plain
+from ortops.definition.intervals import Interval, extremes
 
 
 class Exact(sympy.Function):  # type: ignore[misc]
@@ -26,6 +27,10 @@ class Exact(sympy.Function):  # type: ignore[misc]
 
     def spelling(self) -> Dim:
         raise NotImplementedError
+
+    def interval(self, first: Interval, *_: Interval) -> Interval:
+        low, high = (self.at(math.floor(end), *self.args[1:]) for end in first)
+        return low, high
 
     @classmethod
     def of(cls, *arguments: Any) -> Dim:
@@ -66,10 +71,15 @@ class Select(sympy.Function):  # type: ignore[misc]
 
     @classmethod
     def of(cls, test: Dim, usual: Dim, otherwise: Dim) -> Dim:
-        sign = sympy.sympify(test)
-        if sign.is_nonnegative or usual == otherwise:
+        low, high = extremes(test)
+        if low >= 0 or usual == otherwise:
             return usual
-        return otherwise if sign.is_negative else cls(test, usual, otherwise)
+        return otherwise if high < 0 else cls(test, usual, otherwise)
+
+    def interval(self, test: Interval, usual: Interval, otherwise: Interval) -> Interval:
+        if test[0] < 0 <= test[1]:
+            return min(usual[0], otherwise[0]), max(usual[1], otherwise[1])
+        return usual if test[0] >= 0 else otherwise
 
     def spelling(self) -> Dim:
         return self.args[1]

@@ -172,7 +172,7 @@ class Inference:
         rule = None if domain else control_flow.RULES.get(op_type)
         if rule and (opset > 8 or op_type != "Scan"):
             return self._named(rule(functools.partial(self._visit, scope), attributes, inputs))
-        results = [self._visit(scope, body, []) for body in subgraphs(node)]
+        results = [self._visit(scope, body, []) for body in subgraphs(node)] if attributes else []
         if rule and results:  # The Scan of opset 8.
             return [TensorType(t.dtype) if isinstance(t, TensorType) else None for t in results[0]]
         untyped = [value and not found for value, found in zip(node.inputs, inputs, strict=True)]
@@ -265,6 +265,7 @@ def _bare(dtype: ir.DataType, shape: Sequence[Dim] | None) -> TensorType | None:
 
 def _type_of(tensor: ir.TensorProtocol) -> TensorType:
     with reading(tensor):
-        if tensor.size <= MAX_READ:
+        found = TensorType.of(tensor)
+        if found.values is None and found.size <= MAX_READ:
             tensor.numpy()
-        return TensorType.of(tensor)
+        return found

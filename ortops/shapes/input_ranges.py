@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
+from ortops.definition.intervals import FAR
 from ortops.errors import InputError, suggestion
 from ortops.model.splice import Names
-from ortops.shapes.intervals import FAR
 from ortops.shapes.types import is_name
 
 AxisRange = int | tuple[int, int | None] | None

@@ -13,23 +13,23 @@ import sympy
 
 from ortops.definition import Dim, TensorType, known
 from ortops.definition.dims import Condition, Reading, Requirement
+from ortops.definition.intervals import FAR, Box
 from ortops.definition.nesting import graphs_in, subgraphs
 from ortops.errors import NodeError
 from ortops.model.collector import collector_paused
 from ortops.model.graph import label, values_of
 from ortops.model.io.load import ModelSource, load
 from ortops.model.passes.inline import inline
-from ortops.shapes import intervals
 from ortops.shapes.inference import Inference
 from ortops.shapes.input_ranges import InputRanges, impose, parse_input_shape
-from ortops.shapes.intervals import FAR, UNBOUNDED, symbols_of
+from ortops.shapes.search import UNBOUNDED, Search, always, symbols_of
 from ortops.shapes.types import named_dim
 
 Range = tuple[int, int | None]
 Conditions = tuple[Condition, ...]
 """Requirements that hold wherever a value exists, the latest last."""
 
-Extreme = Callable[[Dim, frozenset[Condition], intervals.Box], int | None]
+Extreme = Callable[[Dim, frozenset[Condition], Box], int | None]
 
 _MAX_FACTS = 12  # Forgetting one only loosens a bound, and keeps the cost linear.
 
@@ -66,7 +66,7 @@ class Ranges:
         self._box = _Box({named_dim(name): ends for name, ends in given.items()})
         self._facts: dict[ir.Value, Conditions] = {}
         self._all_facts: Conditions = ()
-        self._search = intervals.Search()
+        self._search = Search()
         self._visit(model.graph)
 
     def by_name(self) -> dict[str, tuple[Range, ...] | None]:
@@ -101,7 +101,7 @@ class Ranges:
         if _reads_data(condition) or condition in facts:
             return facts
         self._bound_symbols(condition, facts)
-        if intervals.always(condition, self._box):
+        if always(condition, self._box):
             return facts
         facts = _merged([facts, (condition,)])
         # A subgraph may simply not run at the sizes that it cannot take.

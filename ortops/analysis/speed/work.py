@@ -14,7 +14,7 @@ from ortops.definition import Dim, known
 from ortops.definition.dims import plain
 from ortops.definition.nesting import subgraphs
 from ortops.model.graph import definition_of, downstream
-from ortops.shapes.intervals import symbols_of, value_at
+from ortops.shapes.search import symbols_of, value_at
 
 _NOMINAL = 64
 """What an axis counts as whose size nothing bounds."""

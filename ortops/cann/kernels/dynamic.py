@@ -83,8 +83,13 @@ class DynamicShapes:
         if definition_of(node):
             is_fed = node in inference.checked and not varying.isdisjoint(node.outputs)
             return is_fed and not any(self._is_open(x) for x in node.inputs if x)
-        schema = standard_schema(node.op_type, inference.model.opset_imports[""], node.domain)
-        return any(
-            value in varying and (node.op_type in _SIZED_BY_ALL or formal.name in _SIZING)
-            for formal, value in zip(schema.inputs if schema else (), node.inputs, strict=False)
-        )
+        places = _sizing_places(node.domain, node.op_type, inference.model.opset_imports[""])
+        return any(x in varying for place in places for x in node.inputs[place : place + 1])
+
+
+@functools.cache
+def _sizing_places(domain: str, op_type: str, opset: int) -> list[int]:
+    """Which of an operator's inputs decide the shape of its result by their values."""
+    schema = standard_schema(op_type, opset, domain)
+    formals = enumerate(schema.inputs if schema else ())
+    return [at for at, formal in formals if op_type in _SIZED_BY_ALL or formal.name in _SIZING]

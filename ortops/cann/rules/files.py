@@ -1,6 +1,6 @@
 """Rules on how a model is stored. Loading and saving it fixes most of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -27,12 +27,13 @@ MAX_FILE_BYTES = 2**31 - 1
 _EXTERNAL = "`ge`, `onnx_file_constant_parser.cc`"
 
 
-def _nodes(file: LoadedFile) -> Iterator[tuple[onnx.NodeProto, ir.Node]]:
-    """Each node of the file, with a stand-in that a finding can name."""
-    for body in bodies(file.proto):
+def _nodes(file: LoadedFile, chosen: Callable[[onnx.NodeProto], bool]) -> Iterator[ir.Node]:
+    """For each chosen node of the file, a stand-in that a finding can name."""
+    for body in file.bodies:
         for place, node in enumerate(body.node):
-            name = node.name or f"{node.op_type}_{place}"
-            yield node, ir.Node(node.domain, node.op_type, [], name=name)
+            if chosen(node):
+                name = node.name or f"{node.op_type}_{place}"
+                yield ir.Node(node.domain, node.op_type, [], name=name)
 
 
 @file_rule("local-function", "refused", fix="inlines it", source="`ge`, `ge_onnx.proto`")
@@ -41,9 +42,8 @@ def _functions(file: LoadedFile) -> Iterator[Diagnostic]:
     defined = {(each.domain, each.name) for each in file.proto.functions}
     if not defined:
         return
-    for proto, node in _nodes(file):
-        called = (proto.domain, proto.op_type) in defined
-        if called and not is_parsed(node.domain, node.op_type, file_imports(file.model)):
+    for node in _nodes(file, lambda each: (each.domain, each.op_type) in defined):
+        if not is_parsed(node.domain, node.op_type, file_imports(file.model)):
             yield Diagnostic(
                 "it calls a local function, and ATC reads none (E13010)", NO_CHANGE, node
             )
@@ -70,12 +70,13 @@ def _sum_of_bools(file: LoadedFile) -> Iterator[Diagnostic]:
 def _imports(file: LoadedFile) -> Iterator[Diagnostic]:
     """The model has no opset import for a node's domain. Up to 9.1, an empty one is not `ai.onnx`."""
     imported = {each.domain for each in file.proto.opset_import}
-    for proto, node in _nodes(file) if "" in imported and "ai.onnx" not in imported else ():
-        if proto.domain == "ai.onnx" and proto.op_type != "Constant":
+    if "" in imported and "ai.onnx" not in imported:
+        for node in _nodes(file, lambda x: x.domain == "ai.onnx" and x.op_type != "Constant"):
             what = "its domain is spelt 'ai.onnx', but that of the import is empty"
             yield Diagnostic(what, NO_CHANGE, node, releases=span(last="9.1"))
+    imports = file_imports(file.model)
     for node in all_nodes(file.model.graph):
-        if node.domain not in file_imports(file.model):
+        if node.domain not in imports:
             what = f"the model has no opset import for domain '{node.domain or 'ai.onnx'}'"
             added = node.domain in file.model.opset_imports
             yield Diagnostic(what, NO_CHANGE if added else Unfixable("add the import"), node)
@@ -173,21 +174,24 @@ def _size(file: LoadedFile) -> Iterator[Diagnostic]:
 @file_rule("sparse-tensor", "misread", fix="makes it dense")
 def _sparse(file: LoadedFile) -> Iterator[Diagnostic]:
     """ATC never reads a sparse initializer, and reads a sparse Constant as empty."""
-    for body in bodies(file.proto):
+    for body in file.bodies:
         for tensor in sparse_initializers(body):
             name = tensor.values.name
             yield Diagnostic(
                 f"the readers of the sparse initializer '{name}' stay unconnected", NO_CHANGE
             )
-    for proto, node in _nodes(file):
-        if proto.op_type == "Constant" and any(a.name == "sparse_value" for a in proto.attribute):
-            yield Diagnostic("sparse_value becomes an empty tensor", NO_CHANGE, node)
+    for node in _nodes(file, _is_sparse_constant):
+        yield Diagnostic("sparse_value becomes an empty tensor", NO_CHANGE, node)
+
+
+def _is_sparse_constant(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Constant" and any(a.name == "sparse_value" for a in node.attribute)
 
 
 @file_rule("external-data-key", "refused", fix="drops the key", source=_EXTERNAL)
 def _external_keys(file: LoadedFile) -> Iterator[Diagnostic]:
     """External data has a key such as `checksum`, which ATC parses as the length."""
-    for body in bodies(file.proto):
+    for body in file.bodies:
         tensors = [each.t for node in body.node for each in node.attribute if each.HasField("t")]
         for tensor in (*tensors, *(body.initializer if isinstance(body, onnx.GraphProto) else ())):
             for entry in tensor.external_data:

@@ -25,17 +25,30 @@ class Plain(NamedTuple):
     argument: str | bytes
     """For ONNX Runtime's own constructor."""
     bound: bool
+    has: frozenset[str]
+    """Those of the operators asked for that it may have."""
 
 
-def as_plain(model: Any, others: tuple[str, ...] = ()) -> Plain | None:
-    """What to give ONNX Runtime, if the model may need nothing of ortops, and has none of these operators."""
+def as_plain(model: Any, asked: tuple[str, ...] = ()) -> Plain | None:
+    """What to give ONNX Runtime, if the model may need nothing of ortops."""
     if type(model).__name__ == "ModelProto":
         with contextlib.suppress(ValueError):
             model = model.SerializeToString()
     with _content(model) as content:
-        if not _is_plain(content, others):
+        if is_ort_format(content[:8]):
+            return Plain(os.fspath(model), _may_be_bound(content), frozenset())
+        if not is_binary(content[:1]):
             return None
-        return Plain(os.fspath(model), _may_be_bound(content))
+        found, pattern = set[str](), _pattern(len(of_users), asked)
+        try:
+            for span in _node_spans(content):
+                for match in pattern.finditer(content, *span):
+                    found.add(name := match[0][2:].decode())
+                    if name not in asked:
+                        return None
+        except (IndexError, ValueError):
+            return None
+        return Plain(os.fspath(model), _may_be_bound(content), frozenset(found))
 
 
 def is_bound(model: object) -> bool:
@@ -77,24 +90,14 @@ def _content(model: Any) -> Iterator[Buffer]:
         yield content
 
 
-def _is_plain(content: Buffer, others: tuple[str, ...]) -> bool:
-    """Whether this is a binary model in which no node bears such a name."""
-    if is_ort_format(content[:8]):
-        return True
-    if not is_binary(content[:1]):
-        return False
-    search = _pattern(len(of_users), others).search
-    try:
-        for number, _, start, end in fields(content, 0, len(content)):
-            if number == GRAPH:
-                nodes = [span for inner, _, *span in fields(content, start, end) if inner == _NODE]
-                if nodes and search(content, nodes[0][0], nodes[-1][1]):
-                    return False
-            elif number == _FUNCTION and search(content, start, end):
-                return False
-    except (IndexError, ValueError):
-        return False
-    return True
+def _node_spans(content: Buffer) -> Iterator[tuple[int, int]]:
+    """The stretches of a binary model that hold its nodes."""
+    for number, _, start, end in fields(content, 0, len(content)):
+        if number == GRAPH:
+            if nodes := [span for inner, _, *span in fields(content, start, end) if inner == _NODE]:
+                yield nodes[0][0], nodes[-1][1]
+        elif number == _FUNCTION:
+            yield start, end
 
 
 def _may_be_bound(content: Buffer) -> bool:

@@ -29,7 +29,7 @@ def check_calls(model: ir.Model) -> list[ir.Function]:
 
     def measure(graph: ir.Graph) -> tuple[int, int]:
         count, depth = len(graph), 0
-        for node in graph:
+        for node in (each for each in graph if measures or each.attributes.data):
             called = measures.get(node.op_identifier(), (0, -1))
             for inner_count, inner_depth in (called, *map(measure, subgraphs(node))):
                 count, depth = count + inner_count, max(depth, inner_depth + 1)

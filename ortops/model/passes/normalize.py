@@ -1,6 +1,8 @@
 """Puts a model as it really comes into the form that the other passes assume."""
 
+import functools
 import graphlib
+from collections import Counter
 
 import onnx
 import onnx_ir as ir
@@ -11,7 +13,15 @@ from ortops.definition.registry import lookup
 from ortops.definition.schemas import standard_schema
 from ortops.errors import InputError, warn
 from ortops.model.deviations import may_deviate
-from ortops.model.graph import all_graphs, definition_of, is_early, is_read, label, values_of
+from ortops.model.graph import (
+    all_graphs,
+    definition_of,
+    every_node,
+    is_early,
+    is_read,
+    label,
+    values_of,
+)
 from ortops.model.metadata import file_imports, marks
 from ortops.model.ort_probe import runnable_ir_version
 from ortops.model.passes.inline import check_calls, inline
@@ -28,11 +38,12 @@ def tidy(model: ir.Model) -> None:
     """Sort the nodes, complete the opset imports, and inline functions that hold dialect nodes."""
     graphs = list(all_graphs(model))
     for graph in graphs:
-        for position, node in enumerate(graph):
+        nodes, values = list(graph), values_of(graph)
+        for position, node in enumerate(nodes):
             marks(node).position = position
-        _check_encoding(graph)
-        _check_names(graph)
-        refuse_fatal_nodes(graph)
+        _check_encoding(graph, nodes, values)
+        _check_names(graph, nodes, values)
+        refuse_fatal_nodes(nodes)
     owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
     for owner in owners:
         try:
@@ -61,8 +72,7 @@ def tidy(model: ir.Model) -> None:
             holders.add(function.identifier())
     inline(model, holders)
     if holders:
-        for graph in all_graphs(model):
-            refuse_fatal_nodes(graph)
+        refuse_fatal_nodes(every_node(model))
     nodes = all_nodes(model.graph)
     mark_integer_layers(nodes)
     cast_operands(model, nodes)
@@ -101,12 +111,11 @@ def _drop_integer_ones(gemm: ir.Node) -> None:
             del gemm.attributes[name]
 
 
-def _check_encoding(graph: ir.Graph) -> None:
+def _check_encoding(graph: ir.Graph, nodes: list[ir.Node], values: list[ir.Value]) -> None:
     # protobuf hands out a string that is not UTF-8 as bytes, and an unknown type as UNDEFINED.
-    names: list[object] = [graph.name]
-    for value in values_of(graph):
-        names += (value.name, *(getattr(dim, "value", None) for dim in value.shape or ()))
-    for node in graph:
+    names: list[object] = [graph.name, *graph.opset_imports, *[value.name for value in values]]
+    names += [dim.value for x in values for dim in x.shape or () if not isinstance(dim, int)]
+    for node in nodes:
         names += (node.name, node.op_type, node.domain, *node.attributes.data)
         if not node.op_type.strip():
             raise InputError(f"is damaged: node {label(node)!r} names no operator")
@@ -117,23 +126,21 @@ def _check_encoding(graph: ir.Graph) -> None:
         with reading(tensor):
             if tensor.dtype == ir.DataType.UNDEFINED:
                 raise ValueError("it has no type")
-    for text in (*names, *graph.opset_imports):
-        if isinstance(text, bytes):
-            raise InputError(f"is damaged: the name {text[:80]!r} is not UTF-8")
+    if bytes in map(type, names):
+        text = next(each for each in names if isinstance(each, bytes))
+        raise InputError(f"is damaged: the name {text[:80]!r} is not UTF-8")
 
 
-def _check_names(graph: ir.Graph) -> None:
+def _check_names(graph: ir.Graph, nodes: list[ir.Node], values: list[ir.Value]) -> None:
     for kind, names in (
-        ("values", [value.name for value in values_of(graph)]),
-        ("nodes", [node.name for node in graph if node.name]),
+        ("values", [value.name for value in values]),
+        ("nodes", [node.name for node in nodes if node.name]),
     ):
-        seen: set[str | None] = set()
-        for name in names:
-            if name in seen:
-                raise InputError(f"has two {kind} named '{name}'")
-            seen.add(name)
-    for node, values in (*((node, node.inputs) for node in graph), (None, graph.outputs)):
-        for value in values:
+        if len(set(names)) < len(names):
+            raise InputError(f"has two {kind} named '{Counter(names).most_common(1)[0][0]}'")
+    own = {None, *values}
+    for node, read in (*((node, node.inputs) for node in nodes), (None, graph.outputs)):
+        for value in () if own.issuperset(read) else read:
             if value and not (value.producer() or value.is_graph_input() or value.is_initializer()):
                 reader = f"node '{label(node)}'" if node else f"an output of graph '{graph.name}'"
                 raise InputError(f"{reader} reads '{value.name}', which nothing produces")
@@ -154,11 +161,14 @@ def _cycle(graph: ir.Graph) -> str:
 def fits_opset(node: ir.Node, opset: int) -> bool:
     """Whether the opset has the operator, with that many inputs and those attributes."""
     schema = standard_schema(node.op_type, opset)
-    return bool(
-        schema
-        and schema.min_input <= len(node.inputs) <= schema.max_input
-        and node.attributes.keys() <= schema.attributes.keys()
-    )
+    if schema is None or not schema.min_input <= len(node.inputs) <= schema.max_input:
+        return False
+    return node.attributes.data.keys() <= _attribute_names(schema)
+
+
+@functools.cache
+def _attribute_names(schema: onnx.defs.OpSchema) -> set[str]:
+    return set(schema.attributes)  # Each look at them converts all from C++.
 
 
 def _guess_opset(model: ir.Model) -> int:

@@ -6,9 +6,9 @@ from ortops.errors import InputError
 from ortops.model.graph import label, output_count
 
 
-def refuse_fatal_nodes(graph: ir.Graph) -> None:
-    for node in graph:
-        if not node.domain and node.op_type in ("Loop", "Split") and (fault := _fault(node)):
+def refuse_fatal_nodes(nodes: list[ir.Node]) -> None:
+    for node in nodes:
+        if node.op_type in ("Loop", "Split") and not node.domain and (fault := _fault(node)):
             raise InputError(f"node '{label(node)}' ({node.op_type}) {fault}")
 
 

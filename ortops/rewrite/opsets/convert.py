@@ -16,7 +16,7 @@ from ortops.definition.roles import PLAIN
 from ortops.definition.schemas import NeedsOpset, standard_schema
 from ortops.errors import InputError, InternalError, NodeError, warn
 from ortops.model.deviations import DEVIATING, deviation
-from ortops.model.graph import all_graphs, label
+from ortops.model.graph import every_node, label
 from ortops.model.metadata import marks
 from ortops.model.ort_probe import has_kernel
 from ortops.rewrite.draft import WRITTEN, Draft, Results
@@ -101,7 +101,7 @@ def conversions(
 
 def set_opset(model: ir.Model, opset: int) -> None:
     """Import `opset`, and of the dialect's domains just those still in use."""
-    used = {node.domain for graph in all_graphs(model) for node in graph}
+    used = {node.domain for node in every_node(model)}
     for domain in {*DIALECT_DOMAINS, *ZOO_DOMAINS, "ortops"} - {"", *used}:
         model.opset_imports.pop(domain, None)
     for domain in sorted(used - model.opset_imports.keys()):

@@ -1,5 +1,6 @@
 """Shape rules of operators that make, move or select elements."""
 
+import functools
 import math
 
 import sympy
@@ -15,7 +16,7 @@ from ortops.definition import (
     minimum,
     require,
 )
-from ortops.definition.dims import broadcast
+from ortops.definition.dims import at_least, broadcast, never_below
 from ortops.shapes.extents import Select
 from ortops.shapes.standard.table import Operands, PartialShape, rule
 from ortops.shapes.standard.values import exact_values, mostly_negative
@@ -85,7 +86,7 @@ def _slice_length(extent: Dim, start: Dim, end: Dim, step: int) -> Dim:
         """The index from the front, not yet clamped. Exporters write "the end" as a limit."""
         if known(index) and abs(index) >= 2**31 - 1:
             return extent if index > 0 else -1
-        if sympy.sympify(index).is_nonpositive:
+        if never_below(0, index):
             return Select.of(-index - 1, extent + index, 0)
         if mostly_negative(index):
             return Select.of(-index - 1, extent + index, index)
@@ -117,27 +118,30 @@ def _reshape(call: Operands) -> list[PartialShape]:
             shape[index] = extents[index]
         elif known(entry) or entry in extents:
             continue
-        elif not sympy.sympify(entry).is_nonnegative:
+        elif not never_below(entry, 0):
             # A computed entry may turn out as 0 or -1, which mean something else.
             special = Select.of(entry, extents[index] if copies else 0, between(0, x.size))
             shape[index] = Select.of(entry - 1, entry, special)
-        elif copies and not _factors(entry) <= _factors(*extents):  # Else a 0 means no elements.
+        elif copies and not _factors(entry) <= set().union(
+            *map(_factors, extents)
+        ):  # Else a 0 means no elements.
             shape[index] = Select.of(entry - 1, entry, extents[index])
     if -1 not in shape:
         agree(x.size, math.prod(shape), "the number of elements of the input")
         return [shape]
     rest = math.prod(each for each in shape if each != -1)
-    require(rest > 0, "-1 stands beside an extent of 0")
+    require(at_least(rest, 1), "-1 stands beside an extent of 0")
     top, bottom = sympy.factor_terms(sympy.sympify(x.size) / rest).as_numer_denom()
     message = "the input has {} elements, expected a multiple of {}"
     inferred = exact_div(top, bottom, message, x.size, rest)
     return [[inferred if each == -1 else each for each in shape]]
 
 
-def _factors(*dims: Dim) -> set[Dim]:
+@functools.lru_cache(maxsize=4096)
+def _factors(dim: Dim) -> set[Dim]:
     """The factors that are not numbers."""
-    products = (sympy.Mul.make_args(sympy.factor_terms(dim)) for dim in dims if not known(dim))
-    return {each.as_base_exp()[0] for factors in products for each in factors if not each.is_number}
+    factors = () if known(dim) else sympy.Mul.make_args(sympy.factor_terms(dim))
+    return {each.as_base_exp()[0] for each in factors if not each.is_number}
 
 
 @rule("SpaceToDepth DepthToSpace")
@@ -161,7 +165,11 @@ def _gather(call: Operands) -> list[PartialShape]:
     indices = [each for each in call.numbers("indices") or () if known(each)]
     if indices:
         needed = max(max(indices) + 1, -min(indices))
-        require(extent >= needed, f"the indices need the extent {needed}, but found {{}}", extent)
+        require(
+            at_least(extent, needed),
+            f"the indices need the extent {needed}, but found {{}}",
+            extent,
+        )
     return []
 
 
@@ -173,7 +181,11 @@ def _pad(call: Operands) -> list[PartialShape]:
         return []
     for index, axis in enumerate(axes):
         shape[axis] += pads[index] + pads[len(axes) + index]
-        require(shape[axis] >= 0, f"the pads leave axis {axis} with the extent {{}}", shape[axis])
+        require(
+            at_least(shape[axis], 0),
+            f"the pads leave axis {axis} with the extent {{}}",
+            shape[axis],
+        )
     return [shape]
 
 

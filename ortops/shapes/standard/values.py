@@ -11,7 +11,7 @@ import onnx_ir as ir
 import sympy
 
 from ortops.definition import Array, Dim, TensorType, equal, known, maximum, minimum
-from ortops.definition.dims import is_small, plain
+from ortops.definition.dims import floor_div, is_small, never_below, plain
 from ortops.definition.dtypes import INDICES
 from ortops.definition.tensor_type import MAX_FOLLOWED
 from ortops.shapes.extents import Truncated
@@ -43,8 +43,8 @@ def _divided(a: Dim, b: Dim) -> Dim:
     # ONNX's Div rounds toward zero.
     if known(a, b):
         return Truncated.at(a, b)
-    if sympy.sympify(a).is_nonnegative and sympy.sympify(b).is_nonnegative:
-        return a // b
+    if never_below(a, 0) and never_below(b, 0):
+        return floor_div(a, b)
     if not (known(b) and b > 0):
         return _unknown()
     return -Truncated.of(-a, b) if mostly_negative(a) else Truncated.of(a, b)
@@ -106,7 +106,8 @@ def _follow(
     followed = output.dtype in (*INDICES, *_FLOATS) or op_type == "Equal"
     followed |= op_type in _SAME_ELEMENTS and all(x and x.dtype == output.dtype for x in inputs[:1])
     followed &= output.dtype not in _FLOATS or op_type not in ("Div", "Mod", "ReduceProd")
-    if not followed or not known(output.size) or output.size > MAX_FOLLOWED:
+    is_fixed = output.shape is not None and (known(*output.shape) or 0 in output.shape)
+    if not (followed and is_fixed) or output.size > MAX_FOLLOWED:
         return None
     given = [each for each in inputs if each is not None]
     settings = {name: attribute.value for name, attribute in attributes.items()}
@@ -123,7 +124,7 @@ def _follow(
             and output.dtype in INDICES
             and not all(sympy.sympify(v).is_integer for v in values)
         ):
-            whole = all(sympy.sympify(v).is_nonnegative for v in values)
+            whole = all(never_below(v, 0) for v in values)
             values = [plain(sympy.floor(v)) for v in values] if whole else None
     elif not given or any(exact_values(each) is None for each in given):
         return None

@@ -2,9 +2,8 @@
 
 from fractions import Fraction
 
-import sympy
-
 from ortops.definition import Dim, agree, ceil_div, minimum, require
+from ortops.definition.dims import at_least, floor_div, never_below
 from ortops.model.window import WindowAttributes
 from ortops.shapes.extents import Scaled, Truncated
 from ortops.shapes.standard.table import Operands, PartialShape, rule
@@ -26,15 +25,18 @@ def _window(call: Operands) -> list[PartialShape]:
             slack = (ceil_div(extent, stride) - 1) * stride
         message = f"on axis {axis + 2}, the window spans {{}}, but the input has extent {{}}"
         # Its pools, unlike its Conv, take a window that is somewhat too large.
-        require(
-            slack >= 0 if convolves else (slack > -2 * stride) & (extent > 0), message, span, extent
+        fits = (
+            at_least(slack, 0)
+            if convolves
+            else at_least(slack, 1 - 2 * stride) & at_least(extent, 1)
         )
+        require(fits, message, span, extent)
         if settings.get("ceil_mode"):
             shape.append(
                 minimum(ceil_div(slack, stride) + 1, ceil_div(extent + pads[axis], stride))
             )
-        elif convolves or stride == 1 or sympy.sympify(slack - extent + 1).is_nonnegative:
-            shape.append(slack // stride + 1)
+        elif convolves or stride == 1 or never_below(slack + 1, extent):
+            shape.append(floor_div(slack, stride) + 1)
         else:
             shape.append(Truncated.of(slack, stride) + 1)
     return [shape] * call.outputs
@@ -70,7 +72,7 @@ def _resize(call: Operands) -> list[PartialShape]:
             extent, scale = call.shapes[0][axis], Fraction(scales[index])
             exact = max(scale.numerator, scale.denominator) <= 64
             shape[axis] = (
-                extent * scale.numerator // scale.denominator
+                floor_div(extent * scale.numerator, scale.denominator)
                 if exact
                 else Scaled.of(extent, scales[index])
             )
