@@ -30,6 +30,7 @@ from ortops.rewrite.node_view import CannotRewrite
 from ortops.rewrite.opsets.convert import fragment_of
 from ortops.runtime.rounding import Misreading, with_misreadings
 from ortops.runtime.simulation import Roundings
+from ortops.shapes.cache import Cache
 from ortops.shapes.inference import Inference
 from ortops.shapes.types import Type
 
@@ -47,6 +48,7 @@ class Compilation:
         samples: Iterable[Mapping[str, Array]] = (),
         *,
         misreads: bool = True,
+        cache: Cache | None = None,
     ) -> None:
         self.options = options = with_recorded(options, model)
         self.least_opset = 13 if "bf16" in options.mode else 11
@@ -58,7 +60,7 @@ class Compilation:
         """Of all misreadings, in the order of the nodes."""
         self._instead: dict[tuple[ir.Node, Rule | None], _Instead] = {}
         if misreads:
-            self._find_misreadings(RuleContext(model, options), self._sizes_to_try(samples))
+            self._find_misreadings(RuleContext(model, options, cache), self._sizes_to_try(samples))
 
     def compiled(self, model: ir.Model) -> "Compilation":
         return self

@@ -37,6 +37,7 @@ from ortops.runtime.rounding import (
     unrounded,
 )
 from ortops.shapes.annotate import repair_declarations
+from ortops.shapes.cache import Cache
 from ortops.shapes.inference import Inference
 
 Roundings = Mapping[ir.Node, Rounding]
@@ -85,16 +86,16 @@ class AsDeclared:
 class Simulation:
     """Writes nodes with their rounding. It changes the model, which then runs only by `fragment` or `splice`."""
 
-    def __init__(self, model: ir.Model, precision: Rounder) -> None:
+    def __init__(self, model: ir.Model, precision: Rounder, cache: Cache | None = None) -> None:
         if not hasattr(precision, "compiled"):
             raise InputError(f"precision is {precision!r}, expected an ortops.Precision")
         self.model = model
         inline(model, model.functions.keys())
         self.arithmetic = arithmetic = precision.compiled(model)
-        self.inference = Inference(model)
+        self.inference = Inference(model, cache=cache)
         """With the types that the model means, and not those that carry them."""
         if _raise_opset(self.inference, arithmetic.least_opset) | self._relay_sources():
-            self.inference = Inference(model)
+            self.inference = Inference(model, cache=self.inference.cache)
         repair_declarations(self.inference, ())
         self.ends = {
             y: Format(self.inference.dtype(y), arithmetic.saturates, arithmetic.saturates)

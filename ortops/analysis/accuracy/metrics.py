@@ -14,7 +14,8 @@ LARGEST = 65504.0
 """Of float16."""
 _TINY = float(np.finfo(np.float64).eps)
 _BLOCK, _SAMPLE = 2**16, 2**12
-_LEAST_WEIGHTS = np.full(_BLOCK, np.finfo(np.float32).eps)
+_ONES = np.ones(_BLOCK, np.float32)
+_LEAST_WEIGHTS = _ONES * np.finfo(np.float32).eps
 
 
 class _Default(float):
@@ -209,28 +210,27 @@ def _ends(a: Array, b: Array) -> list[float]:
 
 
 def _sums(a: Array, b: Array, ends: list[float], atol: float, rtol: float) -> tuple[float, ...]:
-    """What one block adds to each measure."""
-    error, sizes = np.abs(b - a), np.abs(a)
-    largest = error.max()
+    """What one block adds to each measure. Most steps work in place, which keeps them in the cache."""
+    error, sizes, ones = b - a, np.abs(a), _ONES[: a.size]
+    largest = np.abs(error, out=error).max()
     outliers = int(np.count_nonzero(error > atol + rtol * sizes)) if largest > atol else 0
-    relative = _dot(error / (sizes + _TINY**2), (sizes > _TINY).astype(error.dtype))
-    q, p = _weights(a, *ends[:2]), _weights(b, *ends[2:])
-    return (
-        norm(error),
-        norm(b),
-        largest,
-        relative,
-        outliers,
-        _dot(p, np.log(p / q)),
-        p.sum(),
-        q.sum(),
-    )
+    apart = norm(error)
+    if sizes.min() > _TINY:
+        relative = _dot(np.divide(error, sizes, out=error), ones)
+    else:
+        relative = _dot(error / (sizes + _TINY**2), (sizes > _TINY).astype(error.dtype))
+    q, p = _weights(a, error, *ends[:2]), _weights(b, sizes, *ends[2:])
+    totals = _dot(p, ones), _dot(q, ones)
+    logs = _dot(p, np.log(np.divide(p, q, out=q), out=q))
+    return apart, norm(b), largest, relative, outliers, logs, *totals
 
 
-def _weights(x: Array, low: float, high: float) -> Array:
+def _weights(x: Array, out: Array, low: float, high: float) -> Array:
     """Those of a block in the distribution that msprobe makes of a tensor."""
     least = _LEAST_WEIGHTS[: x.size]  # With a scalar, NumPy takes five times as long.
-    return np.maximum((x - low) / (high - low) if high > low else x, least)
+    if high > low:
+        x = np.divide(np.subtract(x, low, out=out), high - low, out=out)
+    return np.asarray(np.maximum(x, least, out=out))
 
 
 def _cosine(size: float, own_size: float, apart: float) -> float:

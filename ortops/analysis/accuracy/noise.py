@@ -68,14 +68,20 @@ def excess(reference: Array, other: Array, numbers: Numbers, *, first_only: bool
         )
         return Excess(unlike=int(np.sum(a != b)))
     a, b = (x.ravel() for x in float_pair(reference, other))
-    share, least = 0.0, float(numbers == "steps")  # Older chips quantise in float16.
-    if numbers == "floats":
-        typical = np.fmin(norm(a) / math.sqrt(max(a.size, 1)), 1)
-        share, least = _SHARE_OF_ELEMENT, float(_SHARE_OF_TENSOR * typical) + _SUBNORMAL
+    share = _SHARE_OF_ELEMENT if numbers == "floats" else 0.0
+
+    @functools.cache
+    def floor() -> float:
+        if numbers != "floats":
+            return float(numbers == "steps")  # Older chips quantise in float16.
+        typical = np.fmin(norm(a) / math.sqrt(a.size), 1)
+        return float(_SHARE_OF_TENSOR * typical) + _SUBNORMAL
+
     norms, peak, unlike, count = [], 0.0, 0, 0
     for x, y in blocks(a, b):
-        above = np.abs(y - x) - share * np.abs(x)
-        if (top := above.max()) <= least:
+        above, allowed = y - x, np.abs(x)
+        np.subtract(np.abs(above, out=above), np.multiply(allowed, share, out=allowed), out=above)
+        if (top := above.max()) <= 0 or top <= (least := floor()):
             continue
         if not np.isfinite(top):
             unlike += int(not_finite(x, y).sum())
@@ -127,9 +133,8 @@ def _wild_rows(reference: Array, rounded: Array) -> Array:
     if reference.ndim < 2 or reference.dtype.kind == "c":
         return np.zeros(1, bool)
     a, b = float_pair(reference, rounded)
-    return np.asarray(
-        np.einsum("...i,...i", b - a, b - a) > _WILD**2 * np.einsum("...i,...i", a, a)
-    )
+    apart, size = (np.einsum("...i,...i", x, x) for x in (b - a, a))
+    return np.asarray(apart > _WILD**2 * size)
 
 
 @np.errstate(all="ignore")

@@ -15,6 +15,7 @@ from ortops.model.metadata import origin_of
 from ortops.runtime.rounding import Format, Misreading, Rounding
 from ortops.runtime.simulation import Roundings
 from ortops.runtime.stepping.executor import Executor
+from ortops.shapes.cache import Cache
 
 
 class Misread(NamedTuple):
@@ -27,9 +28,11 @@ class Misread(NamedTuple):
 class AsCompiled:
     """Reruns nodes with the compiler's fusions, types and misreadings."""
 
-    def __init__(self, model: ir.Model, options: Options, feeds: Mapping[str, Any]) -> None:
-        self._compilation = Compilation(model, options, [feeds])
-        executor = Executor(model, precision=self._compilation, reused=True)
+    def __init__(
+        self, model: ir.Model, options: Options, feeds: Mapping[str, Any], cache: Cache
+    ) -> None:
+        self._compilation = Compilation(model, options, [feeds], cache=cache)
+        executor = Executor(model, precision=self._compilation, reused=True, cache=cache)
         self.rerunner = Rerunner(executor)
         chooser = Chooser(executor.inference, self._compilation.options)
         self.roundings: Roundings = chooser.choose(chooser.kept).roundings

@@ -51,9 +51,9 @@ class Narrowing(NamedTuple):
             return x
         if self.overflow:
             form = Format(DataType.FLOAT16, True) if is_constant else self.overflow
-            x = np.where(
-                ((size := np.abs(x)) > 2.0**-25) & (size <= LARGEST), x, rounded_array(x, form)
-            )
+            lost = ~(((size := np.abs(x)) > 2.0**-25) & (size <= LARGEST))
+            x = np.array(x)
+            x[lost] = rounded_array(x[lost], form)
         return x if self.draw is None or is_narrow(x, self.dtype) else self._rounded(x, self.draw)
 
     def _rounded(self, x: Array, draw: int) -> Array:

@@ -74,7 +74,12 @@ class LocalRule:
         """The model as compiled. None for a model that cannot be simulated."""
         try:
             with quietly():
-                return AsCompiled(self._reload(), self._options, self.recorded.feeds)
+                return AsCompiled(
+                    self._reload(),
+                    self._options,
+                    self.recorded.feeds,
+                    self.executor.inference.cache,
+                )
         except InputError:
             return None
 

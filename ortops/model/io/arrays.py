@@ -4,6 +4,7 @@ import tokenize
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -28,12 +29,11 @@ def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array 
     try:
         with path.open("rb") as file:
             start = file.read(6)
-        if path.suffix.lower() in (".bin", ".raw"):
-            return path.read_bytes()
-        if start == b"\x93NUMPY":
-            # Mapping holds the header's shape against the file before anything is allocated.
-            np.load(path, "r", allow_pickle=False)
-            return _native(np.load(path, allow_pickle=False))
+            file.seek(0)
+            if path.suffix.lower() in (".bin", ".raw"):
+                return file.read()
+            if start == b"\x93NUMPY":
+                return _read_npy(file)
         if start.startswith(b"PK"):
             with np.load(path, allow_pickle=False) as archive:
                 return {name: _native(archive[name]) for name in archive.files}
@@ -52,6 +52,14 @@ def read_arrays(path: Path, role: str = "an input") -> dict[str, Array] | Array 
         )
         raise InputError(f"{path}: is not a readable array: {cause}") from error
     raise InputError(f"{path}: expected an .npy, .npz, .pb (ONNX tensor) or .bin (raw) file")
+
+
+def _read_npy(file: BinaryIO) -> Array:
+    try:
+        return _native(np.lib.format.read_array(file, allow_pickle=False))
+    except MemoryError:
+        np.load(file.name, "r")  # This raises if the header states more than the file holds.
+        raise
 
 
 def _native(array: object) -> Array:

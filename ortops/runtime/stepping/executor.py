@@ -25,6 +25,7 @@ from ortops.runtime.session import Backend
 from ortops.runtime.simulation import Rounder, Roundings, Simulation, with_cause
 from ortops.runtime.stepping.runner import NodeRunner, dtype_of
 from ortops.runtime.stepping.shortcuts import LookAhead, SharingRunner
+from ortops.shapes.cache import Cache
 from ortops.shapes.inference import Inference
 
 Swap = Callable[[ir.Node, int, Any], Any]
@@ -74,12 +75,15 @@ class Executor:
         precision: Rounder | None = None,
         *,
         reused: bool = False,
+        cache: Cache | None = None,
     ) -> None:
         self.model = model if isinstance(model, ir.Model) else load(model)
         require_runnable_opset(self.model.opset_imports[""])
         make_products_exact(self.model)
-        self.simulation = Simulation(self.model, precision) if precision else None
-        self.inference = self.simulation.inference if self.simulation else Inference(self.model)
+        self.simulation = Simulation(self.model, precision, cache) if precision else None
+        self.inference = (
+            self.simulation.inference if self.simulation else Inference(self.model, cache=cache)
+        )
         self.inference.raise_first_fault()
         self.runner = (SharingRunner if reused else NodeRunner)(
             self.inference, backend, self.simulation
