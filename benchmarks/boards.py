@@ -4,7 +4,7 @@
     git -C palm checkout 9bdd0d9
     python -m benchmarks.boards palm
 
-It prints the table of docs/chips.md. The status is 1 if a mean is off by more than 5%.
+It prints the figures of docs/chips.md. The status is 1 if a mean is off by more than 5%.
 """
 
 import sys
