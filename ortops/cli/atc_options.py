@@ -44,9 +44,8 @@ def _declared(names: list[str], command: Command) -> Command:
     """
     for name in reversed(names):
         metavar, text = _SHOWN.get(name, (None, None))
-        command = click.option(f"--{name}", name, metavar=metavar, help=text, hidden=not text)(
-            command
-        )
+        option = click.option(f"--{name}", name, metavar=metavar, help=text, hidden=not text)
+        command = option(command)
     return click.option("--framework", hidden=True, expose_value=False, callback=_of_onnx)(command)
 
 

@@ -40,12 +40,30 @@ class _Output(click.Path):
         return path
 
 
+def _dims(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Dims | None:
+    try:
+        return parse_dims(given) or None
+    except InputError as error:
+        raise click.BadParameter(printable(str(error))) from None
+
+
+def _load_operators(
+    context: click.Context, _option: click.Parameter, paths: tuple[Path, ...]
+) -> None:
+    context.meta["ortops.ops"] = paths
+    for path in paths:
+        load_file(path)
+
+
 FILE = click.Path(path_type=Path)
 OUTPUT = _Output(will_write)
 OUTPUT_MODEL = _Output(functools.partial(will_write, model=True))
 OUTPUT_FOLDER = _Output(require_empty_folder)
 
 model_argument = click.argument("model", type=FILE)
+model_output_option = click.option(
+    "--output", "-o", type=OUTPUT_MODEL, required=True, help="Where to write."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 html_option = click.option("--html", type=OUTPUT, help="Also write the report as one HTML page.")
 input_option = click.option(
@@ -81,7 +99,7 @@ dim_option = click.option(
     "dims",
     multiple=True,
     metavar="NAME=SIZE",
-    callback=lambda _context, _option, given: _dims(given),
+    callback=_dims,
     help="The size of every axis of that name: 64, a range 1~511, or gears 64,128. Repeatable.",
 )
 metric_option = click.option(
@@ -101,22 +119,9 @@ ops_option = click.option(
     type=FILE,
     multiple=True,
     expose_value=False,
-    callback=lambda context, _option, paths: _load_operators(context, paths),
+    callback=_load_operators,
     help="A Python file that defines operators of your own.",
 )
-
-
-def _dims(given: tuple[str, ...]) -> Dims | None:
-    try:
-        return parse_dims(given) or None
-    except InputError as error:
-        raise click.BadParameter(printable(str(error))) from None
-
-
-def _load_operators(context: click.Context, paths: tuple[Path, ...]) -> None:
-    context.meta["ortops.ops"] = paths
-    for path in paths:
-        load_file(path)
 
 
 def operator_files() -> tuple[Path, ...]:

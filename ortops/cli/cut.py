@@ -20,7 +20,7 @@ from ortops.shapes.types import declared_type
 
 @click.command()
 @common.model_argument
-@click.option("--output", "-o", type=common.OUTPUT_MODEL, required=True, help="Where to write.")
+@common.model_output_option
 @click.option(
     "--inputs", "--from", multiple=True, metavar="TENSOR", help="Start at this tensor. Repeatable."
 )
@@ -53,14 +53,7 @@ def cut(
         loaded = load(model)
         fix_named_sizes(loaded.graph, dims or {})
         known = {x.name for graph in graphs_in(loaded.graph) for x in values_of(graph)}
-        starts, ends = (
-            [
-                name
-                for each in given
-                for name in ([each] if each in known else map(str.strip, each.split(",")))
-            ]
-            for given in (inputs, outputs)
-        )
+        starts, ends = _names(inputs, known), _names(outputs, known)
         cut_in_place(loaded, starts, ends, pins, body, is_resized=bool(dims))
         save(loaded, output, progress)
     lines = [f"wrote {output}: {len(loaded.graph)} nodes"]
@@ -73,16 +66,21 @@ def cut(
     click.echo("\n".join(map(printable, lines)))
 
 
+def _names(given: tuple[str, ...], known: set[str | None]) -> list[str]:
+    """Commas part several names, unless the whole is a tensor's name."""
+    lists = ([each] if each in known else map(str.strip, each.split(",")) for each in given)
+    return [name for names in lists for name in names]
+
+
 def _pinned(argument: str) -> tuple[str, Any]:
     name, equals, text = (each.strip() for each in argument.partition("="))
     if not (name and equals):
         raise click.BadParameter("expected NAME=VALUE", param_hint="--pin")
     if text.lower().endswith((".npy", ".pb")):
         return name, read_arrays(Path(text))
+    is_bare_list = "," in text and text[0] != "["
     try:
-        return name, json.loads(
-            f"[{text.lower()}]" if "," in text and text[0] != "[" else text.lower()
-        )
+        return name, json.loads(f"[{text.lower()}]" if is_bare_list else text.lower())
     except (ValueError, RecursionError):
         expected = "a number, true, false, a list or an .npy file"
         raise click.BadParameter(

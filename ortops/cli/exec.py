@@ -11,9 +11,8 @@ from pathlib import Path
 
 import click
 
-from ortops.cli import common
+from ortops.cli import HandOver, common
 from ortops.cli.children import cover_children
-from ortops.cli.group import HandOver
 from ortops.runtime.install import install
 
 

@@ -20,7 +20,7 @@ from ortops.runtime.feeds import read_feeds
 
 @click.command()
 @common.model_argument
-@click.option("--output", "-o", type=common.OUTPUT_MODEL, required=True, help="Where to write.")
+@common.model_output_option
 @common.input_option
 @common.seed_option
 @click.option("--no-compare", is_flag=True, help="Do not run the two models before writing.")
@@ -50,9 +50,8 @@ def fix(
     with common.progress_bar("Mending") as progress:
         result = fix_model(model, replace(options, dequantize=dequantize, fast=fast), given, seed)
         save(result.model, output, progress)
-    result = replace(
-        result, findings=about(output, result.findings), slow=about(output, result.slow)
-    )
+    findings, slow = about(output, result.findings), about(output, result.slow)
+    result = replace(result, findings=findings, slow=slow)
     if (keep := result.options.keep).entries and keep.path is None:
         keep = keep._replace(path=keep_file_for(output, list(keep.entries), None, writes=True))
         result = replace(result, options=replace(result.options, keep=keep))

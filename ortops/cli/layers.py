@@ -51,6 +51,5 @@ def layers(
     flags = [*(f"--input={each}" for each in inputs), *common.operator_flags()]
     flags += [f"--max-error={max_error}"] if max_error else []
     quantize = ["ortops", "quantize", operand(float_model), "-o", operand(output), *flags]
-    common.show(
-        layers_report(*found, quantize if inputs else ()), as_json, html, float_model, deploy_model
-    )
+    report = layers_report(*found, quantize if inputs else ())
+    common.show(report, as_json, html, float_model, deploy_model)

@@ -7,14 +7,13 @@ import click
 from ortops.analysis.accuracy.outputs import MAX_ERROR
 from ortops.analysis.port.steps import port_name
 from ortops.analysis.precision.criteria import Goal
-from ortops.analysis.samples import Samples, file_samples
+from ortops.analysis.precision.line import file_reader
 from ortops.cann.options import Options
 from ortops.cli import common
 from ortops.cli.atc_options import atc_options
 from ortops.porting import write_port
 from ortops.report.port import port_report
 from ortops.report.text import printable
-from ortops.runtime.feeds import Input
 
 
 @click.command()
@@ -53,9 +52,7 @@ def port(
         found = ", ".join(map(str, models)) or "none"
         raise click.UsageError(printable(f"expected one model, but found {found}"))
 
-    def samples(wanted: dict[str, Input], sized: dict[str, Input]) -> Samples:
-        return file_samples(inputs, wanted if inputs else sized, seed)
-
+    samples = file_reader(inputs, seed)
     name, flags = port_name(models[0], output), common.operator_flags()
     into, goal = into or Path(f"{name}_port"), Goal(max_error, metric=metric)
     with common.progress_bar("Porting"):

@@ -7,13 +7,12 @@ import click
 from ortops.analysis.accuracy.outputs import MAX_ERROR
 from ortops.analysis.precision.criteria import Goal
 from ortops.analysis.precision.error_by_node import error_by_node
+from ortops.analysis.precision.line import file_reader
 from ortops.analysis.precision.plan import planned
-from ortops.analysis.samples import Samples, file_samples
 from ortops.cann.options import Options
 from ortops.cli import common
 from ortops.cli.atc_options import atc_options
 from ortops.report.precision import precision_report
-from ortops.runtime.feeds import Input
 
 
 @click.command()
@@ -47,9 +46,7 @@ def precision(
     command gives outputs within the error.
     """
 
-    def samples(wanted: dict[str, Input], sized: dict[str, Input]) -> Samples:
-        return file_samples(inputs, wanted if inputs else sized, seed)
-
+    samples = file_reader(inputs, seed)
     with common.progress_bar("Simulating"), common.doubting_drawn(inputs):
         found = planned(model, samples, options, Goal(max_error, metric=metric), output)
         along = error_by_node(found.trials, found.plan.keep_dtype) if html else None

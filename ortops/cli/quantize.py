@@ -1,22 +1,22 @@
 """`ortops quantize`."""
 
+import functools
 from pathlib import Path
 
 import click
 
 from ortops.analysis.layers.rank import MAX_ERROR
 from ortops.analysis.quantize.quantize import quantised
-from ortops.analysis.samples import Samples, file_samples
+from ortops.analysis.samples import file_samples
 from ortops.cli import common
 from ortops.model.io.save import save
 from ortops.report.quantised import quantised_report
-from ortops.runtime.feeds import Input
 
 
 @click.command()
 @common.model_argument
 @common.samples_option
-@click.option("--output", "-o", type=common.OUTPUT_MODEL, required=True, help="Where to write.")
+@common.model_output_option
 @common.max_error_option(MAX_ERROR)
 @click.option(
     "--leave-in-float",
@@ -40,10 +40,7 @@ def quantize(
     """
     if not inputs:
         raise click.UsageError("give real inputs to calibrate on, with --input")
-
-    def samples(wanted: dict[str, Input]) -> Samples:
-        return file_samples(inputs, wanted, 0)
-
+    samples = functools.partial(file_samples, inputs, seed=0)
     with common.progress_bar("Quantising") as progress:
         result = quantised(model, samples, max_error or MAX_ERROR, leave_in_float)
         save(result.model, output, progress)

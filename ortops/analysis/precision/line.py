@@ -1,13 +1,13 @@
 """The `atc` line of a plan: its sizes, and what `check` has against it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from ortops.analysis.check.check import Finding, check_for_atc
-from ortops.analysis.samples import Feeds, Samples
+from ortops.analysis.samples import Feeds, Samples, file_samples
 from ortops.cann.chips import STATIC
 from ortops.cann.line.inputs import ChipInputs, half_inputs, line_faults
 from ortops.cann.opening import override_sizes
@@ -23,6 +23,11 @@ SampleReader = Callable[[dict[str, Input], dict[str, Input]], Samples]
 
 # Even a warning of these is about the options that the plan itself answers for.
 OF_THE_MODE = ("missing-kernel", "quantised-mode")
+
+
+def file_reader(arguments: Sequence[str], seed: int) -> SampleReader:
+    """Reads the samples of `--input`, or draws one."""
+    return lambda wanted, sized: file_samples(arguments, wanted if arguments else sized, seed)
 
 
 def _open_inputs(options: Options, graph: ir.Graph) -> dict[str, list[int | None]]:
