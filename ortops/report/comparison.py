@@ -6,7 +6,6 @@ import io
 import itertools
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from ortops.report.report import (
     Part,
     Report,
     Table,
+    grouped,
     plain_table,
 )
 from ortops.report.text import one_line
@@ -73,9 +73,8 @@ def _diagnosis(found: Comparison) -> str:
 
 def _failing(rows: Sequence[Row]) -> list[int]:
     """The places of the rows that fail, causes first."""
-    return sorted(
-        (at for at, row in enumerate(rows) if row.failures), key=lambda at: -rows[at].gravity
-    )
+    failing = (at for at, row in enumerate(rows) if row.failures)
+    return sorted(failing, key=lambda at: -rows[at].gravity)
 
 
 def _brief(rows: Sequence[Row]) -> Table:
@@ -85,10 +84,8 @@ def _brief(rows: Sequence[Row]) -> Table:
     def cells(place: int) -> tuple[object, ...]:
         row = rows[place]
         more = f" +{len(row.failures) - 1}" if len(row.failures) > 1 else ""
-        own, whole = (
-            "" if row.own_error is None else f"{row.own_error:.3g}",
-            f"{row.metrics.euclidean:.3g}",
-        )
+        own = "" if row.own_error is None else f"{row.own_error:.3g}"
+        whole = f"{row.metrics.euclidean:.3g}"
         measures = (whole, own) if has_own else (f"{row.metrics.cosine:.6f}", whole)
         return place + 1, name_of(row), row.operator, *measures, "".join(row.failures[:1]) + more
 
@@ -108,9 +105,11 @@ def _brief(rows: Sequence[Row]) -> Table:
 
 def _not_compared(unmatched: Sequence[str]) -> str:
     """The reasons take turns, so that a common one does not hide a rare one."""
-    by_reason = defaultdict(list)
-    for each in unmatched:
-        by_reason[re.sub(r"'.*'|\[.*\]|\S*\d\S*", "", each.rpartition(": ")[2])].append(each)
+
+    def reason(text: str) -> str:
+        return re.sub(r"'.*'|\[.*\]|\S*\d\S*", "", text.rpartition(": ")[2])
+
+    by_reason = grouped(unmatched, reason)
     turns = (each for turn in itertools.zip_longest(*by_reason.values()) for each in turn if each)
     lines = [f"not compared: {one_line(each)}" for each in itertools.islice(turns, _UNMATCHED)]
     if hidden := len(unmatched) - len(lines):
@@ -120,19 +119,12 @@ def _not_compared(unmatched: Sequence[str]) -> str:
 
 def write_csv(comparison: Comparison, path: Path) -> None:
     content = io.StringIO()
-    rows = (
-        (
-            x.node,
-            x.operator,
-            x.index,
-            *dataclasses.astuple(x.metrics),
-            " ".join(x.failures),
-            x.file,
-            x.own_error,
-        )
-        for x in comparison.rows
-    )
-    csv.writer(content).writerows([_CSV, *(map(_inert, row) for row in rows)])
+    writer = csv.writer(content)
+    writer.writerow(_CSV)
+    for x in comparison.rows:
+        measures, failures = dataclasses.astuple(x.metrics), " ".join(x.failures)
+        cells = (x.node, x.operator, x.index, *measures, failures, x.file, x.own_error)
+        writer.writerow(map(_inert, cells))
     with atomic_write(path) as file:
         # The mark makes Excel read it as UTF-8.
         file.write(content.getvalue().encode("utf-8-sig", "backslashreplace"))
@@ -140,10 +132,10 @@ def write_csv(comparison: Comparison, path: Path) -> None:
 
 def _inert(cell: object) -> object:
     """The cell, made harmless. A spreadsheet would run a name that starts like a formula."""
-    risky = isinstance(cell, str) and (
-        cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isspace()
-    )
-    return f"'{cell}" if risky else cell
+    if not isinstance(cell, str):
+        return cell
+    is_risky = cell[:1].isspace() or cell.startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_risky else cell
 
 
 def plot_format(path: Path) -> str:
@@ -166,9 +158,7 @@ class TensorParts:
         self._passing = [place for place, row in enumerate(rows) if not row.failures]
         detailed = {*self._failing[:DETAILS], *(at for at in self._failing if rows[at].look)}
         self._links = {place: f"tensor-{place + 1}" for place in self._failing if place in detailed}
-        self._places = defaultdict(list)
-        for place, row in enumerate(rows):
-            self._places[row.node].append(place)
+        self._places = grouped(range(len(rows)), lambda place: rows[place].node)
 
     def table(self) -> Table:
         """All tensors, with those that fail first."""
@@ -204,7 +194,7 @@ class TensorParts:
     ) -> list[tuple[str, int]]:
         # Without the graph, the rows next to it will do.
         if names:
-            return [(role, at) for name in names for at in self._places[name]][:_NEIGHBOURS]
+            return [(role, at) for name in names for at in self._places.get(name, ())][:_NEIGHBOURS]
         near = (at for at in sorted({place + step, place + 2 * step}) if 0 <= at < len(self._rows))
         return [("later" if step > 0 else "earlier", at) for at in near]
 

@@ -1,7 +1,6 @@
 """The findings of `check`."""
 
-import dataclasses
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ortops.analysis.check.check import Finding
@@ -9,7 +8,7 @@ from ortops.cann.line.inputs import not_simulated
 from ortops.cann.options import SHAPE_OPTIONS, Options, format_shapes
 from ortops.cann.precision.modes import DEFAULT_MODE
 from ortops.cann.releases import span
-from ortops.report.report import Line, Part, Report, Table
+from ortops.report.report import Line, Part, Report, Table, grouped
 
 _SHOWN, _WARNINGS = 4, 8
 
@@ -17,20 +16,15 @@ _SHOWN, _WARNINGS = 4, 8
 def findings_report(findings: Sequence[Finding], options: Options | None, fix: str = "") -> Report:
     """The report of `check`. Without `options`, it is for ONNX Runtime. `fix` is the line that mends the model."""
     target = "cann" if options else "onnxruntime"
-    data: dict[str, object] = {
-        "target": target,
-        "findings": list(map(dataclasses.asdict, findings)),
-    }
+    data: dict[str, object] = {"target": target, "findings": findings}
     errors, verdict = sum(each.severity == "error" for each in findings), counts(findings)
-    grouped, table = findings_tables(findings, "Findings by rule")
-    parts: list[Part] = [table._replace(shown=range(min(errors + _WARNINGS, len(findings))))]
+    of_rules, table = findings_tables(findings, "Findings by rule")
+    parts: list[Part] = [table._replace(shown=errors + _WARNINGS)]
     if options:
         step = f"Mend it with:\n  {fix}" if any(each.mendable for each in findings) else ""
-        parts = [grouped, table._replace(summary=""), step]
-        data["options"] = as_data(options)
-        data["verdict"] = verdict = (
-            f"{verdict}. {outlook(findings)}{_mended(findings)} {basis(options)}"
-        )
+        parts = [of_rules, table._replace(summary=""), step]
+        verdict = f"{verdict}. {outlook(findings)}{_mended(findings)} {basis(options)}"
+        data |= {"options": as_data(options), "verdict": verdict}
     return Report(data, parts, verdict, not errors, f"check --target {target}", compact=True)
 
 
@@ -49,27 +43,16 @@ def findings_tables(findings: Sequence[Finding], title: str) -> tuple[Table, Tab
         for x in sorted(findings, key=lambda each: (each.severity, each.mendable))
     ]
     headings = ("severity", "rule", "node", "operator", "cause", "what to do")
-    return by_rule(findings)._replace(title=title), Table(
-        "Findings", headings, lines, hidden=["rule"], prose=2
-    )
+    table = Table("Findings", headings, lines, hidden=["rule"], prose=2)
+    return by_rule(findings)._replace(title=title), table
 
 
 def by_rule(findings: Sequence[Finding]) -> Table:
     """One line for the findings of a rule that are alike in severity and in what `fix` can do."""
-    groups = defaultdict(list)
-    for each in findings:
-        groups[each.severity, each.rule, each.mendable].append(each)
-    rows = [
-        (
-            severity,
-            rule,
-            nodes_of(group),
-            some(x.message for x in group),
-            some(x.advice for x in group),
-        )
-        for (severity, rule, _), group in sorted(groups.items(), key=lambda item: item[0][::2])
-    ]
-    lines = [Line(row, row[0] == "error") for row in rows]
+    groups, lines = grouped(findings, lambda x: (x.severity, x.rule, x.mendable)), []
+    for (severity, rule, _), group in sorted(groups.items(), key=lambda item: item[0][::2]):
+        causes, advice = some(x.message for x in group), some(x.advice for x in group)
+        lines.append(Line((severity, rule, nodes_of(group), causes, advice), severity == "error"))
     return Table("", ("severity", "rule", "nodes", "cause", "what to do"), lines, prose=2)
 
 
@@ -78,10 +61,9 @@ def nodes_of(group: Sequence[Finding]) -> str:
     if not operators:
         return "the model"
     kinds = ", ".join(operators[:_SHOWN] + (["..."] if len(operators) > _SHOWN else []))
-    count = len({each.node for each in group})
-    return (
-        f"{first.node} ({kinds})" if count == 1 else f"{count} nodes ({kinds}), first {first.node}"
-    )
+    if (count := len({each.node for each in group})) == 1:
+        return f"{first.node} ({kinds})"
+    return f"{count} nodes ({kinds}), first {first.node}"
 
 
 def some(texts: Iterable[str]) -> list[str]:
@@ -101,10 +83,9 @@ def outlook(findings: Sequence[Finding]) -> str:
     }
     clean = "ATC should take this model and read it rightly"
     outcome = next((text for key, text in outcomes.items() if key in effects), clean)
-    unchecked = sum(each.rule == "unchecked" for each in findings)
-    return (
-        f"{outcome}; nodes that could not be checked: {unchecked}." if unchecked else f"{outcome}."
-    )
+    if unchecked := sum(each.rule == "unchecked" for each in findings):
+        outcome += f"; nodes that could not be checked: {unchecked}"
+    return f"{outcome}."
 
 
 def _mended(findings: Sequence[Finding]) -> str:
@@ -123,14 +104,12 @@ def passed_on(options: Options) -> str:
 
 def basis(options: Options) -> str:
     """What a verdict is about, and what it rests on."""
-    shapes = {"input_shape": format_shapes(options.ranges)} | {
-        x: getattr(options, x) for x in options.gear_options
-    }
+    shapes = {"input_shape": format_shapes(options.ranges)}
+    shapes |= {name: getattr(options, name) for name in options.gear_options}
     gears = "".join(f", --{name} {_shortened(str(text))}" for name, text in shapes.items() if text)
     mode = f", in {options.precision_mode}" if options.precision_mode else ""
-    thin = (
-        " Little is known of releases before 8.0." if options.releases[0] not in span("8.0") else ""
-    )
+    is_old = options.releases[0] not in span("8.0")
+    thin = " Little is known of releases before 8.0." if is_old else ""
     source = "rests on Huawei's sources, not on running ATC"
     return f"This is for {options}{gears}{mode}, and {source}.{thin}{passed_on(options)}"
 
@@ -144,10 +123,5 @@ def as_data(options: Options) -> dict[str, object]:
     shapes = {name: getattr(options, name) for name in SHAPE_OPTIONS}
     shapes["input_shape"] = format_shapes(options.ranges) or None
     mode = options.precision_mode or DEFAULT_MODE
-    return {
-        "soc": options.chip.soc,
-        "releases": options.releases,
-        "precision_mode": mode,
-        **shapes,
-        **options.further,
-    }
+    target = {"soc": options.chip.soc, "releases": options.releases, "precision_mode": mode}
+    return {**target, **shapes, **options.further}

@@ -1,7 +1,5 @@
 """What `fix` did, and what to do next."""
 
-import dataclasses
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,9 +7,9 @@ from ortops.analysis.fix.equivalence import Equivalence
 from ortops.analysis.fix.fix import NOT_ASKED, FixResult, is_open_input
 from ortops.cann.rule import RULES
 from ortops.report.findings import as_data, basis, by_rule, outlook
-from ortops.report.report import Report, Table, plain_table
+from ortops.report.report import Report, Table, grouped, plain_table
 from ortops.report.speed import slow_summary
-from ortops.report.text import one_line, percent
+from ortops.report.text import counted_names, one_line, percent
 
 _NOTABLE = 0.05
 
@@ -22,10 +20,10 @@ def fix_report(result: FixResult, output: Path, command: str) -> Report:
         "output": str(output),
         "opset": after,
         "changes": dict(result.changes),
-        "findings": list(map(dataclasses.asdict, result.findings)),
-        "comparison": dataclasses.asdict(result.equivalence),
+        "findings": result.findings,
+        "comparison": result.equivalence,
         "float_layers": dict(result.float_layers),
-        "slow_nodes": list(map(dataclasses.asdict, result.slow)),
+        "slow_nodes": result.slow,
         "command": command,
         "options": as_data(result.options),
         "verdict": verdict,
@@ -60,13 +58,8 @@ def changes_table(result: FixResult) -> Table:
 
 def float_layers_table(reasons: Mapping[str, str]) -> Table:
     """The layers by their reason. `--json` names each."""
-    groups = defaultdict(list)
-    for name, reason in reasons.items():
-        groups[reason].append(name)
-    rows = (
-        (x[0] if len(x) == 1 else f"{len(x)} layers, first {x[0]}", why)
-        for why, x in groups.items()
-    )
+    groups = grouped(reasons, reasons.__getitem__)
+    rows = ((counted_names(names, "layers"), why) for why, names in groups.items())
     return plain_table(("in float", "because"), rows, prose=1)
 
 
@@ -91,21 +84,15 @@ def _verdict(result: FixResult) -> str:
 def gaps(equivalence: Equivalence) -> str:
     """What the comparison has left open, as sentences with a space before each."""
     gaps = ""
-    if equivalence.not_compared:
-        remedy = (
-            "leave out --no-compare"
-            if equivalence.not_compared == NOT_ASKED
-            else "give real inputs with --input"
-        )
+    if why := equivalence.not_compared:
+        remedy = "leave out --no-compare" if why == NOT_ASKED else "give real inputs with --input"
         gaps = (
             f" Its results were not compared with the original's, so nothing proves them: {remedy}."
         )
     if (drift := equivalence.unheld_error or 0) >= _NOTABLE:
         gaps += f" Rounding otherwise, its outputs differ from the original's by {percent(drift)}."
-    if equivalence.random:
-        gaps += (
-            f" Outputs that are drawn anew, and were compared by type only: {equivalence.random}."
-        )
-    if equivalence.blank:
-        gaps += f" Outputs that were empty or all NaN, so try --input: {equivalence.blank}."
+    if count := equivalence.random:
+        gaps += f" Outputs that are drawn anew, and were compared by type only: {count}."
+    if count := equivalence.blank:
+        gaps += f" Outputs that were empty or all NaN, so try --input: {count}."
     return gaps

@@ -54,12 +54,8 @@ def _model(model: ModelContents) -> list[Part]:
     if (source := model.source) is None:
         table = plain_table(("chip operator", "runs in", "source nodes"), _kernel_rows(model))
         command = f"ortops inspect {_quoted(model.path)} MODEL.onnx"
-        return [
-            *parts,
-            table,
-            *_costly(model),
-            f"{_summary(model)}\nTo check its source: {command}",
-        ]
+        last = f"{_summary(model)}\nTo check its source: {command}"
+        return [*parts, table, *_costly(model), last]
     if source.conflicts:
         return [*parts, _summary(model), Listing("Differences", source.conflicts, _SHOWN)]
     return [*parts, _summary(model), Listing("Not confirmed", source.doubts, _SHOWN)]
@@ -84,20 +80,13 @@ def _kernel_rows(model: ModelContents) -> Iterator[tuple[str, str, str]]:
 
 def _costly(model: ModelContents) -> list[Part]:
     """The nodes on the AI CPU, and the conversions that the compiler has inserted."""
-    slow = [
-        (
-            x.operator,
-            "/".join(x.runs_in),
-            ", ".join(x.source_nodes) or f"added after {x.after or x.name}",
-        )
-        for x in model.nodes
-        if x.engine == "AI CPU"
-    ]
-    inserted = [
-        (x.operator, " to ".join(x.runs_in), x.after)
-        for x in model.nodes
-        if x.operator in ("Cast", "TransData") and not x.source_nodes
-    ]
+    slow, inserted = [], []
+    for x in model.nodes:
+        if x.engine == "AI CPU":
+            names = ", ".join(x.source_nodes) or f"added after {x.after or x.name}"
+            slow.append((x.operator, "/".join(x.runs_in), names))
+        if x.operator in ("Cast", "TransData") and not x.source_nodes:
+            inserted.append((x.operator, " to ".join(x.runs_in), x.after))
     return [
         plain_table(("inserted", "type", "after"), inserted),
         plain_table(("on the AI CPU", "runs in", "source nodes"), slow),
@@ -146,8 +135,7 @@ def _dump(dump: DumpContents) -> list[Part]:
 
     if len(runs) > 1:
         rows = [(short(run.path) or ".", *_counts(run)) for run in runs]
-        shown = range(min(len(runs), _RUNS_SHOWN))
-        parts.append(plain_table(("run", *_COUNTED), rows)._replace(shown=shown))
+        parts.append(plain_table(("run", *_COUNTED), rows)._replace(shown=_RUNS_SHOWN))
     else:
         parts += [f"Run: {one_line(runs[0].path)}"] if runs[0].path != dump.path else []
         parts += [_tensor_table(runs[0]), _statistics_table(runs[0])]
@@ -163,12 +151,8 @@ def _dump(dump: DumpContents) -> list[Part]:
         last += f"\nTo list one run: ortops inspect {_quoted(_single(dump))}"
     elif dump.path.is_dir() and any(each.kind != "atb" for each in runs[0].tensors):
         last += f"\nTo find a wrong node: ortops compare MODEL.onnx {_quoted(dump.path)}"
-    return [
-        *parts,
-        Listing("Overflows", overflows, _SHOWN),
-        Listing("Bad files", bad, _SHOWN),
-        last,
-    ]
+    parts += [Listing("Overflows", overflows, _SHOWN), Listing("Bad files", bad, _SHOWN)]
+    return [*parts, last]
 
 
 def _overflows(run: RunContents) -> list[str]:
@@ -196,9 +180,8 @@ def _tensor_table(run: RunContents) -> Table:
         if each.shape is None and each.layout and not is_plain(each.layout):
             shape = f"stored {shape}"
         name, index = each.origin or (each.node, each.index)
-        origin = (
-            f"equals {one_line(name)}:{index}" if (name, index) != (each.node, each.index) else ""
-        )
+        is_own = (name, index) == (each.node, each.index)
+        origin = "" if is_own else f"equals {one_line(name)}:{index}"
         node, last = "" if each.node == last else each.node, each.node
         rows.append((node, f"{each.side} {each.index}", each.dtype, each.layout, shape, origin))
     headings = "node", "tensor", "type", "layout", "shape", "origin"

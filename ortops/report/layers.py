@@ -1,6 +1,5 @@
 """The ranking of quantised layers."""
 
-import dataclasses
 import json
 import shlex
 from collections.abc import Mapping, Sequence
@@ -40,14 +39,12 @@ def layers_report(
             *(line(each, "reads it") for each in layers[name].after),
         ]
         table = Table("Neighbours", ("", *_HEADINGS), lines, ("#", *_SHARES))
+        title = f"{name} ({rows[name].operator})"
         about = "The other is the int8 layer alone, fed the float model's input."
-        return Detail(
-            links[name], f"{name} ({rows[name].operator})", table, layers[name].look, about
-        )
+        return Detail(links[name], title, table, layers[name].look, about)
 
     lines = [line(row.node) for row in sorted(ranking, key=lambda each: not each.wraps)]
-    shown = range(min(len(lines), _SHOWN))
-    table = Table("Layers", _HEADINGS, lines, ("#", *_SHARES), ("#", "what to do"), shown)
+    table = Table("Layers", _HEADINGS, lines, ("#", *_SHARES), ("#", "what to do"), _SHOWN)
     step = "Quantise again, and give the quantiser these layers to leave in float:"
     step = f"{step}\n  {json.dumps(left, ensure_ascii=False)}" if left else ""
     if left and quantize:
@@ -62,7 +59,7 @@ def layers_report(
         limit=("the limit for the outputs", ranking.max_error),
     )
     verdict = _verdict(ranking)
-    data = {"layers": list(map(dataclasses.asdict, ranking)), **vars(ranking), "verdict": verdict}
+    data = {"layers": ranking, **vars(ranking), "verdict": verdict}
     parts = (table, Listing("Not measured", ranking.unpaired, _UNPAIRED), step)
     details = list(map(detail, links))
     return Report(data, parts, verdict, ranking.passed, "layers", plot=plot, details=details)

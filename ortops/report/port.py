@@ -1,6 +1,5 @@
 """A port: one verdict, the next steps, and what each step has found."""
 
-import dataclasses
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +20,7 @@ from ortops.report.speed import slow_summary, speed_parts, speed_verdict
 def port_report(port: Port, folder: Path, *flags: str) -> Report:
     """The report of `port`. Its commands work from where the port's folder is `folder`."""
     plan, verdict = port.planned.plan if port.planned else None, _verdict(port)
-    goal = port.planned.trials.goal if port.planned else Goal()
+    goal = _goal(port)
     if goal.metric is None and (limit := goal.max_error or 0) > MAX_ERROR:
         flags = (*flags, f"--max-error={limit}")
     compare = files.compare_command(
@@ -35,13 +34,13 @@ def port_report(port: Port, folder: Path, *flags: str) -> Report:
         "command": port.command,
         "compare": compare,
         "options": as_data(port.options),
-        "findings": list(map(dataclasses.asdict, port.findings)),
+        "findings": port.findings,
         "changes": dict(port.fixed.changes),
-        "not_mended": list(map(dataclasses.asdict, port.fixed.left)),
+        "not_mended": port.fixed.left,
         "keep_dtype": list(port.options.keep.entries),
         "error_before": None if port.before is None else largest(port.before),
         "error_after": None if port.after is None else largest(port.after),
-        "slow_nodes": list(map(dataclasses.asdict, port.speed)),
+        "slow_nodes": port.speed,
         "verdict": verdict,
     }
     steps = Listing("The steps", [f"{name}: {result}" for name, result in _steps(port)], 4)
@@ -65,13 +64,15 @@ def port_report(port: Port, folder: Path, *flags: str) -> Report:
     return Report(data, parts, verdict, not port.failed, "port", is_open=is_open)
 
 
+def _goal(port: Port) -> Goal:
+    return port.planned.trials.goal if port.planned else Goal()
+
+
 def _steps(port: Port) -> Iterator[tuple[str, str]]:
     fixed, kept = port.fixed, len(port.options.keep.entries)
     rules = ", ".join(dict.fromkeys(each.rule for each in port.findings if each.effect))
-    yield (
-        "check",
-        f"{counts(port.findings)}{f' ({rules})' if rules else ''}. {outlook(port.findings)}",
-    )
+    which = f" ({rules})" if rules else ""
+    yield "check", f"{counts(port.findings)}{which}. {outlook(port.findings)}"
     changes = f"rewrites: {sum(fixed.changes.values())}, not mended: {len(fixed.left)}"
     yield "fix", f"{changes}. {fixing.compared(fixed.equivalence).rstrip('.')}."
     yield "precision", f"nodes kept in float32: {kept}." if port.planned else "not judged."
@@ -86,8 +87,7 @@ def _errors(port: Port) -> Table:
         for x in worst_first
     ]
     headings = "output", "error as it was", "error now"
-    shown = range(min(len(lines), 8))
-    return Table("The error to expect on the chip", headings, lines, headings[1:], shown=shown)
+    return Table("The error to expect on the chip", headings, lines, headings[1:], shown=8)
 
 
 def _notes(port: Port) -> Iterator[str]:
@@ -95,12 +95,9 @@ def _notes(port: Port) -> Iterator[str]:
         yield f"Note: {port.fixed.growth}."
     if port.planned:
         yield from precision.caveats(port.planned.plan)
-    if port.planned and port.planned.trials.goal.metric is not None:
+    if _goal(port).metric is not None:
         yield "`ortops compare` has no metric, and may fail outputs that yours accepts; it takes --max-error."
-    if (
-        any("-1" in x for x in shlex.split(port.command) if x.startswith("--input_shape="))
-        and not port.options.gears
-    ):
+    if precision.has_open_axes(port.command, port.options):
         yield "Each -1 in the atc line is an open axis. If you know its size, give --input_shape."
 
 
@@ -116,14 +113,12 @@ def _next_steps(port: Port, folder: Path, compare: str) -> Iterator[str]:
 
 def _verdict(port: Port) -> str:
     options, plan = port.options, port.planned.plan if port.planned else None
+    errors = [*(port.after or ()), *(plan.planned_errors if plan else ())]
     if port.fixed.left:
         outcome = f"FAIL: {outlook(port.fixed.left)} Not mended: {len(port.fixed.left)}."
     elif plan and plan.refusals:
         outcome = f"FAIL: {outlook(plan.refusals)} {plan.refusals[0].message}."
-    elif failing := next(
-        (x for x in [*(port.after or ()), *(plan.planned_errors if plan else ())] if x.failures),
-        None,
-    ):
+    elif failing := next((x for x in errors if x.failures), None):
         outcome = f"FAIL: {failing.detail}, and keeping nodes in float32 does not mend that."
         if narrowing := [x for x in ("input_fp16_nodes", "output_type") if x in options.further]:
             outcome += f" Try it without --{' and --'.join(narrowing)}."
@@ -136,7 +131,7 @@ def _verdict(port: Port) -> str:
     else:
         before = f", and was {precision.size(port.before)}" if port.before is not None else ""
         outcome += f" The error to expect on the chip is {precision.size(port.after)}{before}."
-        if port.planned and port.planned.trials.goal.metric is not None:
+        if _goal(port).metric is not None:
             outcome += " That is by your metric."
         if gears := port.unjudged_gears:
             outcome += (

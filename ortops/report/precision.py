@@ -19,7 +19,7 @@ from ortops.report.comparison import TensorParts, point
 from ortops.report.drawing import Plot, Series
 from ortops.report.findings import as_data, by_rule, passed_on
 from ortops.report.report import DRAWN, Attachment, Figure, Line, Listing, Part, Report, Table
-from ortops.report.text import one_line, percent
+from ortops.report.text import counted_names, one_line, percent
 
 _SHOWN = 12
 _RESHAPED = "another shape"
@@ -80,24 +80,16 @@ def _errors(plan: PrecisionPlan) -> Table:
     planned, hidden = f"with {_nodes(len(plan.keep_dtype))} kept", ["fails on"]
     if plan.planned_errors == plan.errors:
         hidden = [planned, *hidden] if passes(plan.errors) else [planned]
-    headings, shown = ("output", "error", "fails on", planned), range(min(len(lines), _SHOWN))
+    headings = ("output", "error", "fails on", planned)
     failing = [each.detail for each in plan.errors if each.failures]
     footer = f"What fails: {one_line('; '.join(failing[:3]))}." if failing else ""
-    return Table("Outputs", headings, lines, ("error", planned), hidden, shown, footer=footer)
+    return Table("Outputs", headings, lines, ("error", planned), hidden, _SHOWN, footer=footer)
 
 
 def _misreadings(plan: PrecisionPlan, options: Options) -> Table:
     def line(each: MisreadingCost) -> Line:
-        nodes = (
-            each.nodes[0]
-            if len(each.nodes) == 1
-            else f"{len(each.nodes)} nodes, first {each.nodes[0]}"
-        )
-        some = (
-            ""
-            if each.releases == options.releases
-            else f"in CANN {format_releases(each.releases)}, "
-        )
+        nodes, in_all = counted_names(each.nodes, "nodes"), each.releases == options.releases
+        some = "" if in_all else f"in CANN {format_releases(each.releases)}, "
         remedy = f"; `ortops fix` cannot mend it: {each.obstacle}" if each.obstacle else ""
         error = _RESHAPED if each.reshapes else percent(each.error)
         cells = each.rule, nodes, each.operator, error, f"{some}{each.what}{remedy}"
@@ -121,15 +113,8 @@ def _faults(plan: PrecisionPlan) -> Table:
     order = sorted(range(len(faults)), key=lambda at: (faults[at].follows, faults[at] is not first))
     headings = ("#", "role", "node", "operator", "when narrow", "value")
     footer = "On these samples, none of this spoils the outputs." if passes(plan.errors) else ""
-    return Table(
-        "Range faults",
-        headings,
-        lines,
-        ("#", "value"),
-        ["#"],
-        sorted(order[:_SHOWN]),
-        footer=footer,
-    )
+    shown = sorted(order[:_SHOWN])
+    return Table("Range faults", headings, lines, ("#", "value"), ["#"], shown, footer=footer)
 
 
 def caveats(plan: PrecisionPlan, keep_file: Path | None = None) -> Iterator[str]:
@@ -153,11 +138,8 @@ def caveats(plan: PrecisionPlan, keep_file: Path | None = None) -> Iterator[str]
         )
     if plan.plain_mode:
         also = " too, without that file" if plan.passed else ""
-        slow = (
-            ", though its products are slow on a 310, 310P or 910"
-            if "origin" in plan.plain_mode
-            else ""
-        )
+        is_slow = "origin" in plan.plain_mode
+        slow = ", though its products are slow on a 310, 310P or 910" if is_slow else ""
         yield f"--precision_mode={plan.plain_mode} passes{also}{slow}."
 
 
@@ -174,22 +156,25 @@ def _next_step(found: Planned, model: Path) -> Iterator[str]:
         yield "`ortops fix` mends what depends on values only if you give it a sample with --input."
     if mends := bool(inputs) or any(each.mendable for each in plan.findings):
         why = "ATC would refuse the model as it is. " if blocking else ""
+        fix = fix_command(
+            model, found.trials.compilation.options, *(f"--input={x}" for x in inputs)
+        )
         yield (
             f"{why}Run `ortops fix` first, and then this command on its result, whose nodes may "
-            f"have other names:\n  {_fix_command(found, model, inputs)}"
+            f"have other names:\n  {fix}"
         )
     elif any(each.spoils and not each.by_values for each in plan.misreadings) and not plan.findings:
         yield "That holds only at some sizes. `ortops fix` mends it if you give them with --input_shape."
     if plan.passed and not blocking:
         yield f"{'Or compile it as it is' if mends else 'Compile it'} with:\n  {plan.command}"
-        shapes = (x for x in shlex.split(plan.command) if x.startswith("--input_shape="))
-        if any("-1" in each for each in shapes) and not found.options.gears:
+        if has_open_axes(plan.command, found.options):
             yield "Each -1 there is an open axis. If you know its size, give --input_shape."
 
 
-def _fix_command(found: Planned, model: Path, inputs: list[str]) -> str:
-    options = found.trials.compilation.options
-    return fix_command(model, options, *(f"--input={x}" for x in inputs))
+def has_open_axes(command: str, options: Options) -> bool:
+    """Whether an `atc` line has a -1 that no gear fills."""
+    shapes = (x for x in shlex.split(command) if x.startswith("--input_shape="))
+    return any("-1" in each for each in shapes) and not options.gears
 
 
 def _nodes(count: int) -> str:
@@ -199,7 +184,7 @@ def _nodes(count: int) -> str:
 def _verdict(plan: PrecisionPlan, options: Options, metric: object) -> str:
     where, before = f"in {options.precision_mode} on {options.chip.soc}", size(plan.errors)
     is_reshaped, failing = before == _RESHAPED, next((x for x in plan.errors if x.failures), None)
-    effect = f"the error {where} is {before}"
+    effect, after = f"the error {where} is {before}", size(plan.planned_errors)
     if is_reshaped:
         decided = f", as '{plan.decides_length}' decides" if plan.decides_length else ""
         effect = f"{where}, an output has another shape{decided or ' or none'}"
@@ -208,31 +193,26 @@ def _verdict(plan: PrecisionPlan, options: Options, metric: object) -> str:
         sure = any(each.severity == "error" for each in plan.refusals)
         where += f", first at '{first.node}'" if first.node else ""
         outcome = f"FAIL: ATC {'would' if sure else 'may'} refuse this model {where}. "
-        after = size(plan.planned_errors)
-        outcome += (
-            "An output would have another shape."
-            if after == _RESHAPED
-            else f"Its error would be {after}."
-        )
+        if after == _RESHAPED:
+            outcome += "An output would have another shape."
+        else:
+            outcome += f"Its error would be {after}."
     elif failing is None:
         outcome = f"PASS: {effect}."
     elif plan.passed:
-        after = size(plan.planned_errors)
         outcome = f"PASS with {_nodes(len(plan.keep_dtype))} kept: the error {where} "
-        outcome += (
-            f"is then {after}, and the outputs keep their shapes."
-            if is_reshaped
-            else f"falls from {before} to {after}."
-        )
+        if is_reshaped:
+            outcome += f"is then {after}, and the outputs keep their shapes."
+        else:
+            outcome += f"falls from {before} to {after}."
         if failing.failures[0] in ("outliers", "differing"):  # Both figures may be small.
             outcome += f" Without them, {failing.detail}."
     elif spoiler := next((each for each in plan.misreadings if each.spoils), None):
         cause = f"ATC reads '{spoiler.nodes[0]}' differently ({spoiler.rule})"
-        is_all = is_reshaped or spoiler.error >= 0.9 * largest(plan.errors)
-        share = (
-            f", as {cause}" if is_all else f". {cause}, which alone gives {percent(spoiler.error)}"
-        )
-        outcome = f"FAIL: {effect}{share}."
+        if is_reshaped or spoiler.error >= 0.9 * largest(plan.errors):
+            outcome = f"FAIL: {effect}, as {cause}."
+        else:
+            outcome = f"FAIL: {effect}. {cause}, which alone gives {percent(spoiler.error)}."
     else:
         part = "" if is_reshaped else f" ({failing.detail})"
         outcome = f"FAIL: {effect}{part}, and keeping nodes does not mend that."

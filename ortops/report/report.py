@@ -1,10 +1,13 @@
 """What a command has to say, before it is rendered as text, as JSON or as a page."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from ortops.analysis.accuracy.profile import ErrorProfile
 from ortops.report.drawing import Plot
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 DRAWN = " The inputs were drawn at random, so this proves little: give real ones with --input."
 DETAILS = 20
@@ -43,8 +46,8 @@ class Table(NamedTuple):
     """The headings of the columns that sort as numbers."""
     hidden: Sequence[str] = ()
     """The headings of the columns that a terminal leaves out."""
-    shown: Sequence[int] | None = None
-    """The lines that a terminal shows, if not all."""
+    shown: int | list[int] | None = None
+    """How many lines a terminal shows, or which, if not all."""
     prose: int = 0
     """How many of the last columns hold sentences."""
     header: str = ""
@@ -105,3 +108,10 @@ class Report(NamedTuple):
 
 def plain_table(headings: Sequence[str], rows: Iterable[Sequence[object]], prose: int = 0) -> Table:
     return Table("", headings, list(map(Line, rows)), prose=prose)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for each in items:
+        groups.setdefault(key(each), []).append(each)
+    return groups

@@ -1,13 +1,11 @@
 """What will be slow on the chip."""
 
-import dataclasses
-from collections import defaultdict
 from collections.abc import Sequence
 
 from ortops.analysis.speed.speed import SlowNode, SlowNodes
 from ortops.analysis.speed.work import Work
 from ortops.report.findings import as_data, basis, nodes_of, some
-from ortops.report.report import Line, Part, Report, Table, plain_table
+from ortops.report.report import Line, Part, Report, Table, grouped, plain_table
 
 _OPERATORS = 8
 
@@ -16,9 +14,9 @@ def speed_report(found: SlowNodes, command: str) -> Report:
     """The report of `speed`. `command` is the line of `fix --fast` for this model and target."""
     verdict, mendable = speed_verdict(found), sum(each.mendable for each in found)
     data = {
-        "findings": list(map(dataclasses.asdict, found)),
-        "suggestions": list(map(dataclasses.asdict, found.options)),
-        "work": dataclasses.asdict(found.work),
+        "findings": found,
+        "suggestions": found.options,
+        "work": found.work,
         "options": as_data(found.target),
         "verdict": verdict,
     }
@@ -44,19 +42,11 @@ def speed_parts(found: SlowNodes) -> list[Table]:
 
 def slow_summary(found: Sequence[SlowNode]) -> Table:
     """One entry for the nodes of a rule and a cause. The costliest of each comes first."""
-    groups = defaultdict(list)
-    for each in found:
-        groups[each.rule, each.message if each.on_cpu else "", each.mendable].append(each)
-    rows = [
-        (
-            rule,
-            nodes_of(group),
-            f"{group[0].elements:,}",
-            [*some(x.message for x in group), _quoted(group[0])],
-            some(x.advice for x in group),
-        )
-        for (rule, *_), group in groups.items()
-    ]
+    groups, rows = grouped(found, lambda x: (x.rule, x.message if x.on_cpu else "", x.mendable)), []
+    for (rule, *_), group in groups.items():
+        causes = [*some(x.message for x in group), _quoted(group[0])]
+        advice = some(x.advice for x in group)
+        rows.append((rule, nodes_of(group), f"{group[0].elements:,}", causes, advice))
     return plain_table(("slow", "nodes", "elements", "cause", "what to do"), rows, prose=2)
 
 
@@ -70,9 +60,7 @@ def _work_table(work: Work) -> Table:
         Line((x.operator, x.nodes, f"{x.multiplications:,}", f"{x.bytes:,}"))
         for x in work.operators
     ]
-    return Table(
-        "Work", headings, rows, numeric=headings[1:], shown=range(min(len(rows), _OPERATORS))
-    )
+    return Table("Work", headings, rows, numeric=headings[1:], shown=_OPERATORS)
 
 
 def speed_verdict(found: SlowNodes) -> str:

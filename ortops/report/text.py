@@ -1,5 +1,6 @@
 """A report as JSON, or as text that fits a terminal and is safe for it."""
 
+import dataclasses
 import itertools
 import json
 import math
@@ -40,7 +41,8 @@ def _part(part: Part, where: str) -> str:
         return _part(part.summary, where)
     if not part.lines:
         return ""
-    lines = part.lines if part.shown is None else [part.lines[at] for at in part.shown]
+    shown = part.shown
+    lines = [part.lines[at] for at in shown] if isinstance(shown, list) else part.lines[:shown]
     kept = [heading not in part.hidden for heading in part.headings]
     rows = (list(itertools.compress(each.cells, kept)) for each in lines)
     table = as_table(list(itertools.compress(part.headings, kept)), rows, part.prose)
@@ -167,14 +169,21 @@ def percent(share: float) -> Figure:
     return Figure(f"{share:,.0%}" if share >= 0.0995 else f"{100 * share:.2g}%", share)
 
 
+def counted_names(names: Sequence[str], kind: str) -> str:
+    """The one name, or how many there are and the first."""
+    return names[0] if len(names) == 1 else f"{len(names)} {kind}, first {names[0]}"
+
+
 def as_json(data: object) -> str:
-    return json.dumps(_finite(data), indent=2)
+    return json.dumps(_plain(data), indent=2)
 
 
-def _finite(item: object) -> object:
-    # JSON has no NaN and no infinity, so they become strings.
+def _plain(item: object) -> object:
+    """The item in JSON's types. It has no NaN and no infinity, so those become strings."""
+    if dataclasses.is_dataclass(item):
+        return {each.name: _plain(getattr(item, each.name)) for each in dataclasses.fields(item)}
     if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
+        return {key: _plain(value) for key, value in item.items()}
     if isinstance(item, list | tuple):
-        return list(map(_finite, item))
+        return list(map(_plain, item))
     return str(item) if isinstance(item, float) and not math.isfinite(item) else item

@@ -10,7 +10,7 @@ from ortops.report.report import Report, plain_table
 def outputs_report(summaries: Sequence[Summary]) -> Report:
     headings = ("output", "type", "shape", "min", "max", "mean", "NaN", "Inf")
     table = plain_table(headings, map(dataclasses.astuple, summaries))
-    return Report({"outputs": list(map(dataclasses.asdict, summaries))}, [table])
+    return Report({"outputs": summaries}, [table])
 
 
 def shapes_report(values: ValueTable) -> Report:
@@ -28,11 +28,8 @@ def shapes_report(values: ValueTable) -> Report:
 def _listed(axes: Sequence[object] | None) -> str:
     def shown(axis: object) -> str:
         if isinstance(axis, tuple):
-            return (
-                str(axis[0])
-                if axis[0] == axis[1]
-                else f"{axis[0]}~{'inf' if axis[1] is None else axis[1]}"
-            )
+            low, high = axis
+            return str(low) if low == high else f"{low}~{'inf' if high is None else high}"
         return "?" if axis is None else str(axis)
 
     return "?" if axes is None else f"[{', '.join(map(shown, axes))}]"
