@@ -112,14 +112,12 @@ def check_for_atc(model: ModelSource, options: Options) -> tuple[list[Finding], 
     with quietly():
         file = opened(up_to_out_nodes(model, options.further), options)
         analysis = Analysis(file.model, file.options)
-        found = reported([*file.found, *analysis.found], file.spared)
+        found = _reported([*file.found, *analysis.found], file.spared)
         # `obstacles` may change the model, so the nodes are named first.
         places = list(map(place_of, found))
         reasons = obstacles(analysis, found)
-    findings = zip(found, places, reasons, strict=True)
-    return about(
-        path_of(model), (cann_finding(*each, file.options) for each in findings)
-    ), file.options
+    findings = (_cann_finding(*x, file.options) for x in zip(found, places, reasons, strict=True))
+    return about(path_of(model), findings), file.options
 
 
 def about(path: Path | None, findings: Iterable[F]) -> list[F]:
@@ -135,7 +133,7 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def reported(found: Iterable[RuleMatch], spared: Container[Rule] = ()) -> list[RuleMatch]:
+def _reported(found: Iterable[RuleMatch], spared: Container[Rule] = ()) -> list[RuleMatch]:
     return [each for each in found if each.pattern.effect != "tidy" and each.pattern not in spared]
 
 
@@ -149,10 +147,10 @@ def cann_findings(
     found: Iterable[RuleMatch], obstacle: Callable[[RuleMatch], str], options: Options
 ) -> list[Finding]:
     """The findings to report. `obstacle` tells why `fix` cannot fix one."""
-    return [cann_finding(each, place_of(each), obstacle(each), options) for each in reported(found)]
+    return [_cann_finding(x, place_of(x), obstacle(x), options) for x in _reported(found)]
 
 
-def cann_finding(
+def _cann_finding(
     found: RuleMatch, place: tuple[str, str], obstacle: str, options: Options
 ) -> Finding:
     (rule, diagnostic), (node, operator) = found, place

@@ -57,9 +57,8 @@ class RuntimeRules:
             yield error("the graph has no outputs", "name its results", "no-outputs")
         for value in self.model.graph.inputs:
             if not value.is_initializer() and _refusal(_passing_through(value)):
-                cause = (
-                    f"input '{value.name}' has {f'type {value.type}' if value.type else 'no type'}"
-                )
+                declared = f"type {value.type}" if value.type else "no type"
+                cause = f"input '{value.name}' has {declared}"
                 yield error(cause, "declare a type that ONNX Runtime takes", "input-type")
         for tensor, _ in stored_tensors(self.model):
             try:
@@ -69,9 +68,8 @@ class RuntimeRules:
             except InputError as damage:
                 yield error(str(damage), "export the model again", "damaged-tensor")
         used = {node.domain for node in all_nodes(self.model.graph)}
-        for domain in sorted(
-            used & self.model.opset_imports.keys() - file_imports(self.model).keys()
-        ):
+        assumed = self.model.opset_imports.keys() - file_imports(self.model).keys()
+        for domain in sorted(used & assumed):
             version = self.model.opset_imports[domain]
             cause = f"domain '{domain or 'ai.onnx'}' has no opset import; ortops assumes {version}"
             yield warning(cause, "add the import", "missing-import")
@@ -180,8 +178,6 @@ def _passing_through(value: ir.Value) -> bytes:
 @functools.lru_cache(maxsize=1024)
 def _refusal(model: bytes) -> str:
     refusal = load_error(model)
-    return (
-        "it has no CPU kernel for these types"
-        if "NOT_IMPLEMENTED" in refusal
-        else refusal.split(" : ")[-1][-300:]
-    )
+    if "NOT_IMPLEMENTED" in refusal:
+        return "it has no CPU kernel for these types"
+    return refusal.split(" : ")[-1][-300:]

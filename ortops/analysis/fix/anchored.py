@@ -60,10 +60,8 @@ class AnchoredRuns:
 
 def _outputs(executor: Executor, feeds: Feeds, swap: Any) -> list[Any]:
     ends = list(executor.model.graph.outputs)
-    run = executor.run(
-        feeds, Policy(stand_in=swap, keep=set(ends), enters_branches=True)
-    ).finished()
-    return list(map(run.array, ends))
+    run = executor.run(feeds, Policy(stand_in=swap, keep=set(ends), enters_branches=True))
+    return list(map(run.finished().array, ends))
 
 
 def _by_own_range(x: Array) -> Array:
@@ -77,11 +75,8 @@ def _by_own_range(x: Array) -> Array:
 def _held(anchor: Anchor, found: Array, true: Array, source: Array | None) -> Array:
     """The original's value in the form of `found`, if that is as near to it as it must be."""
     if (grid := anchor.grid) is None or found.shape != true.shape:
-        if (
-            error := (_SUMS if anchor.kind == "sums" else _RESULT).error(
-                anchor.original, true, found
-            )
-        ).failures:
+        tolerance = _SUMS if anchor.kind == "sums" else _RESULT
+        if (error := tolerance.error(anchor.original, true, found)).failures:
             raise Deviation(error.detail)
         return true
     steps = true.astype(np.float32) - grid.zero
@@ -90,15 +85,13 @@ def _held(anchor: Anchor, found: Array, true: Array, source: Array | None) -> Ar
         wrong = np.abs((found / np.float32(grid.step)).clip(*ends) - steps) > 0.5 + _slack(found)
         result = (steps * grid.step).astype(found.dtype)
     else:
-        result = (true.astype(np.int16) + (grid.shift if found.dtype != true.dtype else 0)).astype(
-            found.dtype
-        )
+        shift = grid.shift if found.dtype != true.dtype else 0
+        result = (true.astype(np.int16) + shift).astype(found.dtype)
         apart = np.abs(found.astype(np.int16) - result)
         wrong = apart > 1
         if source is not None:
-            wrong |= (apart > 0) & (
-                np.abs(source / np.float32(grid.step) - steps) > 0.5 + _slack(source)
-            )
+            off_tie = np.abs(source / np.float32(grid.step) - steps) > 0.5 + _slack(source)
+            wrong |= (apart > 0) & off_tie
     if wrong.any():
         raise Deviation(
             f"'{anchor.original}' is off in {wrong.sum():,} of {wrong.size:,} elements that lie on no tie"

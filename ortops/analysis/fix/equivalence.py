@@ -92,34 +92,29 @@ def require_equivalence(
         )
         runs += [run for run in drawn if not isinstance(run, InputError)]
     del session  # Two sessions would hold the weights twice.
-    fed = [feeds for feeds, _ in runs]
-    if (
-        spare is not None and not anchors
-    ):  # A draw of inputs that was refused may have used up random numbers.
-        runs = list(zip(fed, _runs(spare, fed), strict=True))
+    fed, expected = [feeds for feeds, _ in runs], [outputs for _, outputs in runs]
+    del runs
+    # A draw of inputs that was refused may have used up random numbers.
+    if spare is not None and not anchors:
+        expected = _runs(spare, fed)
     results = _attempt(_runs, fixed.clone(), fed)
     if isinstance(results, InputError):
         raise _different(f"it does not run: {results}")
     names, errors, unheld = [value.name or "" for value in fixed.graph.outputs], [0.0], None
     if spare is not None and anchors:
-        unheld = max(
-            _unheld(names, old, new, redrawn) for (_, old), new in zip(runs, results, strict=True)
-        )
+        unheld = max(_unheld(names, *each, redrawn) for each in zip(expected, results, strict=True))
         try:
             pairs = list(map(AnchoredRuns(spare, fixed.clone(), anchors).outputs, fed))
         except Deviation as deviation:
             raise _different(f"{deviation}; {_WAYS_OUT}") from None
-        runs, results = (
-            [(x, old) for x, (old, _) in zip(fed, pairs, strict=True)],
-            [new for _, new in pairs],
-        )
-    for (_, before), after in zip(runs, results, strict=True):
+        expected, results = [old for old, _ in pairs], [new for _, new in pairs]
+    for before, after in zip(expected, results, strict=True):
         for name, old, new in zip(names, before, after, strict=True):
             errors += _errors(name, old, new, by_value=name not in redrawn)
-    outputs = zip(names, *(before for _, before in runs), strict=True)
+    outputs = zip(names, *expected, strict=True)
     blank = sum(all(map(_is_blank, each)) for name, *each in outputs if name not in redrawn)
     return Equivalence(
-        len(runs), len(names) - len(redrawn), len(redrawn), blank, max(errors), unheld_error=unheld
+        len(fed), len(names) - len(redrawn), len(redrawn), blank, max(errors), unheld_error=unheld
     )
 
 

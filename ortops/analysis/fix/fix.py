@@ -214,17 +214,8 @@ def fix_model(
     if ends:
         options = replace(options, further=respelt(further, ends, model.graph))
     opsets, counts = (opset, model.opset_imports[""]), (count, len(all_nodes(model.graph)))
-    return FixResult(
-        model,
-        changes,
-        opsets,
-        left,
-        equivalence,
-        options,
-        record_of(model).float_layers,
-        counts,
-        slow,
-    )
+    in_float = record_of(model).float_layers
+    return FixResult(model, changes, opsets, left, equivalence, options, in_float, counts, slow)
 
 
 def _renamed(keep: KeepList, fixed: ir.Model) -> KeepList:

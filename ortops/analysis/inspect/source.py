@@ -12,13 +12,7 @@ from ortops.analysis.inspect.operators import OperatorCheck
 from ortops.analysis.inspect.trace import MOVERS, Trace
 from ortops.analysis.inspect.weights import WeightCheck
 from ortops.cann.options import declared_sizes, fed_inputs
-from ortops.chip.om.compiled import (
-    ChipNode,
-    CompiledModel,
-    is_made_up,
-    mentioned_names,
-    without_gear,
-)
+from ortops.chip.om.compiled import CompiledModel, is_made_up, mentioned_names, without_gear
 from ortops.definition import known
 from ortops.model.graph import values_of
 from ortops.model.io.load import load
@@ -146,14 +140,10 @@ def _other_sizes(trace: Trace) -> Iterator[str]:
 def _other_edges(trace: Trace) -> Iterator[str]:
     writers: dict[str, set[int]] = {}
     for place, (kernel, members) in enumerate(zip(trace.kernels, trace.members, strict=True)):
-        before = _writers(kernel, writers)
+        before = {at for name, _ in filter(None, kernel.inputs) for at in writers.get(name, ())}
         writers[kernel.name] = {place} if members else before
         read = {*members, *(each for node in members for each in trace.feeders[node])}
         for other in sorted(before):
             if members and read.isdisjoint(trace.members[other]):
                 reader, writer = (trace.names[trace.members[at][-1]] for at in (place, other))
                 yield f"node '{reader}' follows '{writer}' in the compiled model, but not here"
-
-
-def _writers(kernel: ChipNode, writers: dict[str, set[int]]) -> set[int]:
-    return {place for name, _ in filter(None, kernel.inputs) for place in writers.get(name, ())}

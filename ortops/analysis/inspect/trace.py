@@ -1,7 +1,5 @@
 """Finds the nodes of an ONNX model in a compiled one, by their names."""
 
-from collections import defaultdict
-
 import onnx_ir as ir
 
 from ortops.cann.options import declared_sizes
@@ -46,12 +44,11 @@ class Trace:
             for kernel in self.kernels
         ]
         """The ONNX nodes of each kernel."""
-        self.homes: dict[ir.Node, list[int]] = defaultdict(list)
+        self.homes: dict[ir.Node, list[int]] = {}
         """The kernels of each ONNX node that has some."""
         for place, members in enumerate(self.members):
             for node in members:
-                self.homes[node].append(place)
-        self.homes = dict(self.homes)
+                self.homes.setdefault(node, []).append(place)
         self.computing = [node for node in self.nodes if not self._only_moves(node)]
         self.lost = [node for node in self.computing if node not in self.homes]
         self.feeders = self._feeders()

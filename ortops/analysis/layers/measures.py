@@ -27,7 +27,7 @@ from ortops.runtime.session import InferenceSession
 from ortops.runtime.stepping.executor import Executor, Policy, Run
 
 
-def through(
+def _through(
     executor: Executor,
     nodes: Sequence[ir.Node],
     given: Mapping[Any, Array],
@@ -65,7 +65,8 @@ class Measures:
             raise InputError(
                 f"the models do not match: '{label(chain.layer)}' gives shape {shapes}"
             )
-        values = self.alone(exact, known)
+        given = {q.inputs[0]: exact.array(x) for q, x in self.pair.sources.items()}
+        values = _through(self._deploy, nodes, given, known)  # Fed the float model's input.
         if (error := self.own.add(y, own := values[nodes[-1].outputs[0]])) > self._worst:
             self._worst, self.look = error, error_profile(y, own)
         self.accumulated.add(y, accumulated)
@@ -74,11 +75,6 @@ class Measures:
         for q in self.pair.sources:
             self._count_clipped(q, values[q.inputs[0]], values[q.outputs[0]])
         self.wraps = self.wraps or self._wraps({**known, **values})
-
-    def alone(self, exact: Run, known: Mapping[ir.Value, Any]) -> dict[Any, Any]:
-        """The tensors of the quantised layer, when it is fed the float model's input."""
-        given = {q.inputs[0]: exact.array(x) for q, x in self.pair.sources.items()}
-        return through(self._deploy, self.pair.quantised, given, known)
 
     def _count_clipped(self, quantiser: ir.Node, x: Array, q: Array) -> None:
         limits = np.iinfo(q.dtype)
@@ -138,23 +134,16 @@ class ModelPair:
         self._exact, self._deploy, self._pairs, self.samples = exact, deploy, pairs, samples
         ours, theirs = (declared_inputs(each.model) for each in (exact, deploy))
         self._names = [[x.name for x in inputs.values() if x.required] for inputs in (ours, theirs)]
-        ends = [
-            (len(names), len(each.model.graph.outputs))
+        counts = [
+            f"{len(names)} inputs and {len(each.model.graph.outputs)} outputs"
             for names, each in zip(self._names, (exact, deploy), strict=True)
         ]
-        if ends[0] != ends[1]:
-            counts = "{} inputs and {} outputs".format
-            raise InputError(
-                f"the float model has {counts(*ends[0])}, but the deploy model {counts(*ends[1])}"
-            )
-        self._ends, self._tolerance = (
-            _paired_outputs(exact, deploy),
-            tolerance_of(exact.inference, max_error),
-        )
+        if counts[0] != counts[1]:
+            raise InputError(f"the float model has {counts[0]}, but the deploy model {counts[1]}")
+        self._ends = _paired_outputs(exact, deploy)
+        self._tolerance = tolerance_of(exact.inference, max_error)
         samples.require_fit(exact, "the float model")
-        samples._replace(read=lambda index: self._renamed(samples.read(index))).require_fit(
-            deploy, "the deploy model"
-        )
+        samples.through(self._renamed).require_fit(deploy, "the deploy model")
 
     def measure(self, measures: list[Measures]) -> Errors:
         """Measures each layer on all samples. Returns the errors of the outputs."""
@@ -163,14 +152,11 @@ class ModelPair:
             x for pair in self._pairs for x in (*pair.sources.values(), pair.exact[-1].outputs[0])
         ]
         results = [pair.quantised[-1].outputs[0] for pair in self._pairs]
+        results += _side_inputs(pair.quantised for pair in self._pairs)
         for name, feeds in zip(self.samples.names, self.samples.each(), strict=True):
             exact = _finished(self._exact, feeds, starts)
             evidence.see(name, self._reference(exact))
-            deploy = _finished(
-                self._deploy,
-                self._renamed(feeds),
-                results + _side_inputs(p.quantised for p in self._pairs),
-            )
+            deploy = _finished(self._deploy, self._renamed(feeds), results)
             for each in measures:
                 each.add(exact, deploy.live)
             errors.append(self._errors(exact, deploy))
@@ -190,7 +176,7 @@ class ModelPair:
             if (pair := by_end.get(node)) is None or place:
                 return computed
             given = {x: run.array(q.inputs[0]) for q, x in pair.sources.items()}
-            return through(self._exact, pair.exact, given, exact.live)[pair.exact[-1].outputs[0]]
+            return _through(self._exact, pair.exact, given, exact.live)[pair.exact[-1].outputs[0]]
 
         starts = [x for pair in by_end.values() for q in pair.sources if (x := q.inputs[0])]
         policy = Policy(stand_in=in_float, keep={*starts, *self._deploy.model.graph.outputs})

@@ -98,22 +98,12 @@ def pairs_of(exact: Inference, quantised: Inference) -> tuple[list[LayerPair], l
         raise InputError(
             "no quantised layer has its like in the float model; was it made from another?"
         )
-    left = [
-        f"'{label(node)}' ({node.op_type}): "
-        + (
-            "the float model has no layer of its name or weights"
-            if node in chains
-            else "it is in a subgraph, or has no AscendDequant"
-        )
-        for node in nodes
-        if node not in partners
-    ]
-    left += [
-        f"'{label(node)}' ({node.op_type}): {_UNMEASURED[node.op_type]}"
-        for node in all_nodes(quantised.model.graph)
-        if node.op_type in _UNMEASURED
-    ]
-    return pairs, left
+    alone = "the float model has no layer of its name or weights"
+    apart = "it is in a subgraph, or has no AscendDequant"
+    left = [(node, alone if node in chains else apart) for node in nodes if node not in partners]
+    others = all_nodes(quantised.model.graph)
+    left += [(node, _UNMEASURED[node.op_type]) for node in others if node.op_type in _UNMEASURED]
+    return pairs, [f"'{label(node)}' ({node.op_type}): {reason}" for node, reason in left]
 
 
 def _with_float_weights(inference: Inference) -> dict[ir.Node, Chain]:
@@ -142,17 +132,13 @@ def _layer(inference: Inference, node: ir.Node, chain: Chain | None = None) -> _
     ends = {value.name for value in (*first.inputs[:1], *results) if value}
     kind = "product" if node.op_type in ("Gemm", "MatMul") else node.op_type
     if weights is None:
-        return _Layer(
-            node, (kind, str(node.attributes.get_ints("kernel_shape"))), names, ends, None
-        )
+        form = (kind, str(node.attributes.get_ints("kernel_shape")))
+        return _Layer(node, form, names, ends, None)
     rows = filters(node, weights)
-    sample = rows[:: max(len(rows) // _ROWS, 1), :: max(rows.shape[1] // _COLUMNS, 1)].astype(
-        np.float64
-    )
-    lengths = np.linalg.norm(sample, axis=1, keepdims=True)
-    return _Layer(
-        node, (kind, *rows.shape), names, ends, sample / np.where(lengths > 0, lengths, 1)
-    )
+    sample = rows[:: max(len(rows) // _ROWS, 1), :: max(rows.shape[1] // _COLUMNS, 1)]
+    lengths = np.linalg.norm(sample := sample.astype(np.float64), axis=1, keepdims=True)
+    directions = sample / np.where(lengths > 0, lengths, 1)
+    return _Layer(node, (kind, *rows.shape), names, ends, directions)
 
 
 def _likeness(a: _Layer, b: _Layer) -> float:
@@ -177,16 +163,14 @@ def _matched(layers: list[_Layer], free: dict[object, list[_Layer]]) -> dict[ir.
         free[layer.form] = [each for each in free[layer.form] if each is not partner]
 
     def by_weights(layer: _Layer) -> _Layer | None:
+        if layer.directions is None:
+            return None
         best = max(
             free[layer.form],
             key=lambda each: (round(_likeness(layer, each), 6), _in_common(layer, each)),
             default=None,
         )
-        return (
-            best
-            if best and layer.directions is not None and _likeness(layer, best) > _ALIKE
-            else None
-        )
+        return best if best and _likeness(layer, best) > _ALIKE else None
 
     for layer in layers:
         named = [each for each in free[layer.form] if each.names & layer.names]

@@ -115,10 +115,8 @@ def ranked(
     profiles: bool = False,
 ) -> tuple[Ranking, dict[str, LayerDetail]]:
     """The ranking, and the measured layers in graph order."""
-    exact, deploy = (
-        Executor(float_model, reused=True),
-        Executor(_with_layers(deploy_model), reused=True),
-    )
+    exact = Executor(float_model, reused=True)
+    deploy = Executor(_with_layers(deploy_model), reused=True)
     pin_seeds(exact.model)
     pin_seeds(deploy.model)
     pairs, unpaired = pairs_of(exact.inference, deploy.inference)

@@ -29,10 +29,8 @@ def port_folder(path: Path) -> Iterator[Path]:
     """A folder that takes the place of `path` whole. That is new, empty, or as `port` has left it."""
     with atomic_folder(path, MANIFEST, lambda: _own_entries(path)) as scratch:
         yield scratch
-        manifest = {
-            "version": _VERSION,
-            "sha256": {x: _digest(scratch / x) for x in _files(scratch)},
-        }
+        digests = {name: _digest(scratch / name) for name in _files(scratch)}
+        manifest = {"version": _VERSION, "sha256": digests}
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
@@ -54,12 +52,8 @@ def _own_entries(folder: Path) -> set[str]:
         return set()
     for name in (each for each in _files(folder) if each != MANIFEST):
         file = folder / name
-        if (
-            name not in written
-            or file.is_symlink()
-            or not file.is_file()
-            or _digest(file) != written[name]
-        ):
+        is_own = name in written and not file.is_symlink() and file.is_file()
+        if not is_own or _digest(file) != written[name]:
             how = "has changed since port wrote it" if name in written else "is not from port"
             raise InputError(
                 f"cannot write {folder}: its file {name} {how}; move it away, or give another --into"

@@ -121,10 +121,8 @@ def ported(
         lambda _: samples.read(0) if is_real else {},
         others=lambda: itertools.islice(samples.each(), 1, None),
     )
-    final = replace(
-        fixed.options,
-        keep=fixed.options.keep._replace(path=_KEEP if options.keep.entries else None),
-    )
+    keep = fixed.options.keep._replace(path=_KEEP if options.keep.entries else None)
+    final = replace(fixed.options, keep=keep)
     _warn_of_lost_names(options, whole, fixed.model)
     path = into / f"{name}.onnx"
     result = ReadModel(save(fixed.model, scratch / path.name), path, scratch)
@@ -139,9 +137,8 @@ def ported(
         plan = planned(
             result, lambda *_: samples, final, goal, into / _KEEP, writes=False, line=line
         )
-        final = replace(
-            plan.options, keep=plan.options.keep._replace(entries=tuple(plan.plan.keep_dtype))
-        )
+        keep = plan.options.keep._replace(entries=tuple(plan.plan.keep_dtype))
+        final = replace(plan.options, keep=keep)
         stage("Running it against the original")
         trials = _as_it_was(source, options, samples.through(chip.fed), goal)
         after = plan.plan.planned_errors
@@ -226,9 +223,8 @@ def _as_it_was(
     try:
         with quietly():
             compilation = Compilation(model := original(source, options), options, samples.each())
-            return Trials(
-                Executor(model, precision=compilation, reused=True), compilation, samples, goal
-            )
+            executor = Executor(model, precision=compilation, reused=True)
+            return Trials(executor, compilation, samples, goal)
     except InputError as error:
         warn(f"the original cannot be simulated, so errors are against the fixed model: {error}")
         return None

@@ -69,12 +69,10 @@ class Goal(NamedTuple):
 
 def _of_given_limits(tolerance: Tolerance, reference: Outputs, found: Outputs) -> Errors:
     """The failures by limits that hold beside any metric."""
+    if not tolerance.limits.given:
+        return []
     only = replace(tolerance, max_error=math.inf, per_element=math.inf, differing=math.inf)
-    return (
-        [each for each in only.errors(reference, found) if each.failures]
-        if only.limits.given
-        else []
-    )
+    return [each for each in only.errors(reference, found) if each.failures]
 
 
 @dataclass(frozen=True)
@@ -85,10 +83,7 @@ class _ByFunction:
     function: Metric
 
     def errors(self, reference: Outputs, found: Outputs) -> Errors:
-        name, limit = (
-            getattr(self.function, "__name__", "").strip("<>") or "metric",
-            self.tolerance.max_error,
-        )
+        name = getattr(self.function, "__name__", "").strip("<>") or "metric"
         if not found:  # A node has refused its inputs.
             return [OutputError(name, math.inf, ("shape",), "the model does not run to its end")]
         given = self.function(NamedList(reference), NamedList(found))
@@ -99,13 +94,9 @@ class _ByFunction:
             raise InputError(f"the metric has given {given!r:.80}, expected one number: the error")
         error = math.inf if math.isnan(number := float(given)) else number
         own = OutputError(name, error, ())
-        if error >= limit:
-            own = OutputError(
-                name,
-                error,
-                ("metric",),
-                f"the metric gives {number:.3g}, and must be below {limit:g}",
-            )
+        if error >= (limit := self.tolerance.max_error):
+            detail = f"the metric gives {number:.3g}, and must be below {limit:g}"
+            own = OutputError(name, error, ("metric",), detail)
         return [own, *_of_given_limits(self.tolerance, reference, found)]
 
 
@@ -126,11 +117,8 @@ class _ByArgmax:
             raise InputError(
                 f"argmax needs an output with several floats along axis {self.axis}, but {shapes}"
             )
-        return list(
-            {
-                x.name: x for x in (*errors, *_of_given_limits(self.tolerance, reference, found))
-            }.values()
-        )
+        errors += _of_given_limits(self.tolerance, reference, found)
+        return list({each.name: each for each in errors}.values())
 
     def _has_classes(self, name: str, a: Array) -> bool:
         is_float = not is_text(a) and (
@@ -141,9 +129,8 @@ class _ByArgmax:
     def _error(self, name: str, a: Array, b: Array | None, is_one_of_many: bool) -> OutputError:
         if b is None or a.shape != b.shape or not self._has_classes(name, a):
             return self.tolerance.error(name, a, b)
-        differs = (a.argmax(self.axis) != b.argmax(self.axis)) | (np.isnan(b) > np.isnan(a)).any(
-            self.axis
-        )
+        gains_nan = (np.isnan(b) > np.isnan(a)).any(self.axis)
+        differs = (a.argmax(self.axis) != b.argmax(self.axis)) | gains_nan
         share = (count := int(differs.sum())) / max(differs.size, 1)
         if share < self.tolerance.max_error:
             # Nothing says which of several outputs hold classes, so none may be far off.
@@ -152,9 +139,5 @@ class _ByArgmax:
                 return OutputError(name, share, ())
             detail = f"'{name}' keeps its argmax, but is {off_by(error)}, and may hold no classes"
             return OutputError(name, error, ("euclidean",), detail)
-        return OutputError(
-            name,
-            share,
-            ("argmax",),
-            f"the argmax of '{name}' differs at {count:,} of {differs.size:,} places",
-        )
+        detail = f"the argmax of '{name}' differs at {count:,} of {differs.size:,} places"
+        return OutputError(name, share, ("argmax",), detail)

@@ -78,14 +78,12 @@ def observed_misreadings(
 ) -> Iterator[tuple[Rule, ir.Node]]:
     """Where a rule that depends on values, and has a rewrite, spoils the outputs for these inputs."""
     exact, tolerance = results_of(executor, feeds, _EXACT), tolerance_of(executor.inference)
-    for rule in dict.fromkeys(
-        rule for rule, _ in compilation.matches if rule.by_values and rule.fix
-    ):
+    rules = (rule for rule, _ in compilation.matches if rule.by_values and rule.fix)
+    for rule in dict.fromkeys(rules):
         misreadings = compilation.misreadings(rule)
         try:
-            found = results_of(
-                executor, feeds, replace(_EXACT, roundings=with_misreadings({}, misreadings))
-            )
+            policy = replace(_EXACT, roundings=with_misreadings({}, misreadings))
+            found = results_of(executor, feeds, policy)
         except NodeError:
             found = {}
         if not passes(tolerance.errors(exact, found)):

@@ -1,5 +1,6 @@
 """Which nodes meet numbers that float16 cannot hold."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -120,25 +121,22 @@ class RangeFaults:
             (x, types[0], "input") for x in node.inputs if node.op_type not in ("Shape", "Size")
         ]
         ports += [(y, types[1], "result") for y in node.outputs]
+        fault = functools.partial(RangeFault, self._chooser.names[node], node.op_type)
         inherited = 0
         for value, dtype, side in ports:
-            if (
-                value is None
-                or value not in self._true
-                or value in unit.wide
-                or dtype == DataType.FLOAT
-            ):
+            if value is None or value not in self._true:
                 continue
-            for kind, number, what in self._out_of_range(node, value, dtype):
+            if value in unit.wide or dtype != DataType.FLOAT16:  # bfloat16 has float32's range.
+                continue
+            for kind, number, what in self._out_of_range(node, value):
                 known = value in self.touching[kind]
                 self.touching[kind][value].append(unit)
                 if kind == "overflow" and self._chooser.is_constant(value):
                     self.clamping.add(unit)
                 if not known:
                     harm = inherited if side == "result" else self._harm(value)
-                    follows = harm >= _GRAVITY[kind]
                     subject = "its result" if side == "result" else self._called(value)
-                    yield self._fault(node, kind, number, f"{subject} {what}", follows=follows)
+                    yield fault(kind, number, f"{subject} {what}", harm >= _GRAVITY[kind])
                 if known or side == "input":
                     inherited = max(inherited, _GRAVITY[kind])
         for y in node.outputs:
@@ -148,33 +146,23 @@ class RangeFaults:
                 if narrowed and (seen.largest >= LARGEST or seen.masks):
                     follows = any(map(self._harm, node.inputs))
                     what = "its result overflows, though it fits in the float32 run"
-                    yield self._fault(node, "overflow", true.largest, what, follows=follows)
+                    yield fault("overflow", true.largest, what, follows)
 
     def _out_of_range(
-        self, node: ir.Node, value: ir.Value, dtype: DataType
+        self, node: ir.Node, value: ir.Value
     ) -> Iterator[tuple[FaultKind, float, str]]:
         span, constant = self._span(node, value), self._chooser.is_constant(value)
-        if dtype != DataType.FLOAT16:  # bfloat16 has the range of float32.
-            return
+        is_normalised = node.op_type == "LayerNormalization" and value is node.inputs[0]
         if span.largest > LARGEST:
             yield "overflow", span.largest, "is clamped" if constant else "overflows"
-        elif span.variance > LARGEST and (node.op_type, value) == (
-            "LayerNormalization",
-            node.inputs[0],
-        ):
+        elif span.variance > LARGEST and is_normalised:
             yield "overflow", span.variance, "has a variance that overflows"
         if 0 < span.largest < (_VANISHING if constant else _NORMAL):
-            yield (
-                "underflow",
-                span.largest,
-                "becomes 0" if span.largest < _VANISHING else "is subnormal throughout",
-            )
+            what = "becomes 0" if span.largest < _VANISHING else "is subnormal throughout"
+            yield "underflow", span.largest, what
         elif span.smallest < _NORMAL:
-            yield (
-                "underflow",
-                span.smallest,
-                "is subnormal or 0 in places, and is divided by or rooted",
-            )
+            what = "is subnormal or 0 in places, and is divided by or rooted"
+            yield "underflow", span.smallest, what
         if span.loses_integers and not constant:
             yield "integers", span.largest, "holds integers above 2048"
 
@@ -188,11 +176,5 @@ class RangeFaults:
         return TensorStats(float(np.abs(sizes * np.array(scales)).max()))
 
     def _called(self, value: ir.Value) -> str:
-        return (
-            f"{'the constant' if self._chooser.is_constant(value) else 'its input'} '{value.name}'"
-        )
-
-    def _fault(
-        self, node: ir.Node, kind: FaultKind, number: float, what: str, *, follows: bool
-    ) -> RangeFault:
-        return RangeFault(self._chooser.names[node], node.op_type, kind, number, what, follows)
+        kind = "the constant" if self._chooser.is_constant(value) else "its input"
+        return f"{kind} '{value.name}'"

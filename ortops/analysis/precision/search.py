@@ -63,9 +63,8 @@ class KeepSearch:
             if barred > self.refused and not self._passes([frozenset(self._narrow) - barred]):
                 continue
             for stage in stages:
-                if (groups := _without(barred, stage)) and (
-                    found := self._proven(groups, ranked=False)
-                ):
+                groups = _without(barred, stage)
+                if groups and (found := self._proven(groups, ranked=False)):
                     return found
             in_runs = _members(runs)
             singles = [frozenset([unit]) for unit in self._narrow if unit not in in_runs]
@@ -79,9 +78,8 @@ class KeepSearch:
             if ranked:
                 kept = self._by_rank(groups)
             else:
-                kept = self._thinned(
-                    groups, [], len(groups) // 2, self._budget, 1.5 * largest(errors) + 1e-4
-                )
+                slack = 1.5 * largest(errors) + 1e-4
+                kept = self._thinned(groups, [], len(groups) // 2, self._budget, slack)
                 kept = self._without_slow(kept)
             if passes(errors := self._trials.on_all_samples(units := _members(kept))):
                 return list(units), errors
@@ -89,9 +87,9 @@ class KeepSearch:
 
     def _by_rank(self, groups: list[Stretch]) -> list[Stretch]:
         """The most sensitive groups, as many as are needed. The slow ones are settled first, with all others kept."""
-        trials, units = self._trials, _members(groups)
+        trials = self._trials
         ends = {x.name for x in trials.errors if x.failures} & trials.ends or trials.ends
-        nodes = {node for unit in units for node in unit.nodes}
+        nodes = {node for unit in _members(groups) for node in unit.nodes}
         scores = sensitivities(trials.executor, trials.feeds(trials.hard[-1]), ends, nodes)
         overflowing = {x for each in self._faults.touching["overflow"].values() for x in each}
 
@@ -100,31 +98,30 @@ class KeepSearch:
             return not overflowing.isdisjoint(group), own
 
         fast = sorted(_without(self._slow, groups), key=score, reverse=True)
-        slow = sorted(
-            (frozenset([x]) for x in self._narrow if x in units & self._slow),
-            key=score,
-            reverse=True,
-        )
-        slow = self._fewest(slow, fast)
+        slow = self._fewest(sorted(self._slow_singles(groups), key=score, reverse=True), fast)
         return [*slow, *self._fewest(fast, slow)]
 
     def _fewest(self, ranking: list[Stretch], others: list[Stretch]) -> list[Stretch]:
+        def suffice(count: int) -> bool:
+            return self._passes(others + ranking[:count])
+
         trials = self._budget
         # Doubling finds a short list in few trials, and thinning does the rest.
         counts = [0, *(2**n for n in range(len(ranking).bit_length())), len(ranking)]
-        at = bisect.bisect_left(counts[:-1], True, key=lambda n: self._passes(others + ranking[:n]))
+        at = bisect.bisect_left(counts[:-1], True, key=suffice)
         finer = range(counts[max(at - 1, 0)], counts[at], counts[at] // (4 * trials) + 1)[1:]
-        at, counts = (
-            bisect.bisect_left(finer, True, key=lambda n: self._passes(others + ranking[:n])),
-            [*finer, counts[at]],
-        )
-        return self._thinned(ranking[: counts[at]][::-1], others, counts[at] // trials + 1, trials)
+        place = bisect.bisect_left(finer, True, key=suffice)
+        count = [*finer, counts[at]][place]
+        return self._thinned(ranking[:count][::-1], others, count // trials + 1, trials)
 
     def _without_slow(self, groups: list[Stretch]) -> list[Stretch]:
         """The groups with only those slow nodes that they need."""
-        fast, units = _without(self._slow, groups), _members(groups)
-        slow = [frozenset([x]) for x in self._narrow if x in units and x in self._slow]
+        fast, slow = _without(self._slow, groups), self._slow_singles(groups)
         return [*fast, *self._thinned(slow, fast, len(slow) // 2, _LEAST_TRIALS)]
+
+    def _slow_singles(self, groups: list[Stretch]) -> list[Stretch]:
+        slow = _members(groups) & self._slow
+        return [frozenset([unit]) for unit in self._narrow if unit in slow]
 
     def _thinned(
         self,

@@ -45,25 +45,18 @@ def sensitivities(
 ) -> dict[ir.Node, float]:
     """The most that one rounding at each node does to these outputs. Only `nodes` count their constants."""
     graph = executor.model.graph
-    computed, run = (
-        varying(graph, stop=("Shape", "Size")),
-        executor.run(feeds, Policy(roundings={}, enters_branches=True)),
-    )
-    edges = [
-        edge
-        for node, place, y, _ in run
-        if node.outputs[place] in computed
-        for edge in _edges(
-            executor, run, node.outputs[place], y, None if node in nodes else computed
-        )
-    ]
+    computed, edges = varying(graph, stop=("Shape", "Size")), list[_Edge]()
+    run = executor.run(feeds, Policy(roundings={}, enters_branches=True))
+    for node, place, y, _ in run:
+        if (result := node.outputs[place]) in computed:
+            edges += _edges(executor, run, result, y, None if node in nodes else computed)
     weights = defaultdict[ir.Value, float](float, {y: 1.0 for y in graph.outputs if y.name in ends})
     found = defaultdict[Any, float](float)
     for source, result, gain, loss in reversed(edges):
         through = min(gain * weights[result], _MOST)
         weights[source] = math.hypot(weights[source], through)
-        node = result.producer()
-        found[node] = max(found[node], through * loss, weights[result] * _ROUNDING)
+        maker = result.producer()
+        found[maker] = max(found[maker], through * loss, weights[result] * _ROUNDING)
     return found
 
 

@@ -56,11 +56,8 @@ class Trials:
         graph = executor.model.graph
         self.goal, self.criterion = goal, goal.criterion(executor.inference)
         self.ends = {y.name or "" for y in graph.outputs}
-        self.draws = (
-            max(math.ceil(_DRAWS / len(samples.names)), 2)
-            if any(map(is_random, all_nodes(graph)))
-            else 0
-        )
+        has_draws = any(map(is_random, all_nodes(graph)))
+        self.draws = max(math.ceil(_DRAWS / len(samples.names)), 2) if has_draws else 0
         """How many of the model's random numbers each sample is tried with, if it has any."""
         self.samples = samples = samples.repeated(self.draws) if self.draws else samples
         self.work = 1
@@ -119,8 +116,8 @@ class Trials:
         """The exact outputs for a sample."""
         return self._references.get(index) or self._results(index, {})
 
-    def on_hard_samples(self, units: Iterable[Unit], mode: Mode | None = None) -> Errors:
-        return self._until_failure(self.hard, frozenset(units), mode)
+    def on_hard_samples(self, units: Iterable[Unit]) -> Errors:
+        return self._until_failure(self.hard, frozenset(units), None)
 
     def on_all_samples(self, units: Iterable[Unit], mode: Mode | None = None) -> Errors:
         indices = [*self.hard, *range(len(self.samples.names))]
@@ -130,12 +127,10 @@ class Trials:
         self, indices: list[int], units: frozenset[Unit], mode: Mode | None
     ) -> Errors:
         """The errors on the samples up to the first that fails, which is a hard one from then on."""
-        choice, errors = (
-            functools.cache(lambda: self.as_compiled(self.choose(units, mode))),
-            Errors(),
-        )
         if not units and mode is None:
             return self.errors
+        choice = functools.cache(lambda: self.as_compiled(self.choose(units, mode)))
+        errors = Errors()
         for index in indices:
             if (found := self._tried.get((units, mode, index))) is None:
                 found = self._errors(index, choice(), self.reference(index))

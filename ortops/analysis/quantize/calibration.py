@@ -56,13 +56,10 @@ class FloatLayer(NamedTuple):
         steps = np.maximum(steps, float(np.finfo(np.float32).tiny) * 2**10 / min(step, 1))
         integers = np.rint(weights / steps.astype(np.float32))
         if is_whole and means is not None and self.node.op_type in ("Conv", "Gemm"):
-            errors, groups = (
-                filters(self.node, integers * steps - weights),
-                self.node.attributes.get_int("group", 1),
-            )
-            by_channel = errors.reshape(
-                groups, len(errors) // groups, len(means) // groups, -1
-            ).sum(3)
+            errors = filters(self.node, integers * steps - weights)
+            groups = self.node.attributes.get_int("group", 1)
+            shape = groups, len(errors) // groups, len(means) // groups, -1
+            by_channel = errors.reshape(shape).sum(3)
             bias = bias - (by_channel @ means.reshape(groups, -1, 1)).ravel()
         if is_whole:
             scales = (steps.ravel() * step).astype(np.float32).astype(np.float64)
@@ -169,7 +166,6 @@ def best_grids(
 
 
 def _on_grid(x: Array, grid: Grid) -> Array:
-    steps = np.rint(x.astype(np.float32) / np.float32(grid.step)).clip(
-        -128 - grid.zero, 127 - grid.zero
-    )
-    return np.asarray(steps * np.float32(grid.step), x.dtype)
+    step = np.float32(grid.step)
+    steps = np.rint(x.astype(np.float32) / step).clip(-128 - grid.zero, 127 - grid.zero)
+    return np.asarray(steps * step, x.dtype)

@@ -160,9 +160,8 @@ class _Quantiser:
         depths = {x.node: filters(x.node, x.weights).shape[1] for x in layers}
 
         def count(y: Output) -> None:
-            self.products[label(y.node)] += (
-                np.size(y.computed) * depths[y.node] if y.node in depths else 0
-            )
+            if y.node in depths:
+                self.products[label(y.node)] += np.size(y.computed) * depths[y.node]
 
         self._references = [results_of(exact, feeds, Policy(), count) for feeds in samples.each()]
         for name, outputs in zip(samples.names, self._references, strict=True):
@@ -186,21 +185,14 @@ class _Quantiser:
 
     def deployed(self, grids: Grids, left: Collection[str]) -> ir.Model:
         model = self._model.clone()
-        nodes, spared, rewriter = (
-            dict(zip(self._exact.model.graph, model.graph, strict=True)),
-            unread(model),
-            Rewriter(model),
-        )
+        nodes = dict(zip(self._exact.model.graph, model.graph, strict=True))
+        spared, rewriter = unread(model), Rewriter(model)
         for layer in (each for each in self.layers if label(each.node) not in left):
             node, grid = nodes[layer.node], grids[layer.x]
             node.name = label(node)  # Its position will change.
             dtype = self._exact.inference.dtype(layer.x)
-            ToInt8(
-                node,
-                Rounded(node, grid),
-                *layer.rounded(grid.step, self._means.get(layer.x)),
-                dtype,
-            ).apply(rewriter)
+            weights = layer.rounded(grid.step, self._means.get(layer.x))
+            ToInt8(node, Rounded(node, grid), *weights, dtype).apply(rewriter)
         prune(model, spared)
         return model
 

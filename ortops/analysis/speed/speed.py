@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Unpack
 
 from ortops.analysis.check.check import Finding, about, place_of, quietly
@@ -53,19 +52,12 @@ def speed_of(source: ModelSource, options: Options) -> SlowNodes:
         file = opened(up_to_out_nodes(source, options.further), options)
         require_fitting_shapes(file)
         analysis = Analysis(file.model, file.options, every_size=False)
-        result = judged(analysis, path_of(source))
-    on_file = (x for x in file.found if x.pattern.is_error(x.diagnostic))
-    result.obstacles += sum(1 for _ in on_file)
-    return result
-
-
-def judged(analysis: Analysis, path: Path | None) -> SlowNodes:
-    context = analysis.context
-    findings = about(path, ranked(analysis, analysis.speed.all_matches()))
-    result = SlowNodes(each for each in findings if each.node)
-    result.options = [each for each in findings if not each.node]
-    result.work, result.target = work_at_largest(context), context.options
-    result.obstacles = sum(x.pattern.is_error(x.diagnostic) for x in analysis.found)
+        findings = about(path_of(source), ranked(analysis, analysis.speed.all_matches()))
+        result = SlowNodes(each for each in findings if each.node)
+        result.options = [each for each in findings if not each.node]
+        result.work, result.target = work_at_largest(analysis.context), analysis.context.options
+        found = [*analysis.found, *file.found]
+    result.obstacles = sum(x.pattern.is_error(x.diagnostic) for x in found)
     return result
 
 
@@ -76,10 +68,8 @@ def ranked(analysis: Analysis, found: Iterable[RuleMatch]) -> list[SlowNode]:
         (rule, diagnostic), plan = each, analysis.speed.plan(each)
         ports = (*node.inputs, *node.outputs) if (node := diagnostic.node) else ()
         tensors = (x for x in ports if x and x not in context.constants)
-        elements, mendable = (
-            max(map(sizes.elements, tensors), default=0),
-            not isinstance(plan, InputError),
-        )
+        elements = max(map(sizes.elements, tensors), default=0)
+        mendable = not isinstance(plan, InputError)
         advice = "`ortops fix --fast` rewrites it" if mendable else str(plan)
         finding = SlowNode(
             "warning", *place_of(each), diagnostic.what, advice, rule.name, "slow", mendable,

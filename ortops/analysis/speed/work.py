@@ -1,7 +1,6 @@
 """A model's multiplications and bytes, and the least time that a chip needs for them."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -97,18 +96,18 @@ class Work:
 
 def work_at_largest(context: RuleContext) -> Work:
     """Where no expression gives an extent, the shapes are inferred anew for those sizes."""
-    if (work := _work(context, LargestSizes(context))).operators or not (
-        sizes := _largest(context.options)
-    ):
+    work = _work(context)
+    if work.operators or not (sizes := _largest(context.options)):
         return work
     with resized(context.graph, sizes):
         sized = RuleContext(context.model, context.options, context.inference.cache, gear=True)
-        return _work(sized, LargestSizes(sized))
+        return _work(sized)
 
 
-def _work(context: RuleContext, sizes: LargestSizes) -> Work:
+def _work(context: RuleContext) -> Work:
     """The work of the main graph's nodes which ATC does not fold."""
-    rows, in_halves, uncounted = defaultdict[str, OperatorWork](lambda: OperatorWork("")), 0.0, 0
+    sizes, rows = LargestSizes(context), dict[str, OperatorWork]()
+    in_halves, uncounted = 0.0, 0
     deciding = [*context.dynamic.data_dependent, *context.standard("NonMaxSuppression")]
     behind_data = downstream(context.graph, (y for node in deciding for y in node.outputs))
     for node in context.graph:
@@ -121,8 +120,8 @@ def _work(context: RuleContext, sizes: LargestSizes) -> Work:
         if sizes.are_guessed:
             uncounted += bool(count)
             continue
-        row = rows[node.op_type]
-        row.operator, row.nodes = node.op_type, row.nodes + 1
+        row = rows.setdefault(node.op_type, OperatorWork(node.op_type))
+        row.nodes += 1
         row.multiplications, row.bytes = row.multiplications + count, row.bytes + size
         is_narrow = node.inputs and context.inference.dtype(node.inputs[0]).is_integer()
         in_halves += count / 2 if is_narrow else count
@@ -134,28 +133,16 @@ def _work(context: RuleContext, sizes: LargestSizes) -> Work:
 
 def may_multiply(node: ir.Node) -> bool:
     is_fused = (node.domain or definition_of(node)) and not node.op_type.startswith("Ascend")
-    return bool(
-        is_fused
-        or subgraphs(node)
-        or node.op_type in _UNCOUNTED
-        or (node.op_type == "Einsum" and len(node.inputs) > 2)
-    )
+    is_long_einsum = node.op_type == "Einsum" and len(node.inputs) > 2
+    return bool(is_fused or subgraphs(node) or node.op_type in _UNCOUNTED or is_long_einsum)
 
 
 def _bytes(context: RuleContext, node: ir.Node, sizes: LargestSizes) -> int:
-    # A lookup reads only what it gives.
-    read = (
-        (*node.outputs, *node.inputs[1:])
-        if node.op_type.startswith(("Gather", "Slice"))
-        else node.inputs
-    )
+    is_lookup = node.op_type.startswith(("Gather", "Slice"))  # It reads only what it gives.
+    read = (*node.outputs, *node.inputs[1:]) if is_lookup else node.inputs
     tensors = ((x, context.inference.dtype(x)) for x in (*read, *node.outputs) if x and x.name)
-    numbers = (
-        (x, dtype)
-        for x, dtype in tensors
-        if dtype not in (ir.DataType.UNDEFINED, ir.DataType.STRING)
-    )
-    return sum(sizes.elements(x) * dtype.bitwidth // 8 for x, dtype in numbers)
+    unsized = (ir.DataType.UNDEFINED, ir.DataType.STRING)
+    return sum(sizes.elements(x) * t.bitwidth // 8 for x, t in tensors if t not in unsized)
 
 
 def _multiplications(node: ir.Node, sizes: LargestSizes) -> int:
@@ -169,9 +156,8 @@ def _multiplications(node: ir.Node, sizes: LargestSizes) -> int:
             depth = sizes.shape(node.inputs[0])[0 if node.attributes.get_int("transA") else -1]
             return sizes.elements(node.outputs[0]) * depth
         case "GRU" | "LSTM" | "RNN":
-            return math.prod(sizes.shape(node.inputs[0])[:2]) * sum(
-                map(sizes.elements, node.inputs[1:3])
-            )
+            steps = math.prod(sizes.shape(node.inputs[0])[:2])
+            return steps * sum(map(sizes.elements, node.inputs[1:3]))
         case "Einsum" if len(node.inputs) == 2:
             terms = (node.attributes.get_string("equation") or "").replace(" ", "").split("->")[0]
             lengths: dict[object, int] = {}
