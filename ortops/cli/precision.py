@@ -50,4 +50,6 @@ def precision(
     with common.progress_bar("Simulating"), common.doubting_drawn(inputs):
         found = planned(model, samples, options, Goal(max_error, metric=metric), output)
         along = error_by_node(found.trials, found.plan.keep_dtype) if html else None
-    common.show(precision_report(found, model, along), as_json, html, model)
+    common.show(
+        precision_report(found, model, along, *common.operator_flags()), as_json, html, model
+    )

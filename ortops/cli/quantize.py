@@ -44,4 +44,4 @@ def quantize(
     with common.progress_bar("Quantising") as progress:
         result = quantised(model, samples, max_error or MAX_ERROR, leave_in_float)
         save(result.model, output, progress)
-    common.show(quantised_report(result, output), as_json)
+    common.show(quantised_report(result, output, *common.operator_flags()), as_json)

@@ -25,8 +25,8 @@ _SHOWN = 12
 _RESHAPED = "another shape"
 
 
-def precision_report(found: Planned, model: Path, along: ErrorByNode | None) -> Report:
-    """The report of `precision`. Only a page shows the error `along` the graph."""
+def precision_report(found: Planned, model: Path, along: ErrorByNode | None, *flags: str) -> Report:
+    """The report of `precision`. Only a page shows the error `along` the graph. `flags` go to `fix`."""
     plan, keep_file, options = found.plan, found.keep_file, found.options
     verdict = _verdict(plan, options, found.trials.goal.metric)
     data = dataclasses.asdict(plan) | {"overflows": plan.overflows, "verdict": verdict}
@@ -35,7 +35,7 @@ def precision_report(found: Planned, model: Path, along: ErrorByNode | None) -> 
     parts: list[Part] = [
         _errors(plan),
         *plan_tables(plan, options),
-        "\n".join([*caveats(plan, keep_file), *_next_step(found, model)]),
+        "\n".join([*caveats(plan, keep_file), *_next_step(found, model, *flags)]),
         Attachment(keep_file.name, keep_text(plan.keep_dtype)),
     ]
     report = Report(data, parts, verdict, plan.passed, "precision")
@@ -148,7 +148,7 @@ def _blocking(plan: PrecisionPlan) -> list[Finding]:
     return [x for x in plan.findings if (x.effect, x.severity) == ("refused", "error")]
 
 
-def _next_step(found: Planned, model: Path) -> Iterator[str]:
+def _next_step(found: Planned, model: Path, *flags: str) -> Iterator[str]:
     plan, blocking = found.plan, _blocking(found.plan)
     by_values = any(each.by_values and not each.obstacle for each in plan.misreadings)
     inputs = found.trials.samples.arguments(found.trials.hard[0]) if by_values else []
@@ -156,9 +156,8 @@ def _next_step(found: Planned, model: Path) -> Iterator[str]:
         yield "`ortops fix` mends what depends on values only if you give it a sample with --input."
     if mends := bool(inputs) or any(each.mendable for each in plan.findings):
         why = "ATC would refuse the model as it is. " if blocking else ""
-        fix = fix_command(
-            model, found.trials.compilation.options, *(f"--input={x}" for x in inputs)
-        )
+        samples = (f"--input={x}" for x in inputs)
+        fix = fix_command(model, found.trials.compilation.options, *samples, *flags)
         yield (
             f"{why}Run `ortops fix` first, and then this command on its result, whose nodes may "
             f"have other names:\n  {fix}"

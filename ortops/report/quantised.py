@@ -9,7 +9,7 @@ from ortops.report.report import DRAWN, Part, Report
 from ortops.report.text import percent
 
 
-def quantised_report(result: Quantised, output: Path) -> Report:
+def quantised_report(result: Quantised, output: Path, *flags: str) -> Report:
     count, total = len(result.int8_layers), len(result.int8_layers) + len(result.float_layers)
     samples = "one sample" if result.samples == 1 else f"{result.samples} samples"
     verdict = (
@@ -24,7 +24,7 @@ def quantised_report(result: Quantised, output: Path) -> Report:
         verdict = f"FAIL: no layer can be in int8 within an error of {percent(result.max_error)}."
     verdict += f"{DRAWN if result.drawn else ''} This was computed here, not on a chip."
     data = {name: x for name, x in vars(result).items() if name != "model"}
-    check = shlex.join(["ortops", "check", str(output), "--target", "cann"])
+    check = shlex.join(["ortops", "check", str(output), "--target", "cann", *flags])
     parts: list[Part] = [
         float_layers_table(result.float_layers),
         f"wrote {output}\nSee whether ATC takes it with:\n  {check}",

@@ -81,3 +81,33 @@ def test_a_failure_is_one_message_and_status_1(tmp_path, backend):
     assert (done.returncode, done.stdout, first) == (1, "", message)
     assert "size 1 for each open axis" in hint
     assert not (tmp_path / "y.npz").exists()
+
+
+TWICE = """
+from ortops.definition import Formula, operator
+
+@operator(domain="mine")
+class Twice(Formula):
+    signature = "float[...] -> float[...]"
+
+    def decompose(self, g, x):
+        return x + x
+"""
+
+
+@pytest.mark.parametrize("first", ["precision", "quantize -o q.onnx"])
+def test_the_next_command_gets_the_file_of_operators_too(first, tmp_path):
+    def printed(line):
+        command = [sys.executable, "-m", "ortops", *line.split()]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    text = (
+        "g (float[1,2] x) => (y) <float[2,2] w = {1,2,3,4}> { t = mine.Twice(x) y = MatMul(t, w) }"
+    )
+    onnx.save(parse(text, imports='"mine": 1'), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", np.float32([[1, 2]]))
+    (tmp_path / "twice.py").write_text(TWICE)
+    advice = printed(f"{first} m.onnx --input x.npy --ops twice.py")
+    then = printed(advice.partition("\n  ortops ")[2].partition("\n")[0])
+    assert "dialect-no-plugin" in then
+    assert "cannot mend" not in then
