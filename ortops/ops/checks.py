@@ -56,6 +56,10 @@ def one_or(found: Dim, wanted: Dim, message: str, why: str = "") -> None:
     require(equal(found, 1) | equal(found, wanted), message, found, wanted)
 
 
+def require_per_channel(parameter: TensorType, channels: Dim) -> None:
+    one_or(parameter.size, channels, f"{parameter.name} has {{}} entries", ", one for each channel")
+
+
 def per_axis(name: str, values: tuple[int, ...], count: int, least: int) -> tuple[int, ...]:
     """A list attribute. If it is empty, each entry is `least`."""
     values = values or (least,) * count

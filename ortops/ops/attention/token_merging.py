@@ -2,7 +2,6 @@
 
 from ortops.definition import Builder, DataType, Dim, Formula, TensorType, Value, operator, require
 from ortops.ops.checks import ENGINE, as_typed, at_least, within
-from ortops.ops.empty import reshaped, shape_of
 from ortops.ops.indices import (
     at_most,
     combined_at,
@@ -13,6 +12,7 @@ from ortops.ops.indices import (
     inverse,
     leading,
 )
+from ortops.ops.reshaping import reshaped, shape_of
 
 _SLOTS = 8
 

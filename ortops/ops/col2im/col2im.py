@@ -11,7 +11,7 @@ from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
 from ortops.definition.notes import USE_ORTOPS, Notes, error, opsets, stock_refuses, warning
 from ortops.errors import InputError, warn
 from ortops.ops.checks import untaken_type
-from ortops.ops.col2im.decomposition import fold
+from ortops.ops.col2im.fold import fold
 from ortops.ops.col2im.geometry import Axis, valid_axes
 
 _STANDARD_SINCE = 18

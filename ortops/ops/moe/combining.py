@@ -8,8 +8,8 @@ from ortops.definition.dims import equal, exact_div, require
 from ortops.definition.dtypes import SINGLE_OR_HALF
 from ortops.definition.notes import NPU_OPSETS
 from ortops.ops.checks import at_least, has_shape, one_float_type
-from ortops.ops.empty import reshaped
 from ortops.ops.indices import in_range, total, wide
+from ortops.ops.reshaping import reshaped
 
 
 def _summed(g: Builder, terms: Value) -> Value:

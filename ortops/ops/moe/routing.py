@@ -4,8 +4,8 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import equal, maximum, minimum, require
 from ortops.definition.notes import NPU_OPSETS
 from ortops.ops.checks import at_least, one_float_type, positive, result
-from ortops.ops.empty import reshaped, shape_of
 from ortops.ops.indices import count_to, in_range, inverse, lengths_up_to, places_in_runs, wide
+from ortops.ops.reshaping import reshaped, shape_of
 
 
 @operator(domain="npu")

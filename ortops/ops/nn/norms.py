@@ -7,9 +7,9 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import equal, known, require
 from ortops.definition.notes import NPU_OPSETS, AtcRule, Notes, error, opsets
 from ortops.limits import MAX_RANK
-from ortops.ops.channels import along
 from ortops.ops.checks import at_least, divided, ignored_by_parser, one_float_type
 from ortops.ops.nn.functions import standardised
+from ortops.ops.reshaping import along
 
 
 def _normalised(x: TensorType, *weights: TensorType) -> tuple[TensorType, TensorType]:

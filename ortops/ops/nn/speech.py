@@ -5,8 +5,8 @@ from typing import Literal
 from ortops.definition import Builder, Formula, TensorType, Value, between, operator
 from ortops.definition.notes import opsets
 from ortops.ops.checks import at_least, positive
-from ortops.ops.empty import reshaped
 from ortops.ops.indices import at_most, count_to, filled, in_range, places_in_runs, starts_of, total
+from ortops.ops.reshaping import reshaped
 
 
 @operator(domain="npu")

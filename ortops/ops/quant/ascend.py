@@ -7,10 +7,10 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import Dim, is_equal, minimum
 from ortops.definition.dtypes import FLOATS
 from ortops.definition.notes import Notes, opsets, remark, warning
-from ortops.ops.channels import along, require_per_channel
-from ortops.ops.checks import one_float_type, supported
+from ortops.ops.checks import one_float_type, require_per_channel, supported
 from ortops.ops.quant import packed
 from ortops.ops.quant.rounding import cann_type, saturated, scaled
+from ortops.ops.reshaping import along
 
 _OPSETS = {"": opsets(8, 22)}
 _WEIGHT_OFFSET = "found a non-zero weight offset, which is not supported"

@@ -8,13 +8,12 @@ import numpy as np
 from ortops.definition import Array, Builder, DataType, TensorType, Value, operator
 from ortops.definition.dims import Dim, known, maximum, require
 from ortops.definition.numpy_eval import ArrayBuilder
-from ortops.ops.channels import along
 from ortops.ops.checks import at_least, divided, positive, result
-from ortops.ops.col2im import decomposition
+from ortops.ops.col2im.fold import fold
 from ortops.ops.col2im.geometry import Axis
-from ortops.ops.quant import operands, products
-from ortops.ops.quant.layer import Weighted
-from ortops.ops.quant.windows import Windowed, taps
+from ortops.ops.quant import products
+from ortops.ops.quant.layer import Weighted, Windowed, taps
+from ortops.ops.reshaping import along
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,7 +90,7 @@ class IntegerConv(_Convolution):
         if isinstance(g, ArrayBuilder):
             y = g.call(self._sums, DataType.INT32, x, weight)
         else:
-            y = operands.bytewise(g, x, int(self.offset), convolved)
+            y = products.bytewise(g, x, int(self.offset), convolved)
         return y + along(g, bias, len(image)) if bias else y
 
 
@@ -149,6 +148,6 @@ class IntegerConvTranspose(_Convolution):
             rows = g.reshape(byte, [batch, self.group, depth, math.prod(image)])
             return products.matmul(g, grouped, rows, depth, (0, offset))
 
-        columns = operands.bytewise(g, x, int(self.offset), spread)
-        y = decomposition.fold(g, columns, batch, self.group * filters, axes, self.site.threads)
+        columns = products.bytewise(g, x, int(self.offset), spread)
+        y = fold(g, columns, batch, self.group * filters, axes, self.site.threads)
         return y + along(g, bias, len(image)) if bias else y

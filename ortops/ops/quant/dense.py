@@ -1,7 +1,7 @@
 """MatMul and Gemm on int8 data."""
 
 from ortops.definition import Builder, DataType, Dim, TensorType, Value, operator, require
-from ortops.ops.quant import operands, products
+from ortops.ops.quant import products
 from ortops.ops.quant.layer import Weighted
 
 
@@ -68,6 +68,6 @@ class IntegerGemm(Weighted):
 
 
 def _product(g: Builder, x: Value, offset: int, weight: Value, depth: Dim) -> Value:
-    return operands.bytewise(
+    return products.bytewise(
         g, x, offset, lambda byte, own: products.matmul(g, byte, weight, depth, (own, 0))
     )

@@ -2,25 +2,18 @@
 
 import dataclasses
 import math
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Literal, Self
 
 import numpy as np
 
-from ortops.definition import (
-    Array,
-    Builder,
-    DataType,
-    Dim,
-    Formula,
-    TensorType,
-    Value,
-    known,
-    require,
-)
+from ortops.definition import Array, Builder, DataType, Formula, TensorType, Value
+from ortops.definition.dims import Dim, ceil_div, known, maximum, require
 from ortops.definition.dtypes import type_name
-from ortops.definition.notes import Notes, opsets
-from ortops.ops.checks import supported
-from ortops.ops.quant import operands
+from ortops.definition.notes import Notes, opsets, warning
+from ortops.ops.checks import at_least, per_axis, supported
+from ortops.ops.col2im.geometry import Axis
+from ortops.ops.quant import products
 
 _OTHER_QUANTISER = (
     "whether the compiler removes the offset of the quantiser before it is unknown; "
@@ -43,7 +36,7 @@ class Layer(Formula):
 
     def _require_input(self, x: TensorType) -> None:
         require(not math.isnan(self.offset), _OTHER_QUANTISER)
-        x.require_dtype(operands.ACTIVATIONS)
+        x.require_dtype([DataType.INT8, DataType.UINT8, DataType.INT16])
         dtype = x.dtype or DataType.INT16
         whole = float(self.offset).is_integer() and dtype.min <= self.offset <= dtype.max
         require(whole, f"the offset is {self.offset}, expected a whole {type_name(dtype)}")
@@ -83,16 +76,16 @@ class Weighted(Layer):
     ) -> TensorType:
         """Checks all three, and gives the weights as the layer uses them."""
         self._require_input(x)
-        weight.require_dtype(operands.WEIGHTS)
+        weight.require_dtype([DataType.INT8, DataType.UINT8, DataType.INT4])
         if bias:
             supported(not bias.dtype.is_floating_point(), _FLOAT_BIAS)
             bias.require_dtype([DataType.INT32])
-        return operands.unpacked_type(weight, self._summed_axis) if self.packed else weight
+        return products.unpacked_type(weight, self._summed_axis) if self.packed else weight
 
     def weights(self, g: Builder, stored: Value) -> Value:
         if self.packed:
-            return operands.unpacked(g, stored, self._summed_axis)
-        return operands.signed(g, stored)
+            return products.unpacked(g, stored, self._summed_axis)
+        return products.signed(g, stored)
 
     def declared_dtype(self, stored: Array) -> Array:
         """The same in NumPy, for analyses."""
@@ -103,4 +96,54 @@ class Weighted(Layer):
         return np.moveaxis(halves, -1, self._summed_axis)
 
     def caveats(self, x: TensorType, weight: TensorType, *bias: TensorType | None) -> Notes:
-        return operands.lost_zero_points(weight)
+        if weight.dtype == DataType.UINT8:
+            cause = (
+                "its weights are uint8, and msModelSlim leaves their zero points out of the file; "
+                "ortops takes 128 for each, so the result may be far off"
+            )
+            yield warning(cause, "quantise again with is_signed_quant=True")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Windowed(Layer):
+    """A layer that slides a window over its input."""
+
+    auto_pad: Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] = "NOTSET"
+    dilations: tuple[int, ...] = ()
+    kernel_shape: tuple[int, ...] = ()
+    pads: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+
+    def _given_axes(self, image: Sequence[Dim], kernel: Sequence[Dim]) -> list[Axis]:
+        """The axes of the window, with the pads as the attribute has them."""
+        rank = len(image)
+        require(1 <= rank <= 3, "the image has {} axes, expected 1 to 3", rank)
+        strides = per_axis("strides", self.strides, rank, least=1)
+        dilations = per_axis("dilations", self.dilations, rank, least=1)
+        pads = per_axis("pads", self.pads, 2 * rank, least=0)
+        for extent in (*image, *kernel):
+            at_least(1, extent, "the image or the kernel has the extent {}")
+        pads = pads if self.auto_pad == "NOTSET" else (0,) * 2 * rank
+        return list(map(Axis, image, kernel, strides, dilations, pads, pads[rank:]))
+
+    def _first_pad(self, total: Dim) -> Dim:
+        return total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
+
+    def axes(self, image: Sequence[Dim], kernel: Sequence[Dim]) -> list[Axis]:
+        axes = self._given_axes(image, kernel)
+        for index, a in enumerate(axes):
+            if self.auto_pad.startswith("SAME"):
+                total = maximum((ceil_div(a.image, a.stride) - 1) * a.stride - a.slack, 0)
+                before = self._first_pad(total)
+                axes[index] = a._replace(before=before, after=total - before)
+            else:
+                require(a.slack >= 0, "the kernel is longer than the padded image by {}", -a.slack)
+        return axes
+
+
+def taps(x: Array, axes: list[Axis]) -> Iterator[Array]:
+    """For each tap of the kernel in turn, what it sees of the zero-padded [N, C, *image]."""
+    padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
+    for tap in np.ndindex(*(a.block for a in axes)):
+        cuts = (np.s_[i * a.dilation :: a.stride] for i, a in zip(tap, axes, strict=True))
+        yield padded[:, :, *cuts][:, :, *(slice(a.positions) for a in axes)]

@@ -10,10 +10,9 @@ from ortops.definition.dims import Dim, ceil_div, known, maximum, minimum, requi
 from ortops.limits import MAX_POOL_PADS
 from ortops.ops.checks import at_least, result
 from ortops.ops.col2im.geometry import Axis
-from ortops.ops.quant.layer import Layer
+from ortops.ops.quant.layer import Layer, Windowed, taps
 from ortops.ops.quant.packed import stored
 from ortops.ops.quant.products import centred
-from ortops.ops.quant.windows import Windowed, taps
 
 _NOT_ZERO = "the value to pad with is not 0, and what the compiler makes of another is unknown"
 

@@ -6,8 +6,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import Dim, equal, is_equal, require
 from ortops.definition.dtypes import INTEGERS, SINGLE_OR_HALF
 from ortops.definition.notes import NPU_OPSETS, Notes
-from ortops.ops.channels import require_per_channel
-from ortops.ops.checks import ignored_by_parser, one_float_type, supported
+from ortops.ops.checks import ignored_by_parser, one_float_type, require_per_channel, supported
 from ortops.ops.quant.rounding import cann_type, saturated
 
 

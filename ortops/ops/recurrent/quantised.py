@@ -9,7 +9,7 @@ from ortops.definition.dims import equal, known, require
 from ortops.definition.notes import Notes, opsets, remark
 from ortops.ops.checks import at_least, one_float_type, positive, supported
 from ortops.ops.indices import count_to, filled, scalar
-from ortops.ops.quant import operands, packed, products
+from ortops.ops.quant import packed, products
 from ortops.ops.quant.rounding import saturated
 from ortops.ops.recurrent.cells import gru_step, lstm_step, recur
 
@@ -92,7 +92,7 @@ class _Quantised(Formula):
         rows = self.gates * hidden
         for weight, depth in ((w, width), (r, hidden)):
             weight.require_dtype([DataType.INT8, DataType.INT4])
-            used = operands.unpacked_type(weight, 2) if self.packed else weight
+            used = products.unpacked_type(weight, 2) if self.packed else weight
             used.require_shape([1, rows, depth])
         for state in filter(None, states):
             state.require_shape([1, batch, hidden])
@@ -129,7 +129,7 @@ class _Quantised(Formula):
             getattr(self, f"quant_{name}_{'xh'[side]}") for name in ("scale", "offset", "sqrt_mode")
         )
         rows = self.gates * self.hidden_size
-        weight = operands.unpacked(g, weight, 2) if self.packed else weight
+        weight = products.unpacked(g, weight, 2) if self.packed else weight
         matrix, own = g.Transpose(weight[0]), count_to(g, rows) + side * rows
         scales = packed.scales(g, packed.without_weight_offset(g, given.deq_scale))
         steps = g.Reshape(scales, [-1])[own * given.deq_scale.size // (2 * rows)]
@@ -140,7 +140,7 @@ class _Quantised(Formula):
 
         def linear(x: Value) -> Value:
             q = saturated(g, (x * scale * scale if twice else x * scale) + offset, self._integers)
-            return g.cast(operands.bytewise(g, q, int(offset), product) + bias, x.dtype) * steps
+            return g.cast(products.bytewise(g, q, int(offset), product) + bias, x.dtype) * steps
 
         return linear
 

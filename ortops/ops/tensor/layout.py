@@ -1,4 +1,4 @@
-"""Operators that copy elements to other places, or into another type."""
+"""Operators that copy elements to other places, or into another type or memory layout."""
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import agree, require
@@ -129,3 +129,21 @@ class NPUDtypeCast(Formula):
 
     def decompose(self, g: Builder, x: Value) -> Value:
         return g.cast(x, self.site.declared[0] or x.dtype)
+
+
+@operator(domain="npu")
+class NPUFormatCast(Formula):
+    """The identity. Only the device's layout changes, and even Huawei's parser ignores the attributes."""
+
+    source = "CANN `ops-math`, `conversion/npu_format_cast`"
+    cann_opsets = NPU_OPSETS
+    moves_data = True
+
+    acl_format: int = 0
+    customize_dtype: int | None = None
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def decompose(self, g: Builder, x: Value) -> Value:
+        return x

@@ -3,8 +3,8 @@
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
 from ortops.definition.dtypes import NUMBERS
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.channels import along
 from ortops.ops.checks import positive, result
+from ortops.ops.reshaping import along
 
 
 @operator(domain="npu")

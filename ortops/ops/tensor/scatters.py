@@ -7,8 +7,8 @@ from ortops.definition.dims import agree, equal, is_equal, known, require
 from ortops.definition.dtypes import INDICES, NUMBERS
 from ortops.definition.notes import NPU_OPSETS, opsets
 from ortops.ops.checks import at_least, has_shape, result
-from ortops.ops.empty import reshaped
 from ortops.ops.indices import choice, comparable, count_to, in_range, wide
+from ortops.ops.reshaping import reshaped
 
 _TYPES = (*NUMBERS, DataType.BOOL)
 

@@ -9,8 +9,8 @@ from ortops.definition.dtypes import FLOATS
 from ortops.definition.notes import opsets
 from ortops.definition.numpy_eval import ArrayBuilder
 from ortops.ops.checks import at_least, per_axis, result
-from ortops.ops.empty import shape_of
 from ortops.ops.indices import count_to, first_maximum
+from ortops.ops.reshaping import shape_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

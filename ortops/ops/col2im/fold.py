@@ -1,26 +1,32 @@
-"""Col2Im in standard nodes: each pixel gathers the entries that land on it, and sums them.
+"""Col2Im in standard nodes, and on arrays.
 
-The shorter ways are wrong. ScatterND's additions race on several threads. ConvTranspose multiplies
-by zero, so that one infinite entry turns its neighbours into NaN.
+In nodes, each pixel gathers the entries that land on it, and sums them. The shorter ways are wrong.
+ScatterND's additions race on several threads. ConvTranspose multiplies by zero, so that one infinite
+entry turns its neighbours into NaN.
 
 Gather is fast only on whole rows, so the data is laid out to make rows long. N and C, which may be
 0, never change axes in a Reshape.
 """
 
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortops.definition import Builder, DataType, Dim, Value, ceil_div, known, minimum
+from ortops.definition import Array, Builder, DataType, Dim, Value, ceil_div, known, minimum
 from ortops.definition.dtypes import INTEGERS
 from ortops.definition.numpy_eval import ArrayBuilder
-from ortops.ops.col2im import kernel
+from ortops.ops import fast
 from ortops.ops.col2im.geometry import Axis
 
 _MANY_CHANNELS = 16
 _MAX_STORED_TABLE = 2**22
 _NOWHERE = -(2**56)  # Stays negative whatever index is added to it.
+
+Move = tuple[int | slice, int | slice, slice]
+"""The taps, the positions, and the pixels that they are added to."""
 
 
 class Sources(NamedTuple):
@@ -35,7 +41,7 @@ class Sources(NamedTuple):
 def fold(g: Builder, x: Value, batch: Dim, channels: Dim, axes: list[Axis], threads: int) -> Value:
     """[N, C·taps, L] to [N, C, *image]. Only the Python op uses `threads`."""
     if isinstance(g, ArrayBuilder):
-        return g.call(lambda array: kernel.fold(array, batch, channels, axes, threads), x.dtype, x)
+        return g.call(lambda array: _fold_arrays(array, batch, channels, axes, threads), x.dtype, x)
     dtype, lead = x.dtype, [batch, channels]
     if channels == 0:  # ONNX Runtime would fold an open batch into a -1 beside the 0, and fail.
         return g.Expand(g.constant(0, dtype), [*lead, *(axis.image for axis in axes)])
@@ -117,3 +123,41 @@ def _sources(g: Builder, axis: Axis, per_tap: Dim, per_position: Dim) -> Sources
 def _after_guards(g: Builder, count: Dim) -> Value:
     """A Range. Without the wait, opening a session would build a huge table for an unchecked size."""
     return g.Range(0, g.Squeeze(g.shapes.vector([count]), axes=[0]), 1)
+
+
+def _fold_arrays(x: Array, batch: int, channels: int, axes: list[Axis], threads: int) -> Array:
+    rank, extents = len(axes), [axis.image for axis in axes]
+    x = x.reshape(batch * channels, *(a.block for a in axes), *(a.positions for a in axes))
+    if rank <= 3 and fast.worthwhile(x.size):
+        return _fold_compiled(x, axes, threads).reshape(batch, channels, *extents)
+    pairs = x.transpose(0, *(1 + index + half for index in range(rank) for half in (0, rank)))
+    image = np.zeros((len(x), *extents), x.dtype)
+    for moves in itertools.product(*map(_moves, axes)):
+        source = (part for move in moves for part in move[:2])
+        image[:, *(move[2] for move in moves)] += pairs[:, *source]
+    return image.reshape(batch, channels, *extents)
+
+
+def _fold_compiled(x: Array, axes: list[Axis], threads: int) -> Array:
+    from ortops.ops.col2im.jit import fold_planes
+
+    three = [Axis(1, 1, 1, 1, 0, 0)] * (3 - len(axes)) + axes
+    x = x.reshape(len(x), *(axis.block for axis in three), *(axis.positions for axis in three))
+    image = np.empty((len(x), *(axis.image for axis in three)), x.dtype)
+    fast.in_parallel(functools.partial(fold_planes, x, image, np.array(three)), len(x), threads)
+    return image
+
+
+def _moves(axis: Axis) -> list[Move]:
+    """One move for each tap or one for each position, whichever makes fewer."""
+    by_tap = axis.block <= axis.positions
+    outer, inner = (axis.block, axis.positions) if by_tap else (axis.positions, axis.block)
+    jump, step = (axis.dilation, axis.stride) if by_tap else (axis.stride, axis.dilation)
+    moves: list[Move] = []
+    for index in range(outer):
+        start = index * jump - axis.before
+        first, stop = max(0, -(start // step)), min(inner, -((start - axis.image) // step))
+        if first < stop:
+            run, pixels = slice(first, stop), slice(start + first * step, start + stop * step, step)
+            moves.append((index, run, pixels) if by_tap else (run, index, pixels))
+    return moves

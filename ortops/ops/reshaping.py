@@ -1,4 +1,4 @@
-"""Steps that need care only where a tensor may have no elements."""
+"""Reshapes that hold for empty tensors and for open ranks."""
 
 from collections.abc import Sequence
 
@@ -21,3 +21,9 @@ def reshaped(g: Builder, x: Value, shape: Sequence[Dim | Value]) -> Value:
 def shape_of(g: Builder, x: Value, end: int | None = None) -> list[Dim | Value]:
     """The extents of an input up to an axis, whether or not its rank is known."""
     return [g.Shape(x)[:end]] if x.shape is None else list(x.shape[:end])
+
+
+def along(g: Builder, parameter: Value, later_axes: Dim, size: Dim | None = None) -> Value:
+    """A parameter, shaped to broadcast along the axis that has so many axes after it."""
+    ones = [1] * int(later_axes) if known(later_axes) else [g.Expand([1], [later_axes])]
+    return g.Reshape(parameter, [] if 1 in (size, parameter.size) else [-1, *ones])
