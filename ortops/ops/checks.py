@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from ortops.limits import MAX_ELEMENTS, MAX_RANK
 
 ENGINE = "Ascend's ModelZoo-PyTorch scripts, and the inference engine's kernel"
 """The source of the operators that the model zoo inserts."""
+
+Number = TypeVar("Number", int, float)
 
 
 def one_float_type(first: TensorType, *others: TensorType | None) -> DataType:
@@ -45,6 +48,11 @@ def at_least(least: int, found: Dim, message: str) -> None:
     require(found >= least, f"{message}, expected {least} or more", found)
 
 
+def not_empty(*tensors: TensorType) -> None:
+    for x in tensors:
+        at_least(1, x.size, f"{x.name} has {{}} elements")
+
+
 def divided(found: Dim, message: str, **divisor: int) -> Dim:
     """`found` over one attribute, which must leave no remainder."""
     ((name, value),) = divisor.items()
@@ -60,12 +68,23 @@ def require_per_channel(parameter: TensorType, channels: Dim) -> None:
     one_or(parameter.size, channels, f"{parameter.name} has {{}} entries", ", one for each channel")
 
 
+def entries(name: str, values: tuple[Number, ...], count: int) -> tuple[Number, ...]:
+    """A list attribute that must have this length."""
+    require(len(values) == count, f"{name} is {{}}, expected {count} entries", values)
+    return values
+
+
 def per_axis(name: str, values: tuple[int, ...], count: int, least: int) -> tuple[int, ...]:
     """A list attribute. If it is empty, each entry is `least`."""
     values = values or (least,) * count
     fits = len(values) == count and least <= min(values) and max(values) < 2**31
     require(fits, f"{name} is {{}}, expected {count} entries of {least} or more", values)
     return values
+
+
+def height_and_width(name: str, values: tuple[int, ...]) -> tuple[int, ...]:
+    require(bool(values), f"{name} is empty, expected 2 entries")
+    return per_axis(name, values, 2, 1)
 
 
 def result(dtype: DataType, shape: Sequence[Dim]) -> TensorType:

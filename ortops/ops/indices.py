@@ -41,6 +41,11 @@ def at_most(g: Builder, x: Value, bound: Dim | Value) -> Value:
     return g.Where(x > bound, bound, x)
 
 
+def clamped(g: Builder, x: Value, low: object, high: object) -> Value:
+    """Floats between two bounds, which unlike those of Clip may be any operands."""
+    return g.Min(g.Max(x, low), high)
+
+
 def total(g: Builder, x: Value) -> Value:
     """As a scalar. ONNX Runtime's sum of no elements is not to be trusted."""
     return g.CumSum(g.Concat(g.Reshape(x, [-1]), [0], axis=0), 0)[-1]

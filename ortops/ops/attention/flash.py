@@ -7,7 +7,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import Dim, agree, equal, require
 from ortops.definition.dtypes import HALVES
 from ortops.definition.notes import Notes, error, misparsed, opsets
-from ortops.ops.attention.core import attend
+from ortops.ops.attention.core import attend, join_heads, split_heads
 from ortops.ops.attention.problem import Attention, Band, Sizes, band_of
 from ortops.ops.checks import (
     divided,
@@ -20,7 +20,6 @@ from ortops.ops.checks import (
 from ortops.ops.indices import leading
 
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
-_SWAP = [0, 2, 1, 3]
 
 
 class Extras(NamedTuple):
@@ -94,7 +93,7 @@ class _Flash(Formula):
         for name, batch in batches.items():
             one_or(batch, sizes.batch, f"{name} is for a batch of {{}}")
         if self.input_layout == "BNSD_BSND":
-            return TensorType(dtype, [query.extent(axis) for axis in _SWAP])
+            return TensorType(dtype, [query.extent(axis) for axis in (0, 2, 1, 3)])
         return TensorType(dtype, query.dims(3 if self.input_layout == "BSH" else 4))
 
     def on_cann(self, query: TensorType, *inputs: TensorType | None) -> Notes:
@@ -107,25 +106,24 @@ class _Flash(Formula):
         self, g: Builder, query: Value, key: Value, value: Value, *optional: Value | None
     ) -> Value:
         sizes, (shift, mask, *lengths) = self._sizes(query, key, value), self._extras(*optional)
+        # BNSD_BSND names the layout of the inputs, and then that of the result.
+        layout, _, result_layout = self.input_layout.partition("_")
         if lengths[1] is not None and not g.options.static:  # A cache may be mostly unused.
-            axis = 2 if self.input_layout.startswith("BNSD") else 1
+            axis = layout.index("S")
             longest = g.ReduceMax(g.Concat(lengths[1], [1], axis=0), keepdims=0)
             key, value = (_first(g, x, axis, longest) for x in (key, value))
             sizes = sizes._replace(keys=key.extent(axis))
         q, k, v = (
-            g.Reshape(x, [0, 0, heads, sizes.depth]) if self.input_layout == "BSH" else x
+            split_heads(g, x, layout, heads, sizes.depth)
             for x, heads in ((query, sizes.heads), (key, sizes.kv_heads), (value, sizes.kv_heads))
         )
-        if not self.input_layout.startswith("BNSD"):
-            q, k, v = (g.Transpose(x, perm=_SWAP) for x in (q, k, v))
         if mask is not None:
             mask = g.Reshape(mask, [-1, 1, self._mask_rows(mask), mask.extent(-1)])
             mask = g.cast(mask, DataType.BOOL)
         shift, mask = (None if x is None else _corner(g, x, sizes) for x in (shift, mask))
         band = self._band(masked=mask is not None)
         y = attend(g, Attention(q, k, v, sizes, self.scale_value, shift, mask, band, *lengths))
-        y = y if self.input_layout == "BNSD" else g.Transpose(y, perm=_SWAP)
-        return g.Reshape(y, [0, 0, sizes.heads * sizes.depth]) if self.input_layout == "BSH" else y
+        return join_heads(g, y, result_layout or layout, sizes.heads * sizes.depth)
 
 
 def _corner(g: Builder, x: Value, sizes: Sizes) -> Value:
@@ -135,16 +133,12 @@ def _corner(g: Builder, x: Value, sizes: Sizes) -> Value:
 def _first(g: Builder, x: Value, axis: int, count: Value) -> Value:
     """Of a half, only that part is widened."""
     stored = g.tensors[x.name]
-    return g.cast(
-        (stored if stored.dtype in HALVES else x)[(*[slice(None)] * axis, slice(count))], x.dtype
-    )
+    source = stored if stored.dtype in HALVES else x
+    return g.cast(source[*[slice(None)] * axis, :count], x.dtype)
 
 
 def _require_cover(x: TensorType, rows: Dim, sizes: Sizes) -> None:
-    """Requires that a mask or a shift covers the scores.
-
-    A mask or a shift may be larger than it needs to be.
-    """
+    """Requires that a mask or a shift covers the scores. It may be larger than they are."""
     for noun, found in (("queries", rows), ("keys", x.extent(-1))):
         message = f"{x.name} covers {{}} {noun}, expected {{}} or more"
         require(found >= getattr(sizes, noun), message, found, getattr(sizes, noun))

@@ -6,7 +6,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import exact_div, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, error, misparsed
-from ortops.ops.attention.core import attend
+from ortops.ops.attention.core import attend, join_heads, split_heads
 from ortops.ops.attention.problem import Attention, Sizes, band_of
 from ortops.ops.checks import at_least, divided, one_float_type, positive, supported
 from ortops.ops.indices import count_to, wide
@@ -38,11 +38,6 @@ class NPUFlashAttention(Formula):
     gen_mask_parallel: bool = True
     sync: bool = False
 
-    @property
-    def _axes(self) -> str:
-        """The layout, once the heads are an axis of their own."""
-        return self.input_layout.replace("H", "ND")
-
     def _sizes(self, query: TensorType, key: TensorType) -> Sizes:
         layout, heads = self.input_layout, self.head_num
         q, k = (dict(zip(layout, x.dims(len(layout)), strict=True)) for x in (query, key))
@@ -68,9 +63,8 @@ class NPUFlashAttention(Formula):
         query_lengths: TensorType | None = None,
         key_lengths: TensorType | None = None,
     ) -> TensorType:
-        supported(
-            self.keep_prob == 1, f"keep_prob is {self.keep_prob:g}, but dropout is not supported"
-        )
+        message = f"keep_prob is {self.keep_prob:g}, but dropout is not supported"
+        supported(self.keep_prob == 1, message)
         for each in filter(None, (padding_mask, query_lengths, key_lengths)):
             supported(False, f"found {each.name}, which is not supported")
         positive(head_num=self.head_num)
@@ -92,9 +86,8 @@ class NPUFlashAttention(Formula):
         if prefix and self.sparse_mode == 5:
             prefix.require_dtype(INDICES)
             prefix.require_shape([batch])
-        return TensorType(
-            one_float_type(query, key, value, pse), query.dims(len(self.input_layout))
-        )
+        dtype = one_float_type(query, key, value, pse)
+        return TensorType(dtype, query.dims(len(self.input_layout)))
 
     def on_cann(self, *inputs: TensorType | None) -> Notes:
         if len(self.input_layout) == 4:
@@ -109,10 +102,7 @@ class NPUFlashAttention(Formula):
         assert query is not None and key is not None and value is not None
         _, heads, kv_heads, queries, keys, depth = sizes = self._sizes(query, key)
         q, k, v = (
-            g.Transpose(
-                g.Reshape(x, [0, 0, count, depth]) if "H" in self.input_layout else x,
-                perm=list(map(self._axes.index, "BNSD")),
-            )
+            split_heads(g, x, self.input_layout, count, depth)
             for x, count in ((query, heads), (key, kv_heads), (value, kv_heads))
         )
         excluded = None
@@ -124,5 +114,4 @@ class NPUFlashAttention(Formula):
         band = band_of(self.sparse_mode, self.pre_tockens, self.next_tockens, masked=bool(mask))
         shift = pse * self.scale if pse else None
         y = attend(g, Attention(q, k, v, sizes, self.scale, shift, excluded, band))
-        y = g.Transpose(y, perm=list(map("BNSD".index, self._axes)))
-        return g.Reshape(y, [0, 0, heads * depth]) if "H" in self.input_layout else y
+        return join_heads(g, y, self.input_layout, heads * depth)

@@ -4,6 +4,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import Dim, agree, equal, exact_div, is_equal, require
 from ortops.definition.notes import NPU_OPSETS, Notes, misparsed, opsets, remark
 from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.indices import count_to
 from ortops.ops.nn.functions import softmax
 
 _MASKED = -10000.0
@@ -32,7 +33,7 @@ class NPUScaledMaskedSoftmax(Formula):
 
     def decompose(self, g: Builder, x: Value, mask: Value) -> Value:
         if self.fixed_triu_mask:
-            mask = g.Range(0, x.extent(3), 1) > g.Unsqueeze(g.Range(0, x.extent(2), 1), axes=[1])
+            mask = count_to(g, x.extent(3)) > count_to(g, x.extent(2))[:, None]
         return g.Softmax(g.Where(mask, _MASKED, x * self.scale), axis=3)
 
 
@@ -81,11 +82,8 @@ class NPUMaskedSoftmaxWithRelPosBias(Formula):
 
     def on_cann(self, *inputs: TensorType | None) -> Notes:
         if "scale_value" not in self.site.attributes:
-            yield misparsed(
-                "without scale_value, the parser takes 0 where PyTorch has 1",
-                "set it",
-                scale_value=0.0,
-            )
+            cause = "without scale_value, the parser takes 0 where PyTorch has 1"
+            yield misparsed(cause, "set it", scale_value=0.0)
 
     def decompose(self, g: Builder, x: Value, mask: Value | None, bias: Value) -> Value:
         heads, *cells = (x.extent(axis) for axis in (-3, -2, -1))

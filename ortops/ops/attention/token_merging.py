@@ -1,7 +1,7 @@
 """Token merging, as the model zoo puts it around the self-attention of diffusion models."""
 
 from ortops.definition import Builder, DataType, Dim, Formula, TensorType, Value, operator, require
-from ortops.ops.checks import ENGINE, as_typed, at_least, within
+from ortops.ops.checks import ENGINE, as_typed, at_least, not_empty, within
 from ortops.ops.indices import (
     at_most,
     combined_at,
@@ -69,7 +69,7 @@ class TomeMerged(Formula):
         merged, sources = self._merged(a, b), kept.extent(1)
         message = "it would merge {} sources, expected fewer than all {}"
         require(merged < sources, message, merged, sources)
-        at_least(1, b.size, "b has {} elements")
+        not_empty(b)
         return [kept.with_extent(1, sources - merged), sums, counts]
 
     def decompose(self, g: Builder, a: Value, b: Value, order: Value, target: Value) -> list[Value]:
@@ -115,7 +115,7 @@ class TomeUnmerge(Formula):
         (y,) = super().infer(x, *indices)
         kept, sources = x.extent(1) - indices[1].extent(1), indices[0].extent(1)
         require((kept > 0) & (kept <= sources), "x has {} sources, expected 1 to {}", kept, sources)
-        at_least(1, indices[1].size, "index_b has {} elements")
+        not_empty(indices[1])
         return [y]
 
     def decompose(

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.notes import NPU_OPSETS
 from ortops.ops.boxes.overlaps import centres_of
-from ortops.ops.checks import one_float_type, per_axis, positive, result
-from ortops.ops.indices import count_to, filled, wide
+from ortops.ops.checks import height_and_width, one_float_type, positive, result
+from ortops.ops.indices import clamped, count_to, filled, wide
 
 
 @operator(domain="npu")
@@ -29,21 +29,18 @@ class NPUAnchorResponseFlags(Formula):
         one_float_type(gt_bboxes)
         gt_bboxes.require_shape([gt_bboxes.dims(2)[0], 4])
         positive(num_base_anchors=self.num_base_anchors)
-        for name in ("featmap_sizes", "strides"):
-            require(bool(getattr(self, name)), f"{name} is empty, expected 2 entries")
-            per_axis(name, getattr(self, name), 2, 1)
+        height_and_width("featmap_sizes", self.featmap_sizes)
+        height_and_width("strides", self.strides)
         return result(DataType.UINT8, [math.prod(self.featmap_sizes) * self.num_base_anchors])
 
     def decompose(self, g: Builder, gt_bboxes: Value) -> Value:
         (height, width), places = self.featmap_sizes, g.Floor(centres_of(gt_bboxes) / self.strides)
-        places = g.Min(
-            g.Max(g.Where(abs(places) < np.inf, places, 0.0), 0.0), [width - 1, height - 1]
-        )
+        places = g.Where(abs(places) < np.inf, places, 0.0)
+        places = clamped(g, places, 0.0, [width - 1, height - 1])
         cells = wide(g, places[:, 1]) * width + wide(g, places[:, 0])
         flags = g.ScatterElements(g.Expand([0], [height * width]), cells, cells * 0 + 1)
-        return g.cast(
-            g.Reshape(g.Expand(flags[:, None], [1, self.num_base_anchors]), [-1]), DataType.UINT8
-        )
+        by_anchor = g.Expand(flags[:, None], [1, self.num_base_anchors])
+        return g.cast(g.Reshape(by_anchor, [-1]), DataType.UINT8)
 
 
 @operator(domain="npu")
@@ -78,9 +75,8 @@ class NPUGridAssignPositive(Formula):
         gt_argmax: Value,
     ) -> Value:
         boxes, anchors = (count_to(g, extent) for extent in overlaps.dims(2))
-        y = g.Where(
-            max_overlaps > self.pos_iou_thr, g.cast(argmax_overlaps, assigned.dtype) + 1.0, assigned
-        )
+        matches = max_overlaps > self.pos_iou_thr
+        y = g.Where(matches, g.cast(argmax_overlaps, assigned.dtype) + 1.0, assigned)
         best = (
             overlaps == gt_max[:, None]
             if self.gt_max_assign_all
@@ -88,9 +84,6 @@ class NPUGridAssignPositive(Formula):
         )
         takes = best & ((boxes < self.num_gts) & (gt_max > self.min_pos_iou))[:, None]
         numbers = g.Where(takes, g.cast(boxes + 1, y.dtype)[:, None], 0.0)
-        last = g.ReduceMax(
-            g.Concat(numbers, filled(g, 0, [1, overlaps.extent(1)], y), axis=0),
-            axes=[0],
-            keepdims=0,
-        )
+        numbers = g.Concat(numbers, filled(g, 0, [1, overlaps.extent(1)], y), axis=0)
+        last = g.ReduceMax(numbers, axes=[0], keepdims=0)
         return g.Where(wide(g, flags) == 1, g.Where(last > 0.0, last, y), assigned)

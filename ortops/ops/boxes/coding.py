@@ -7,16 +7,15 @@ from ortops.definition import Builder, Formula, TensorType, Value, operator, req
 from ortops.definition.notes import NPU_OPSETS, Notes, opsets, remark
 from ortops.ops.boxes.overlaps import centres_of, sides_of
 from ortops.ops.boxes.rotated import DEGREE
+from ortops.ops.checks import entries
+from ortops.ops.indices import clamped
 
 _PAIRS = "float[n, 4], float[n, 4] -> float[n, 4]"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Numbered(Formula):
-    """A coder whose means and deviations are numbered attributes.
-
-    torch_npu gives each mean and each deviation an attribute of its own.
-    """
+    """A coder as torch_npu exports it: each mean and each deviation is an attribute of its own."""
 
     signature = _PAIRS
     cann_opsets = NPU_OPSETS
@@ -58,11 +57,9 @@ class BoundingBoxDecode(Formula):
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         for name, count in (("means", 4), ("stds", 4), ("max_shape", 2)):
-            given = getattr(self, name)
-            require(len(given) == count, f"{name} is {{}}, expected {count} entries", given)
-        require(
-            self.wh_ratio_clip > 0, f"wh_ratio_clip is {self.wh_ratio_clip}, expected more than 0"
-        )
+            entries(name, getattr(self, name), count)
+        clip = self.wh_ratio_clip
+        require(clip > 0, f"wh_ratio_clip is {clip}, expected more than 0")
         return list(super().infer(*inputs))
 
     def on_cann(self, *inputs: TensorType) -> Notes:
@@ -73,9 +70,9 @@ class BoundingBoxDecode(Formula):
         shift, growth = g.split(deltas * self.stds + self.means, 1, [2, 2])
         limit, sides = abs(math.log(self.wh_ratio_clip)), sides_of(rois) + 1.0
         centres = centres_of(rois) + sides * shift
-        half = sides * g.Exp(g.Min(g.Max(growth, -limit), limit)) / 2.0 - 0.5
+        half = sides * g.Exp(clamped(g, growth, -limit, limit)) / 2.0 - 0.5
         last = [extent - 1 for extent in self.max_shape[::-1]] * 2
-        return g.Min(g.Max(g.Concat(centres - half, centres + half, axis=1), 0.0), last)
+        return clamped(g, g.Concat(centres - half, centres + half, axis=1), 0.0, last)
 
 
 @operator(domain="npu")
@@ -134,8 +131,8 @@ class NPUYoloBoxesEncode(Formula):
 
     def decompose(self, g: Builder, anchors: Value, gt: Value, stride: Value) -> Value:
         places = (centres_of(gt) - centres_of(anchors)) / g.cast(stride, gt.dtype)[:, None] + 0.5
-        ratios = g.Min(g.Max(sides_of(gt) / sides_of(anchors), 1e-6), 65504.0)
-        return g.Concat(g.Min(g.Max(places, 1e-6), 1 - 1e-6), g.Log(ratios), axis=1)
+        ratios = clamped(g, sides_of(gt) / sides_of(anchors), 1e-6, 65504.0)
+        return g.Concat(clamped(g, places, 1e-6, 1 - 1e-6), g.Log(ratios), axis=1)
 
 
 class _Rotated(Formula):

@@ -71,9 +71,8 @@ class NPUNmsV4(Formula):
         chosen = g.NonMaxSuppression(boxes[None], scores[None, None], *limits)[:, 2]
         count = g.cast(g.Size(chosen), DataType.INT32)
         if self.pad_to_max_output_size:
-            chosen = g.Concat(chosen, g.Expand([0], [self.max_output_size]), axis=0)[
-                : self.max_output_size
-            ]
+            zeros = g.Expand([0], [self.max_output_size])
+            chosen = g.Concat(chosen, zeros, axis=0)[: self.max_output_size]
         return [g.cast(chosen, DataType.INT32), count]
 
 

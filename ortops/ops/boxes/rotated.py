@@ -6,6 +6,7 @@ from ortops.definition import Builder, Formula, TensorType, Value, operator
 from ortops.definition.notes import NPU_OPSETS
 from ortops.ops.boxes.overlaps import area, centres_of, sides_of
 from ortops.ops.checks import require_finite, supported
+from ortops.ops.indices import clamped
 
 DEGREE = math.pi / 180
 _ALONG, _ACROSS = [1.0, -1.0, -1.0, 1.0, 1.0], [1.0, 1.0, -1.0, -1.0, 1.0]
@@ -13,7 +14,7 @@ _NOISE = 5e-7
 
 
 def _share(g: Builder, part: Value, whole: Value) -> Value:
-    return g.Min(g.Max(part / g.Where(whole == 0.0, 1.0, whole), 0.0), 1.0)
+    return clamped(g, part / g.Where(whole == 0.0, 1.0, whole), 0.0, 1.0)
 
 
 def _intersection(g: Builder, a: Value, b: Value, unit: float) -> Value:
@@ -30,7 +31,7 @@ def _intersection(g: Builder, a: Value, b: Value, unit: float) -> Value:
     y = (by - ay) * cos - (bx - ax) * sin + (u * g.Sin(turn) + v * g.Cos(turn))
 
     def into(place: Value, side: Value) -> Value:
-        return g.Min(g.Max(place, abs(side) / -2.0), abs(side) / 2.0)
+        return clamped(g, place, abs(side) / -2.0, abs(side) / 2.0)
 
     (x0, x1), (y0, y1), (left, right) = ((t[..., :4], t[..., 1:]) for t in (x, y, into(x, aw)))
     start, end = (y0 + _share(g, edge - x0, x1 - x0) * (y1 - y0) for edge in (left, right))

@@ -91,13 +91,10 @@ class _Detections(Formula):
 
     def _corners(self, g: Builder, level: int, coords: Value, head: Value, info: Value) -> Value:
         """[N, anchors, 4], as shares of the image."""
-        (height, width), anchors = (
-            head.dims(4)[2:],
-            np.array(self.biases).reshape(-1, self.boxes, 1, 2),
-        )
-        fields = g.Transpose(
-            g.Reshape(coords[..., : height * width], [0, 4, self.boxes, -1]), perm=[0, 2, 3, 1]
-        )
+        height, width = head.dims(4)[2:]
+        anchors = np.array(self.biases).reshape(-1, self.boxes, 1, 2)
+        fields = g.Reshape(coords[..., : height * width], [0, 4, self.boxes, -1])
+        fields = g.Transpose(fields, perm=[0, 2, 3, 1])
         shifts, sizes = self._decoded(g, fields[..., :2], fields[..., 3:1:-1])
         cell = count_to(g, height * width)[:, None]
         places = g.cast(g.Concat(cell % width, cell // width, axis=1), coords.dtype)
@@ -111,20 +108,16 @@ class _Detections(Formula):
         require(self.linked_heads > 0, self._unlinked)
         levels, info = self._levels(inputs)
         counts = [self.boxes * head.extent(2) * head.extent(3) for *_, head in levels]
-        corners = g.Concat(
-            *(self._corners(g, i, x[0], x[3], info) for i, x in enumerate(levels)), axis=1
-        )
+        by_level = (self._corners(g, i, x[0], x[3], info) for i, x in enumerate(levels))
+        corners = g.Concat(*by_level, axis=1)
         present, classes = (
-            g.Concat(
-                *(x[part][..., :count] for x, count in zip(levels, counts, strict=True)), axis=-1
-            )
+            g.Concat(*(x[part][..., :n] for x, n in zip(levels, counts, strict=True)), axis=-1)
             for part in (1, 2)
         )
         # TopK is stable, so this takes the first candidates, in their order.
         count = minimum(sum(counts), _MAX_CANDIDATES)
-        passes, first = g.several(
-            "TopK", 2, g.cast(present > self.obj_threshold, info.dtype), [count], axis=1
-        )
+        passes = g.cast(present > self.obj_threshold, info.dtype)
+        passes, first = g.several("TopK", 2, passes, [count], axis=1)
         corners = g.GatherElements(corners, g.Expand(first[..., None], [1, 1, 4]), axis=1)
         corners = finite(g, g.Where(passes[..., None] > 0.0, corners, 0.0), "a box")
         scores = g.GatherElements(classes, g.Expand(first[:, None], [1, self.classes, 1]), axis=2)
@@ -132,9 +125,8 @@ class _Detections(Formula):
         scores = g.Where((passes[:, None] > 0.0) & (scores > self.score_threshold), scores, -np.inf)
         best, places = g.several("TopK", 2, scores, [minimum(count, self.pre_nms_topn)], axis=2)
         scores = g.ScatterElements(g.Expand([-np.inf], g.Shape(scores)), places, best, axis=2)
-        chosen = g.NonMaxSuppression(
-            corners, scores, [self.post_nms_topn], [self.iou_threshold], [-np.inf]
-        )
+        limits = [self.post_nms_topn], [self.iou_threshold], [-np.inf]
+        chosen = g.NonMaxSuppression(corners, scores, *limits)
         return self._packed(g, chosen, corners, scores, info)
 
     def _packed(
@@ -144,19 +136,15 @@ class _Detections(Formula):
 
         `chosen` has a row of image, class and box for each detection, in that order.
         """
-        owners = wide(
-            g, g.Concat(chosen[:, 0], [-1], axis=0) == count_to(g, info.extent(0))[:, None]
-        )
-        found = g.CumSum(owners, 1)[:, -1]
+        owners = g.Concat(chosen[:, 0], [-1], axis=0) == count_to(g, info.extent(0))[:, None]
+        found = g.CumSum(wide(g, owners), 1)[:, -1]
         chosen = g.Concat(chosen, np.zeros((1, 3), np.int64), axis=0)  # So that none is empty.
         boxes, image = g.GatherND(corners, chosen[:, ::2]), info[:, 3:1:-1][chosen[:, 0]]
         low, high = g.Max(boxes[:, :2] * image, 0.0), g.Min(boxes[:, 2:] * image, image - 1.0)
         labels = g.GatherND(scores, chosen)[:, None], g.cast(chosen[:, 1:2], info.dtype)
         table = g.Reshape(g.Concat(low, high, *labels, axis=1), [-1])
-        kept, place = (
-            at_most(g, found, self.post_nms_topn)[:, None],
-            count_to(g, 6 * self.post_nms_topn),
-        )
+        kept = at_most(g, found, self.post_nms_topn)[:, None]
+        place = count_to(g, 6 * self.post_nms_topn)
         length, used = g.Where(kept > 0, kept, 1), place < 6 * kept
         cells = (starts_of(g, found)[:, None] + place % length) * 6 + place // length
         y = g.Where(used, table[g.Where(used, cells, 0)], 0.0)

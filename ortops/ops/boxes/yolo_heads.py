@@ -62,17 +62,15 @@ class YoloPreDetection(Formula):
 
     def decompose(self, g: Builder, x: Value) -> list[Value]:
         cells = x.extent(2) * x.extent(3)
-        fields = g.Transpose(
-            g.Reshape(x, [0, self.boxes, 5 + self.classes, cells]), perm=[0, 1, 3, 2]
-        )
+        fields = g.Reshape(x, [0, self.boxes, 5 + self.classes, cells])
+        fields = g.Transpose(fields, perm=[0, 1, 3, 2])
         sizes, scores = self._activated(g, fields[..., 3:1:-1], fields[..., 4:])
         coords = g.Concat(g.Sigmoid(fields[..., :2]), sizes, axis=3)
 
         def rows(y: Value, count: int, length: Dim) -> Value:
             y = g.Reshape(g.Transpose(y, perm=[0, 3, 1, 2]), [0, count, length])
-            return g.Concat(
-                y, g.Expand([0.0], [x.extent(0), count, padded(length) - length]), axis=2
-            )
+            zeros = g.Expand([0.0], [x.extent(0), count, padded(length) - length])
+            return g.Concat(y, zeros, axis=2)
 
         scores = rows(scores, 1 + self.classes, self.boxes * cells)
         return [rows(coords, 4 * self.boxes, cells), scores[:, 0], scores[:, 1:]]

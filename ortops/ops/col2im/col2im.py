@@ -10,7 +10,7 @@ from ortops.definition.dims import Dim, agree, equal, exact_div, known, require
 from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
 from ortops.definition.notes import USE_ORTOPS, Notes, error, opsets, stock_refuses, warning
 from ortops.errors import InputError, warn
-from ortops.ops.checks import untaken_type
+from ortops.ops.checks import entries, untaken_type
 from ortops.ops.col2im.fold import fold
 from ortops.ops.col2im.geometry import Axis, valid_axes
 
@@ -95,9 +95,8 @@ class Col2Im(_Fold):
         batch, channels, axes = self._layout(x, image_shape, block_shape)
         if x.shape is None:
             return TensorType(x.dtype)
-        return TensorType(
-            x.dtype, [*([batch] if x.rank == 3 else []), channels, *(a.image for a in axes)]
-        )
+        lead = [batch, channels] if x.rank == 3 else [channels]
+        return TensorType(x.dtype, [*lead, *(axis.image for axis in axes)])
 
     def _rank(self, image: TensorType, block: TensorType) -> int | None:
         hints = [image.size, block.size, *filter(None, (len(self.strides), len(self.dilations)))]
@@ -113,8 +112,8 @@ class Col2Im(_Fold):
         wanted = f"{'4 or 2' if rank == 2 else 2 * rank} entries for a {rank}-D image"
         require(len(pads) == 2 * rank, f"pads is {{}}, expected {wanted}", self.pads)
         extents = _extents(image, rank), _extents(block, rank)
-        strides = _entries("strides", self.strides or (1,) * rank, rank)
-        dilations = _entries("dilations", self.dilations or (1,) * rank, rank)
+        strides = entries("strides", self.strides or (1,) * rank, rank)
+        dilations = entries("dilations", self.dilations or (1,) * rank, rank)
         axes = valid_axes(*extents, strides, dilations, pads, pads[rank:])
         require(equal(x.rank, 2) | equal(x.rank, 3), "x has rank {}, expected 2 or 3", x.rank)
         rows, taps = x.extent(-2), math.prod(axis.block for axis in axes)
@@ -150,9 +149,8 @@ class Col2Im(_Fold):
     def on_cann(self, x: TensorType, *shapes: TensorType) -> Notes:
         for name in ("pads", "strides", "dilations"):
             if len(found := getattr(self, name)) != 2:
-                cause = (
-                    f"{name} is {list(found) or 'missing'}; the parser needs exactly two entries"
-                )
+                shown = list(found) or "missing"
+                cause = f"{name} is {shown}; the parser needs exactly two entries"
                 yield error(cause, "give one for each axis of a 2-D image, or run `ortops lower`")
         if (rank := self._rank(*shapes)) not in (2, None) or (known(x.rank) and x.rank != 3):
             found = "x has no batch axis" if rank == 2 else f"the image is {rank}-D"
@@ -185,7 +183,7 @@ class Col2im(_Fold):
 
     def _layout(self, x: TensorType, image: TensorType) -> Layout:
         block, strides, dilations, pads = (
-            _entries(name, getattr(self, name), 2)
+            entries(name, getattr(self, name), 2)
             for name in ("kernel_size", "stride", "dilation", "padding")
         )
         axes = valid_axes(_extents(image, 2), block, strides, dilations, pads, pads)
@@ -209,11 +207,6 @@ def _extents(tensor: TensorType, rank: int) -> tuple[Dim, ...]:
     tensor.dims(1)
     require(1 <= rank <= 14, f"{tensor.name} has {rank} entries, expected 1 to 14")
     return tensor.elements(rank)
-
-
-def _entries(name: str, values: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    require(len(values) == rank, f"{name} is {{}}, expected {rank} entries", values)
-    return values
 
 
 def _require_positions(found: Dim, axes: list[Axis]) -> None:

@@ -1,6 +1,5 @@
 """From experts back to tokens."""
 
-import functools
 from typing import Literal
 
 from ortops.definition import Builder, DataType, Dim, Formula, TensorType, Value, operator
@@ -59,13 +58,21 @@ def _is_all(g: Builder, x: Value, value: int) -> bool | Value:
 
 
 def _counts(g: Builder, x: Value, shape: list[Dim], neutral: int) -> bool | Value:
-    """Whether to use a skip or the scales. One of another shape must be a stand-in."""
+    """Whether to use a skip or the scales. One of another shape must be a stand-in.
+
+    Where it is used it is reshaped to `shape`, so that no runtime judges it by a stand-in's.
+    """
     if (stand_in := _is_all(g, x, neutral)) is True:
         return False
     if (fits := has_shape(g, x, shape)) is not True:
         message = f"{x.name} does not have a row for each token, and is not all {neutral}"
         g.check(g.tensor(fits) | g.tensor(stand_in), message)
     return fits
+
+
+def _with_skip(g: Builder, y: Value, skip: Value, shape: list[Dim]) -> Value:
+    used = _counts(g, skip, shape, 0)
+    return g.either(used, lambda: y + reshaped(g, skip, shape), lambda: g.Identity(y))
 
 
 @operator(domain="npu")
@@ -118,23 +125,18 @@ class NPUMoeFinalizeRoutingV2(Formula):
         skip1, skip2, bias, scales, expert_idx = (*optional, *[None] * 5)[:5]
         (tokens, experts), width = self._sizes(row_idx, scales), rows.extent(-1)
         drops, table = self.drop_pad_mode % 2, g.Flatten(rows, axis=-1)
-        places = (
-            in_range(g, wide(g, row_idx) + drops, rows.size // width + drops, "row_idx") - drops
-        )
+        places = in_range(g, wide(g, row_idx) + drops, rows.size // width + drops, "row_idx")
+        places -= drops
         if self.drop_pad_mode < 2:
             places = g.Transpose(g.Reshape(places, [experts, -1]))
         places = g.Reshape(places, [-1, experts])
         terms = self._biased(g, table[places], bias, expert_idx, [tokens, experts, width])
         if scales and (used := _counts(g, scales, [tokens, experts], 1)) is not False:
-            terms = g.either(
-                used, lambda: terms * _viewed(g, scales, tokens, experts, 1), lambda: terms
-            )
+            shape = [tokens, experts, 1]
+            terms = g.either(used, lambda: terms * reshaped(g, scales, shape), lambda: terms)
         y = _summed(g, g.Where(places[..., None] < 0, 0.0, terms) if drops else terms)
         for skip in filter(None, (skip1, skip2)):
-            added = functools.partial(lambda y, skip: y + _viewed(g, skip, tokens, width), y, skip)
-            y = g.either(
-                _counts(g, skip, [tokens, width], 0), added, functools.partial(g.Identity, y)
-            )
+            y = _with_skip(g, y, skip, [tokens, width])
         return y
 
     def _biased(
@@ -145,15 +147,9 @@ class NPUMoeFinalizeRoutingV2(Formula):
         if experts is None:
             g.check(g.tensor(absent), "bias needs expert_idx")
             return terms
-        fits = g.tensor(has_shape(g, experts, shape[:2])) & g.tensor(
-            has_shape(g, bias, [bias.extent(0), shape[2]])
-        )
+        fits = g.tensor(has_shape(g, experts, shape[:2]))
+        fits &= g.tensor(has_shape(g, bias, [bias.extent(0), shape[2]]))
         g.check(fits | g.tensor(absent), "bias or expert_idx has the wrong shape")
         ids = g.Where(g.tensor(absent), 0, wide(g, experts))
         ids = in_range(g, ids, bias.extent(0), "expert_idx")
-        return g.either(absent, lambda: terms, lambda: terms + _viewed(g, bias[ids], *shape))
-
-
-def _viewed(g: Builder, x: Value, *shape: Dim) -> Value:
-    """With the shape that it has wherever it is used. No runtime then judges it by a stand-in's."""
-    return reshaped(g, x, shape)
+        return g.either(absent, lambda: terms, lambda: terms + reshaped(g, bias[ids], shape))

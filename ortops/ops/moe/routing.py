@@ -32,9 +32,8 @@ class NPUMoeGatingTopKSoftmax(Formula):
             require(equal(finished.rank + 1, x.rank), "finished has rank {}", finished.rank)
             for own, theirs in ((0, 0), (-1, -2)):
                 found, wanted = finished.extent(own), x.extent(theirs)
-                require(
-                    equal(found, wanted), "finished has the extent {}, expected {}", found, wanted
-                )
+                message = "finished has the extent {}, expected {}"
+                require(equal(found, wanted), message, found, wanted)
         shape = x.with_extent(-1, self.k).shape
         return [TensorType(one_float_type(x), shape), *[TensorType(DataType.INT32, shape)] * 2]
 
@@ -77,16 +76,13 @@ class NPUMoeInitRouting(Formula):
     def decompose(self, g: Builder, x: Value, row_idx: Value, expert_idx: Value) -> list[Value]:
         tokens, count = x.extent(0), x.extent(0) * row_idx.extent(1)
         flat = g.Concat(g.Reshape(wide(g, expert_idx), [-1]), [2**31], axis=0)  # K cannot be 0.
-        experts, order = (
-            x[:-1] for x in g.several("TopK", 2, flat, [count + 1], axis=0, largest=0)
-        )
+        ranked = g.several("TopK", 2, flat, [count + 1], axis=0, largest=0)
+        experts, order = (each[:-1] for each in ranked)
         rows = g.Reshape(in_range(g, row_idx, count), [-1])[order]
         active = minimum(self.active_num, tokens) * row_idx.extent(1)
         indices = (inverse(g, rows, "row_idx"), experts)
-        return [
-            x[rows[:active] % maximum(tokens, 1)],
-            *(g.cast(i, DataType.INT32) for i in indices),
-        ]
+        copies = x[rows[:active] % maximum(tokens, 1)]
+        return [copies, *(g.cast(each, DataType.INT32) for each in indices)]
 
 
 @operator(domain="npu")

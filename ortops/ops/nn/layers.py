@@ -92,9 +92,8 @@ class EmbeddingBag(Formula):
             require(indices.rank != 1, "indices is a vector, so it needs offsets")
             bags, _ = shape = indices.dims(2)
         if per_sample_weights:
-            require(
-                self.mode == "sum", f"per_sample_weights needs the mode 'sum', not {self.mode!r}"
-            )
+            message = f"per_sample_weights needs the mode 'sum', not {self.mode!r}"
+            require(self.mode == "sum", message)
             per_sample_weights.require_shape(shape)
         return TensorType(one_float_type(weight, per_sample_weights), [bags, weight.extent(1)])
 
@@ -103,9 +102,8 @@ class EmbeddingBag(Formula):
         first: Value | int = 0
         if offsets and indices.rank != 2:
             ends = g.Concat(wide(g, offsets), g.tensor([indices.size]), axis=0)
-            gaps = lengths_up_to(
-                g, ends, "offsets must rise from 0 or more to the number of indices"
-            )
+            message = "offsets must rise from 0 or more to the number of indices"
+            gaps = lengths_up_to(g, ends, message)
             first, sizes = gaps[0], gaps[1 : -1 if self.include_last_offset else None]
         else:
             sizes = g.Expand(g.tensor([indices.extent(1)]), [indices.extent(0)])

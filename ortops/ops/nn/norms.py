@@ -7,7 +7,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import equal, known, require
 from ortops.definition.notes import NPU_OPSETS, AtcRule, Notes, error, opsets
 from ortops.limits import MAX_RANK
-from ortops.ops.checks import at_least, divided, ignored_by_parser, one_float_type
+from ortops.ops.checks import divided, ignored_by_parser, not_empty, one_float_type
 from ortops.ops.nn.functions import standardised
 from ortops.ops.reshaping import along
 
@@ -22,7 +22,7 @@ def _normalised(x: TensorType, *weights: TensorType) -> tuple[TensorType, Tensor
     for each in weights:
         each.require_dtype({dtype, DataType.FLOAT})
         last = list(each.require_shape(last))
-    at_least(1, first.size, f"{first.name} has {{}} elements")
+    not_empty(first)
     if x.shape is None:
         return TensorType(dtype), TensorType(DataType.FLOAT)
     outer, ones = x.shape[: -len(last)], [1] * len(last)

@@ -41,13 +41,9 @@ class AscendQuant(Formula):
         name = self.dst_type.rstrip()
         message = "INT4 is not supported, expected INT8 or INT16"
         supported(name != "INT4" and self.quant_bit != 4, message)
-        return (
-            DataType.INT16
-            if name == "INT16"
-            else DataType.UINT8
-            if self.unsigned
-            else DataType.INT8
-        )
+        if name == "INT16":
+            return DataType.INT16
+        return DataType.UINT8 if self.unsigned else DataType.INT8
 
     def infer(self, x: TensorType) -> TensorType:
         one_float_type(x)
@@ -97,9 +93,8 @@ class _Rescaling(Formula):
 
     def _require_fit(self, x: TensorType, scale: TensorType) -> None:
         # Only an integer AveragePool gives floats.
-        x.require_dtype(
-            [DataType.INT32, *([DataType.FLOAT] if self.channel_axis is not None else [])]
-        )
+        floats = [] if self.channel_axis is None else [DataType.FLOAT]
+        x.require_dtype([DataType.INT32, *floats])
         if scale.size != 1:
             require_per_channel(scale, x.extent(-1 - self._later_axes(x, scale.size)))
 

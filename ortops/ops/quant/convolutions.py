@@ -47,9 +47,7 @@ class IntegerConv(_Convolution):
     The padding is 0 after the offset is removed.
     """
 
-    @property
-    def _summed_axis(self) -> int:
-        return 1
+    _summed_axis = 1
 
     def _depth(self, x: TensorType) -> Dim:
         return x.extent(1) // max(self.group, 1)
@@ -83,9 +81,8 @@ class IntegerConv(_Convolution):
             if not known(*pads):
                 byte, pads = g.Pad(byte, [0, 0, *before, 0, 0, *after], zero), (0,) * len(pads)
             window = {"strides": strides, "dilations": dilations, "pads": list(map(int, pads))}
-            return g.ConvInteger(
-                byte, filters, zero, products.zero_point(g), group=self.group, **window
-            )
+            zeros = zero, products.zero_point(g)
+            return g.ConvInteger(byte, filters, *zeros, group=self.group, **window)
 
         if isinstance(g, ArrayBuilder):
             y = g.call(self._sums, DataType.INT32, x, weight)
@@ -98,12 +95,10 @@ class IntegerConv(_Convolution):
 class IntegerConvTranspose(_Convolution):
     """A deploy model's ConvTranspose, exact in the same way: an integer product, then a Col2Im."""
 
+    _summed_axis = 0
+
     output_padding: tuple[int, ...] = ()
     output_shape: tuple[int, ...] = ()
-
-    @property
-    def _summed_axis(self) -> int:
-        return 0
 
     def _depth(self, x: TensorType) -> Dim:
         return x.extent(1)

@@ -9,9 +9,7 @@ from ortops.ops.quant.layer import Weighted
 class IntegerMatMul(Weighted):
     """A deploy model's MatMul: `(x - offset) @ weight`, exactly, in int32."""
 
-    @property
-    def _summed_axis(self) -> int:
-        return -2
+    _summed_axis = -2
 
     def _depth(self, x: TensorType) -> Dim:
         return x.extent(-1)

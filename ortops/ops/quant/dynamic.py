@@ -2,20 +2,12 @@
 
 from typing import ClassVar
 
-from ortops.definition import (
-    Builder,
-    DataType,
-    Dim,
-    Formula,
-    TensorType,
-    Value,
-    agree,
-    operator,
-    require,
-)
+from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
+from ortops.definition.dims import Dim, agree, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, error, opsets
-from ortops.ops.checks import at_least, one_float_type, supported
+from ortops.ops.checks import at_least, not_empty, one_float_type, supported
+from ortops.ops.indices import count_to, wide
 from ortops.ops.quant.rounding import cann_type, saturated
 
 _BAD_GROUPS = "group_index must not fall, start below 0, or end anywhere but at the number of rows"
@@ -23,12 +15,12 @@ _BAD_GROUPS = "group_index must not fall, start below 0, or end anywhere but at 
 
 def _groups(g: Builder, group_index: Value, rows: Dim) -> Value:
     """The group of each row, from where each group ends."""
-    ends = g.cast(group_index, DataType.INT64)
+    ends = wide(g, group_index)
     bounds = g.Concat([0], ends, axis=0)
     rising, whole = ~(ends < g.Slice(bounds, [0], [-1])), g.Gather(bounds, [-1]) == rows
     ends = g.checked(ends, g.Concat(rising, whole, axis=0), _BAD_GROUPS)
-    passed = ~(g.Unsqueeze(g.Range(0, rows, 1), axes=[1]) < ends)
-    return g.ReduceSum(g.cast(passed, DataType.INT64), axes=[1], keepdims=0)
+    passed = ~(count_to(g, rows)[:, None] < ends)
+    return g.ReduceSum(wide(g, passed), axes=[1], keepdims=0)
 
 
 @operator(domain="npu")
@@ -126,7 +118,7 @@ class NPUGroupQuant(Formula):
         one_float_type(scale, offset)
         group_index.require_dtype(INDICES)
         scale.require_shape([*group_index.dims(1), x.dims(2)[1]])
-        at_least(1, scale.size, "scale has {} elements")
+        not_empty(scale)
         if offset:
             agree(offset.size, 1, "the size of offset")
         return TensorType(cann_type("dst_type", self.dst_type, 2, 4), x.dims(2))
@@ -138,7 +130,6 @@ class NPUGroupQuant(Formula):
     def decompose(
         self, g: Builder, x: Value, scale: Value, group_index: Value, offset: Value | None = None
     ) -> Value:
-        y = x * scale[_groups(g, group_index, x.extent(0))] + (
-            g.Reshape(offset, [1]) if offset else 0
-        )
+        y = x * scale[_groups(g, group_index, x.extent(0))]
+        y += g.Reshape(offset, [1]) if offset else 0
         return saturated(g, y, cann_type("dst_type", self.dst_type, 2, 4))

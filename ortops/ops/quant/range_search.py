@@ -3,7 +3,7 @@
 import math
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator, require
-from ortops.ops.checks import as_typed, at_least, finite, within
+from ortops.ops.checks import as_typed, finite, not_empty, within
 from ortops.ops.indices import total, wide
 
 _MAX_FACTORS = 10_000
@@ -41,24 +41,19 @@ class NPUIfmr(Formula):
     def infer(self, data: TensorType, *others: TensorType) -> list[TensorType]:
         within(0, 1, min_percentile=self.min_percentile, max_percentile=self.max_percentile)
         self._factors()
-        for each in (data, others[2]):
-            at_least(1, each.size, f"{each.name} has {{}} elements")
+        not_empty(data, others[2])
         return list(super().infer(data, *others))
 
     def decompose(
         self, g: Builder, data: Value, data_min: Value, data_max: Value, cumsum: Value
     ) -> list[Value]:
-        x, least, most = (
-            finite(g, each, each.name, "numbers") for each in (data, data_min, data_max)
-        )
+        x, least, most = (finite(g, t, t.name, "numbers") for t in (data, data_min, data_max))
         g.check(~(most < least), "data_max is below data_min")
         shares = g.cast(cumsum, DataType.DOUBLE) / x.size
 
         def edge(share: float) -> Value:
-            return (
-                least
-                + (most - least) * g.cast(total(g, wide(g, shares < share)), x.dtype) / cumsum.size
-            )
+            bins = g.cast(total(g, wide(g, shares < share)), x.dtype)
+            return least + (most - least) * bins / cumsum.size
 
         low = edge(float(1 - as_typed(self.min_percentile)))
         high, factors = edge(float(as_typed(self.max_percentile))), g.constant(self._factors())
@@ -68,9 +63,8 @@ class NPUIfmr(Formula):
             offsets = -128.0 - g.Round(g.Min(low, 0.0) / scales)
         else:
             scales = g.Max(abs(low), abs(high)) * factors / 127.0
-            offsets = (
-                g.checked(scales, scales > 0.0, "the range is 0, and so would be the scale") * 0.0
-            )
+            message = "the range is 0, and so would be the scale"
+            offsets = g.checked(scales, scales > 0.0, message) * 0.0
 
         def loss(trip: Value) -> list[Value]:
             scale, offset = scales[trip], offsets[trip]

@@ -27,9 +27,8 @@ def target_generator(g: Builder, shape: Value, seed: int, dtype: DataType) -> Va
 def exact_stream(g: Builder, shape: Value, seed: int, dtype: DataType) -> Value:
     """CANN's numbers, if every earlier run drew as many as this one."""
     key, upper = philox.seeds(seed)
-    words = [
-        g.constant(w, DataType.UINT64) for w in (key & WORD, key >> 32, upper & WORD, upper >> 32)
-    ]
+    halves = key & WORD, key >> 32, upper & WORD, upper >> 32
+    words = [g.constant(each, DataType.UINT64) for each in halves]
     return _philox(g, shape, words, g.run_number() * philox.ADVANCE, dtype)
 
 

@@ -49,11 +49,8 @@ class _Uniform(Operator):
         taken = (DataType.FLOAT, DataType.FLOAT16, *[DataType.DOUBLE] * len(like))
         name, wanted = type_name(dtype), ", ".join(map(type_name, taken))
         if dtype not in taken and self.dtype is not None:
-            yield error(
-                f"dtype is {name}; the parser takes {wanted}",
-                "cast the result",
-                AtcRule.RANDOM_TYPE,
-            )
+            cause = f"dtype is {name}; the parser takes {wanted}"
+            yield error(cause, "cast the result", AtcRule.RANDOM_TYPE)
         if self.dtype is None and dtype != DataType.FLOAT:
             cause = f"without dtype, the parser may give float32 where the model has {name}"
             yield warning(cause, "set dtype", AtcRule.RANDOM_TYPE)

@@ -7,7 +7,7 @@ from ortops.definition import Builder, Dim, Value
 
 def lstm_step(g: Builder, sums: Value, c: Value, order: str) -> list[Value]:
     """The new h and c, then the gates i, g, f and o, and tanh(c). `order` is that of the blocks."""
-    blocks = dict(zip(order, g.several("Split", 4, sums, axis=1, **_parts(g, 4)), strict=True))
+    blocks = _blocks(g, sums, order)
     (entry, forget, leave), new = (g.Sigmoid(blocks[each]) for each in "ifo"), g.Tanh(blocks["g"])
     c = forget * c + entry * new
     squashed = g.Tanh(c)
@@ -16,17 +16,16 @@ def lstm_step(g: Builder, sums: Value, c: Value, order: str) -> list[Value]:
 
 def gru_step(g: Builder, of_x: Value, of_h: Value, h: Value, order: str) -> list[Value]:
     """The new h, then the gates z, r and n, and the part of n that comes from h."""
-    u, v = (
-        dict(zip(order, g.several("Split", 3, sums, axis=1, **_parts(g, 3)), strict=True))
-        for sums in (of_x, of_h)
-    )
+    u, v = _blocks(g, of_x, order), _blocks(g, of_h, order)
     update, reset = (g.Sigmoid(u[each] + v[each]) for each in "zr")
     new = g.Tanh(u["n"] + reset * v["n"])
     return [(1.0 - update) * new + update * h, update, reset, new, v["n"]]
 
 
-def _parts(g: Builder, count: int) -> dict[str, int]:
-    return {"num_outputs": count} if g.opset >= 18 else {}
+def _blocks(g: Builder, sums: Value, order: str) -> dict[str, Value]:
+    count = len(order) if g.opset >= 18 else None
+    parts = g.several("Split", len(order), sums, axis=1, num_outputs=count)
+    return dict(zip(order, parts, strict=True))
 
 
 def recur(

@@ -5,7 +5,7 @@ import dataclasses
 from ortops.definition import Builder, Formula, TensorType, Value, operator, require
 from ortops.definition.dtypes import INDICES, SINGLE_OR_HALF
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.checks import not_empty, one_float_type
 from ortops.ops.indices import count_to, wide
 from ortops.ops.recurrent.cells import gru_step, lstm_step, recur
 
@@ -24,11 +24,6 @@ class _Layer(Formula):
     train: bool = False
     bidirectional: bool = False
     batch_first: bool = False
-
-
-def _require_filled(*tensors: TensorType) -> None:
-    for each in tensors:
-        at_least(1, each.size, f"{each.name} has {{}} elements")
 
 
 @operator(domain="npu")
@@ -61,7 +56,7 @@ class NPULstm(_Layer):
         _, batch, hidden = c.require_shape(h.require_shape([1, batch, hidden]))
         weight.require_shape([width + hidden, 4 * hidden])
         bias.require_shape([4 * hidden])
-        _require_filled(x, h)
+        not_empty(x, h)
         if self.flagSeq:
             require(seq_mask is not None, "flagSeq is 1, but there is no seq_mask")
             assert seq_mask
@@ -109,7 +104,7 @@ class NPULstmCell(Formula):
 
     def infer(self, x: TensorType, *others: TensorType) -> list[TensorType]:
         types = super().infer(x, *others)
-        _require_filled(x, others[2])
+        not_empty(x, others[2])
         return list(types)
 
     def decompose(
@@ -153,7 +148,7 @@ class NPUGru(_Layer):
         _, batch, hidden = h.require_shape([1, batch, h.dims(3)[2]])
         for each, rows in ((w_i, [width]), (w_h, [hidden]), (b_i, []), (b_h, [])):
             each.require_shape([*rows, 3 * hidden])
-        _require_filled(x, h)
+        not_empty(x, h)
         h.require_dtype({one_float_type(x, w_i, w_h), b_i.dtype})
         return [TensorType(one_float_type(b_i, b_h), [steps, batch, hidden])] * 6
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import equal, known, require
 from ortops.definition.notes import Notes, opsets, remark
-from ortops.ops.checks import at_least, one_float_type, positive, supported
+from ortops.ops.checks import not_empty, one_float_type, positive, supported
 from ortops.ops.indices import count_to, filled, scalar
 from ortops.ops.quant import packed, products
 from ortops.ops.quant.rounding import saturated
@@ -72,23 +72,18 @@ class _Quantised(Formula):
         w, r, *states, bias, sequence_lens, clean_cache, deq_scale = inputs
         for name, default in _DEFAULTS.items():
             found = getattr(self, name)
-            supported(
-                found == default,
-                f"{name} is {found!r}, and other values than its default are not supported",
-            )
+            message = f"{name} is {found!r}, and other values than its default are not supported"
+            supported(found == default, message)
+        least, most = self._integers.min, self._integers.max
         for name, offset in (("x", self.quant_offset_x), ("h", self.quant_offset_h)):
-            whole = (
-                float(offset).is_integer() and self._integers.min <= offset <= self._integers.max
-            )
+            whole = float(offset).is_integer() and least <= offset <= most
             require(whole, f"quant_offset_{name} is {offset}, expected a whole number of its type")
-        supported(
-            not sequence_lens,
-            "found sequence_lens, which is not supported: the chip's kernel ignores it",
-        )
+        message = "found sequence_lens, which is not supported: the chip's kernel ignores it"
+        supported(not sequence_lens, message)
         assert w and r and deq_scale
         positive(hidden_size=self.hidden_size)
         (steps, batch, width), hidden = x.dims(3), self.hidden_size
-        at_least(1, x.size, "x has {} elements")
+        not_empty(x)
         rows = self.gates * hidden
         for weight, depth in ((w, width), (r, hidden)):
             weight.require_dtype([DataType.INT8, DataType.INT4])
@@ -101,16 +96,12 @@ class _Quantised(Formula):
             bias.require_shape([1, 2 * rows])
         if clean_cache:
             message = "clean_cache is {}, expected 1 or 2: no state is kept from run to run"
-            require(
-                (scalar(clean_cache) > 0) & (scalar(clean_cache) < 3), message, scalar(clean_cache)
-            )
+            mode = scalar(clean_cache)
+            require((mode > 0) & (mode < 3), message, mode)
         deq_scale.require_dtype(packed.PACKED)
         fits = equal(deq_scale.size, 2 * self.gates) | equal(deq_scale.size, 2 * rows)
-        require(
-            fits,
-            f"deq_scale has {{}} entries, expected {2 * self.gates} or {2 * rows}",
-            deq_scale.size,
-        )
+        message = f"deq_scale has {{}} entries, expected {2 * self.gates} or {2 * rows}"
+        require(fits, message, deq_scale.size)
         if (stored := packed.stored(deq_scale)) is not None:
             packed.require_no_weight_offset(stored)
         state = TensorType(one_float_type(x, *states), [1, batch, hidden])

@@ -26,18 +26,15 @@ class Bucketize(Formula):
     boundaries: tuple[float, ...] = ()
 
     def infer(self, x: TensorType) -> list[TensorType]:
+        message = "boundaries has {} after {}, expected ascending numbers"
         for low, high in itertools.pairwise((-np.inf, *self.boundaries)):
-            require(
-                low <= high, "boundaries has {} after {}, expected ascending numbers", high, low
-            )
+            require(low <= high, message, high, low)
         return list(super().infer(x))
 
     def decompose(self, g: Builder, x: Value) -> Value:
         """A binary search, so that memory does not grow with the number of boundaries."""
-        count, dtype = (
-            len(self.boundaries),
-            x.dtype if x.dtype == DataType.FLOAT else DataType.DOUBLE,
-        )
+        count = len(self.boundaries)
+        dtype = x.dtype if x.dtype == DataType.FLOAT else DataType.DOUBLE
         steps = [2**power for power in reversed(range(count.bit_length()))] or [1]
         table = g.constant([0, *self.boundaries, *[np.inf] * (2 * steps[0] - 1 - count)], dtype)
         found, x = g.constant(0), g.cast(x, dtype)

@@ -140,10 +140,9 @@ def _steps(
     message = f"{axes_name} is {axes} and {name} is {counts}, expected lists of one length"
     require(len(axes) == len(counts), message)
     require(min(counts) > 0, f"{name} is {counts}, expected counts of 1 or more")
-    message = (
-        f"found {tiles} {noun}, expected {math.prod(counts)}, the product of {name} = {counts}"
-    )
-    require(math.prod(counts) == tiles, message)
+    wanted = math.prod(counts)
+    message = f"found {tiles} {noun}, expected {wanted}, the product of {name} = {counts}"
+    require(wanted == tiles, message)
     return list(zip(axes, counts, strict=True))
 
 

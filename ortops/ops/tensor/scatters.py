@@ -6,7 +6,7 @@ from ortops.definition import Builder, DataType, Dim, Formula, TensorType, Value
 from ortops.definition.dims import agree, equal, is_equal, known, require
 from ortops.definition.dtypes import INDICES, NUMBERS
 from ortops.definition.notes import NPU_OPSETS, opsets
-from ortops.ops.checks import at_least, has_shape, result
+from ortops.ops.checks import at_least, has_shape, not_empty, result
 from ortops.ops.indices import choice, comparable, count_to, in_range, wide
 from ortops.ops.reshaping import reshaped
 
@@ -106,10 +106,9 @@ class SparseToDense(Formula):
         values: TensorType,
         default_value: TensorType,
     ) -> TensorType:
-        for each, types in zip(
-            (indices, output_shape, values), (INDICES, INDICES, _TYPES), strict=True
-        ):
-            each.require_dtype(types)
+        indices.require_dtype(INDICES)
+        output_shape.require_dtype(INDICES)
+        values.require_dtype(_TYPES)
         default_value.require_dtype([values.dtype])
         agree(default_value.size, 1, "the size of default_value")
         for extent in (shape := self._extents(output_shape)):
@@ -130,13 +129,11 @@ class SparseToDense(Formula):
         flat = sum(places[:, axis] * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         assert isinstance(flat, Value)
         if self.validate_indices:
-            g.check(
-                flat[:-1] < flat[1:], "indices does not rise strictly, as validate_indices asks"
-            )
+            message = "indices does not rise strictly, as validate_indices asks"
+            g.check(flat[:-1] < flat[1:], message)
         start = g.Expand(g.Reshape(default_value, [1]), [math.prod(shape)])
-        return reshaped(
-            g, _written(g, start, flat[:, None], g.Expand(values, g.Shape(flat))), shape
-        )
+        y = _written(g, start, flat[:, None], g.Expand(values, g.Shape(flat)))
+        return reshaped(g, y, shape)
 
 
 @operator(domain="npu")
@@ -158,14 +155,12 @@ class NPUMaskedFillRange(Formula):
         require(equal(self.axis, -1) | equal(self.axis, x.rank - 1), message, self.axis)
         message = "start has {} columns, expected 1 for a vector"
         require((x.rank > 1) | equal(start.dims(2)[1], 1), message, start.extent(1))
-        at_least(1, x.size, "x has {} elements")
+        not_empty(x)
         return list(super().infer(x, start, *others))
 
     def decompose(self, g: Builder, x: Value, start: Value, end: Value, value: Value) -> Value:
-        rows, places = (
-            x.extent(0) + (1 - x.extent(0)) * is_equal(x.rank, 1),
-            count_to(g, x.extent(-1)),
-        )
+        rows = x.extent(0) + (1 - x.extent(0)) * is_equal(x.rank, 1)
+        places = count_to(g, x.extent(-1))
         nothing = g.Expand([0], [start.extent(0), rows])
         low, high = (
             g.Concat(wide(g, each), nothing, axis=1)[:, :rows, None, None] for each in (start, end)

@@ -8,7 +8,7 @@ from ortops.definition.dims import ceil_div, equal, known, require
 from ortops.definition.dtypes import FLOATS
 from ortops.definition.notes import opsets
 from ortops.definition.numpy_eval import ArrayBuilder
-from ortops.ops.checks import at_least, per_axis, result
+from ortops.ops.checks import at_least, height_and_width, result
 from ortops.ops.indices import count_to, first_maximum
 from ortops.ops.reshaping import shape_of
 
@@ -23,8 +23,7 @@ class _Adaptive(Formula):
 
     def infer(self, x: TensorType) -> Sequence[TensorType]:
         x.require_dtype(FLOATS)
-        require(bool(self.output_size), "output_size is empty, expected 2 entries")
-        size = per_axis("output_size", self.output_size, 2, 1)
+        size = height_and_width("output_size", self.output_size)
         require(equal(x.rank, 3) | equal(x.rank, 4), "x has rank {}, expected 3 or 4", x.rank)
         at_least(1, x.extent(-3) * x.extent(-2) * x.extent(-1), "an image of x has {} elements")
         return [TensorType(x.dtype) if x.shape is None else result(x.dtype, [*x.shape[:-2], *size])]

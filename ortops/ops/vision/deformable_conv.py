@@ -10,8 +10,9 @@ from ortops.definition import Array, Builder, DataType, Formula, TensorType, Val
 from ortops.definition.dims import Dim, agree, require
 from ortops.definition.notes import Notes, error, opsets
 from ortops.definition.numpy_eval import ArrayBuilder
-from ortops.ops.checks import at_least, divided, finite, one_float_type, positive
+from ortops.ops.checks import divided, entries, finite, not_empty, one_float_type, positive
 from ortops.ops.col2im.geometry import Axis
+from ortops.ops.indices import count_to
 from ortops.ops.non_finite import redone_unless_finite, without_leaks
 from ortops.versions import runs_deform_conv
 
@@ -68,7 +69,7 @@ class DeformableConv2D(Formula):
             require(least <= min(values) and max(values) < 2**31, message, values)
         batch, channels, *image = x.dims(4)
         filters, depth, *kernel = weight.dims(4)
-        at_least(1, weight.size, "weight has {} elements")
+        not_empty(weight)
         agree(channels, depth * self.groups, "the channel count of x")
         divided(filters, "weight has {} channels", groups=self.groups)
         divided(channels, "x has {} channels", deformable_groups=self.deformable_groups)
@@ -141,7 +142,7 @@ class DeformableConv2D(Formula):
         window, (_, _, height, width) = self._window(), weight.dims(4)
         count = self.deformable_groups * height * width
         # ONNX wants each tap's y offset and then its x offset.
-        order = g.Reshape(g.Unsqueeze(g.Range(0, count, 1), axes=[1]) + g.tensor([count, 0]), [-1])
+        order = g.Reshape(count_to(g, count)[:, None] + g.tensor([count, 0]), [-1])
         moves = finite(g, g.Gather(offsets, order, axis=1), "offsets")
         if isinstance(g, ArrayBuilder):
             return [g.call(self._compute, x.dtype, x, weight, offsets, bias), g.constant(0.0)]
@@ -167,9 +168,9 @@ class DeformableConv2D(Formula):
         """First the samples alone, and then their product with the weights."""
         (batch, channels, *image), (filters, depth, *kernel) = x.dims(4), weight.dims(4)
         groups, taps = self.deformable_groups, kernel[0] * kernel[1]
-        tap, pixels = g.Range(0, taps, 1), size[0] * size[1]
+        tap, pixels = count_to(g, taps), size[0] * size[1]
         # Each channel becomes an image, with one filter for each tap that picks its sample.
-        picks = g.cast(g.Equal(g.Unsqueeze(tap, axes=[1]), tap), DataType.FLOAT)
+        picks = g.cast(tap[:, None] == tap, DataType.FLOAT)
         picks = g.Reshape(picks, [taps, 1, *kernel])
         moves = g.reshape(moves, [batch * groups, 1, 2 * taps * pixels])
         moves = g.Expand(moves, [1, channels // groups, 1])
@@ -206,5 +207,5 @@ class NPUDeformableConv2d(DeformableConv2D):
         for name, values in (("strides", strides), ("dilations", dilations)):
             fits = len(values) == 4 and values[:2] == (1, 1)
             require(fits, f"{name} is {{}}, expected [1, 1, h, w]", values)
-        require(len(self.pads) == 4, "paddings is {}, expected 4 entries", self.pads)
-        return Window(strides[2:], dilations[2:], self.pads[::2] + self.pads[1::2])
+        pads = entries("paddings", self.pads, 4)
+        return Window(strides[2:], dilations[2:], pads[::2] + pads[1::2])

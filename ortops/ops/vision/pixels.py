@@ -86,9 +86,8 @@ class NPUStrideAdd(Formula):
     def infer(self, x1: TensorType, x2: TensorType) -> TensorType:
         positive(c1_len=self.c1_len)
         for x, offset in ((x1, self.offset1), (x2, self.offset2)):
-            require(
-                0 <= offset < math.inf, f"the offset of {x.name} is {offset}, expected 0 or more"
-            )
+            message = f"the offset of {x.name} is {offset}, expected 0 or more"
+            require(0 <= offset < math.inf, message)
             blocks = ceil_div(x.extent(1), 16)
             at_least(int(offset) + self.c1_len, blocks, f"{x.name} has {{}} blocks of 16 channels")
         y = x1.with_extent(1, 16 * self.c1_len)
@@ -127,9 +126,8 @@ class Corr(Formula):
         filters.require_shape([batch, channels, *block])
         at_least(1, channels * block[0] * block[1], "a filter has {} elements")
         message = "groups is {}, expected 1 or the {} channels"
-        require(
-            equal(self.groups, 1) | equal(self.groups, channels), message, self.groups, channels
-        )
+        fits = equal(self.groups, 1) | equal(self.groups, channels)
+        require(fits, message, self.groups, channels)
         size = [extent - taps + 1 for extent, taps in zip(image, block, strict=True)]
         for extent in size:
             at_least(1, extent, "the result has the extent {}")

@@ -6,6 +6,7 @@ from ortops.definition import Array, Builder, DataType, Formula, TensorType, Val
 from ortops.definition.notes import NPU_OPSETS, opsets
 from ortops.definition.numpy_eval import ArrayBuilder
 from ortops.ops.checks import at_least, finite, one_float_type, positive, result, within
+from ortops.ops.indices import clamped
 from ortops.ops.vision.pooling import Pooling
 
 _END = np.array([0, 0, 1, 1], np.float32)
@@ -65,8 +66,8 @@ class PSROIPooling(Formula):
         step = g.Max(end - start, 0.1) / float(grid)
         cell = np.indices((grid, grid), np.float32).reshape(2, -1)[::-1].T  # (column, row)
         size = g.tensor([width, height], DataType.FLOAT)
-        first = g.Min(g.Max(g.Floor(start + step * cell), 0.0), size)
-        stop = g.Min(g.Max(g.Ceil(start + step * (cell + 1)), 0.0), size)
+        first = clamped(g, g.Floor(start + step * cell), 0.0, size)
+        stop = clamped(g, g.Ceil(start + step * (cell + 1)), 0.0, size)
         if isinstance(g, ArrayBuilder):
             return g.call(self._means, DataType.FLOAT, x, images, first, stop)
         # Each cell is a RoiAlign to 1 by 1 whose samples fall exactly on its pixels, and its

@@ -18,8 +18,8 @@ from ortops.ops.checks import (
     supported,
 )
 from ortops.ops.col2im.geometry import Axis
-from ortops.ops.indices import count_to, wide
-from ortops.ops.vision.sampling import Images, Taps, clamped, cubic_taps, linear_taps
+from ortops.ops.indices import clamped, count_to, wide
+from ortops.ops.vision.sampling import Images, Taps, cubic_taps, linear_taps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,11 +37,8 @@ class _GridSample(Formula):
 
     def _dims(self, x: TensorType) -> tuple[Dim, Dim, list[Dim]]:
         batch, *others = x.dims(self.axes + 2)
-        return (
-            (batch, others[-1], others[:-1])
-            if self.channel_last
-            else (batch, others[0], others[1:])
-        )
+        channels = others.pop(-1 if self.channel_last else 0)
+        return batch, channels, others
 
     def infer(self, x: TensorType, grid: TensorType) -> TensorType:
         (batch, channels, image), size = self._dims(x), grid.dims(self.axes + 2)[1:-1]
@@ -55,7 +52,7 @@ class _GridSample(Formula):
             span = g.Max(g.tensor(extent - int(self.align_corners), place.dtype), 1.0)
             away = abs(place + margin)
             place = span - abs(away - g.Floor(away / (2.0 * span)) * (2.0 * span) - span) - margin
-        return place if self.padding_mode == "zeros" else clamped(g, place, extent)
+        return place if self.padding_mode == "zeros" else clamped(g, place, 0.0, extent - 1)
 
     def _taps(self, g: Builder, unit: Value, extent: Dim) -> Taps:
         place = (unit + 1.0) / 2.0 * (extent - int(self.align_corners))
@@ -75,7 +72,7 @@ class _GridSample(Formula):
         x = x if self.channel_last else g.Transpose(x, perm=[0, *(i + 1 for i in inner), 1])
         taps = [self._taps(g, grid[..., self.axes - i], image[i - 1]) for i in inner]
         own = g.Unsqueeze(count_to(g, batch), axes=list(inner))
-        y = Images.of(g, x, image, channels).sample(g, own, taps)
+        y = Images(g, x, image, channels).sample(g, own, taps)
         require_finite(g, grid, "grid")
         return g.Transpose(y, perm=[0, self.axes + 1, *inner])
 
@@ -131,11 +128,10 @@ class ResizeBicubic(Formula):
         for axis in (3, 2):
             old, new = images.extent(axis), size.elements(2)[axis - 2]
             places = g.cast(count_to(g, new), y.dtype) * (g.tensor(old, y.dtype) / new)
-            taps = cubic_taps(
-                g.Floor(places), g.Round((places - g.Floor(places)) * 1024.0) / 1024.0
-            )
+            fraction = g.Round((places - g.Floor(places)) * 1024.0) / 1024.0
+            taps = cubic_taps(g.Floor(places), fraction)
             first, *others = (
-                g.Gather(y, wide(g, clamped(g, cell, old)), axis=axis)
+                g.Gather(y, wide(g, clamped(g, cell, 0.0, old - 1)), axis=axis)
                 * g.Reshape(weight, [-1] + [1] * (3 - axis))
                 for cell, weight in taps
             )
@@ -163,24 +159,16 @@ class DeformableOffsets(Formula):
     deformable_groups: int = 1
     modulated: bool = True
 
+    def _four(self, name: str, least: int) -> tuple[int, ...]:
+        given = getattr(self, name)
+        return per_axis(name, (1, 1, *given * 2) if len(given) == 1 else given, 4, least)
+
     def _axes(self, x: TensorType) -> list[Axis]:
-        lists = {"strides": 1, "dilations": 1, "pads": 0}
-        strides, dilations, pads = (
-            per_axis(
-                name,
-                (1, 1, *given * 2) if len(given := getattr(self, name)) == 1 else given,
-                4,
-                least,
-            )
-            for name, least in lists.items()
-        )
-        require(
-            strides[:2] == dilations[:2] == (1, 1), "strides and dilations must start with 1, 1"
-        )
-        kernel = per_axis("ksize", self.ksize, 2, 1)
-        return list(
-            map(Axis, x.dims(4)[2:], kernel, strides[2:], dilations[2:], pads[::2], pads[1::2])
-        )
+        strides, dilations = self._four("strides", 1), self._four("dilations", 1)
+        pads, message = self._four("pads", 0), "strides and dilations must start with 1, 1"
+        require(strides[:2] == dilations[:2] == (1, 1), message)
+        kernel, image = per_axis("ksize", self.ksize, 2, 1), x.dims(4)[2:]
+        return list(map(Axis, image, kernel, strides[2:], dilations[2:], pads[::2], pads[1::2]))
 
     def infer(self, x: TensorType, offsets: TensorType) -> TensorType:
         supported(self.modulated, "modulated is 0, which CANN does not support")
@@ -188,10 +176,8 @@ class DeformableOffsets(Formula):
         (batch, channels, height, width), axes = x.dims(4), self._axes(x)
         at_least(1, channels * height * width, "an image of x has {} elements")
         divided(channels, "x has {} channels", deformable_groups=self.deformable_groups)
-        for each in axes:
-            require(
-                each.slack >= 0, "the kernel is longer than the padded image by {}", -each.slack
-            )
+        for a in axes:
+            require(a.slack >= 0, "the kernel is longer than the padded image by {}", -a.slack)
         planes = 3 * self.deformable_groups * axes[0].block * axes[1].block
         batch, _, *size = offsets.require_shape([batch, planes, *(each.positions for each in axes)])
         size = [extent * each.block for extent, each in zip(size, axes, strict=True)]
@@ -205,25 +191,19 @@ class DeformableOffsets(Formula):
     def decompose(self, g: Builder, x: Value, offsets: Value) -> Value:
         (batch, channels, *image), groups, axes = x.dims(4), self.deformable_groups, self._axes(x)
         kernel, size = [each.block for each in axes], offsets.dims(4)[2:]
-        # [3, N, G, Ho, kH, Wo, kW]
-        planes = g.Transpose(
-            g.Reshape(offsets, [0, 3, groups, *kernel, *size]), perm=[1, 0, 2, 5, 3, 6, 4]
-        )
+        planes = g.Reshape(offsets, [0, 3, groups, *kernel, *size])
+        planes = g.Transpose(planes, perm=[1, 0, 2, 5, 3, 6, 4])  # [3, N, G, Ho, kH, Wo, kW]
         taps = []
         for index, a in enumerate(axes):
-            regular = (count_to(g, size[index]) * a.stride - a.before)[:, None] + count_to(
-                g, a.block
-            ) * a.dilation
-            place = (
-                g.cast(regular if index else regular[..., None, None], x.dtype) + planes[1 - index]
-            )
-            taps.append(linear_taps(g, place))
+            starts = count_to(g, size[index]) * a.stride - a.before
+            regular = starts[:, None] + count_to(g, a.block) * a.dilation
+            regular = g.cast(regular if index else regular[..., None, None], x.dtype)
+            taps.append(linear_taps(g, regular + planes[1 - index]))
         taps[0] = [(cell, weight * planes[2]) for cell, weight in taps[0]]
-        grouped = g.Transpose(
-            g.Reshape(x, [0, groups, channels // groups, *image]), perm=[0, 1, 3, 4, 2]
-        )
+        grouped = g.Reshape(x, [0, groups, channels // groups, *image])
+        grouped = g.Transpose(grouped, perm=[0, 1, 3, 4, 2])
         own = g.Reshape(count_to(g, batch * groups), [-1, groups, 1, 1, 1, 1])
-        y = Images.of(g, grouped, image, channels // groups).sample(g, own, taps)
+        y = Images(g, grouped, image, channels // groups).sample(g, own, taps)
         y = g.Transpose(y, perm=[0, 1, 6, 2, 3, 4, 5])
         y = g.Reshape(y, [0, channels, size[0] * kernel[0], size[1] * kernel[1]])
         require_finite(g, planes[:2], "offsets")

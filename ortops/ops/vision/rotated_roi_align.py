@@ -2,9 +2,9 @@
 
 from ortops.definition import Builder, Formula, TensorType, Value, operator
 from ortops.definition.notes import opsets
-from ortops.ops.checks import at_least, finite, result, within
-from ortops.ops.indices import count_to, filled, in_range, wide
-from ortops.ops.vision.sampling import Images, clamped, linear_taps
+from ortops.ops.checks import finite, not_empty, result, within
+from ortops.ops.indices import clamped, count_to, filled, in_range, wide
+from ortops.ops.vision.sampling import Images, linear_taps
 
 _MAX_SAMPLES = 2**20
 
@@ -31,28 +31,24 @@ class RoiAlignRotated(Formula):
     def infer(self, x: TensorType, rois: TensorType) -> TensorType:
         within(1, _MAX_SAMPLES, output_height=self.output_height, output_width=self.output_width)
         (y,) = super().infer(x, rois)
-        at_least(1, x.size, "x has {} elements")
+        not_empty(x)
         return result(y.dtype, y.shape)
 
     def decompose(self, g: Builder, x: Value, rois: Value) -> Value:
         (batch, channels, *image), bins = x.dims(4), [self.output_height, self.output_width]
-        scaled = finite(
-            g, rois * [1, *[self.spatial_scale] * 4, -1 if self.clockwise else 1], "rois"
-        )
-        owners = in_range(
-            g, g.Floor(g.Min(g.Max(scaled[:, 0], -1.0), 2.0**31)), batch, "the image of a RoI"
-        )
+        factors = [1, *[self.spatial_scale] * 4, -1 if self.clockwise else 1]
+        scaled = finite(g, rois * factors, "rois")
+        owners = g.Floor(clamped(g, scaled[:, 0], -1.0, 2.0**31))
+        owners = in_range(g, owners, batch, "the image of a RoI")
         centres, sides = scaled[:, 2:0:-1] - 0.5 * self.aligned, scaled[:, 4:2:-1]
         sides = sides if self.aligned else g.Max(sides, 1.0)
-        counts = (
-            g.Ceil(sides / bins) if self.sampling_ratio <= 0 else sides * 0.0 + self.sampling_ratio
-        )
+        ratio = self.sampling_ratio
+        counts = g.Ceil(sides / bins) if ratio <= 0 else sides * 0.0 + ratio
         used, counts = (counts[:, 0] > 0.0) & (counts[:, 1] > 0.0), g.Max(counts, 1.0)
         fits = ~(counts[:, 0] * counts[:, 1] > _MAX_SAMPLES / (bins[0] * bins[1]))
-        counts = g.checked(
-            counts, fits, f"a RoI takes more than {_MAX_SAMPLES} samples, which is the limit"
-        )
-        images = Images.of(g, g.Transpose(x, perm=[0, 2, 3, 1]), image, channels)
+        message = f"a RoI takes more than {_MAX_SAMPLES} samples, which is the limit"
+        counts = g.checked(counts, fits, message)
+        images = Images(g, g.Transpose(x, perm=[0, 2, 3, 1]), image, channels)
         cosines, sines = g.Cos(scaled[:, 5]), g.Sin(scaled[:, 5])
 
         def pooled(roi: Value) -> list[Value]:
@@ -68,7 +64,7 @@ class RoiAlignRotated(Formula):
             inside, taps = used[roi], []
             for place, extent in zip(places, image, strict=True):
                 inside &= ~(place < -1.0) & ~(place > extent)
-                taps.append(linear_taps(g, clamped(g, place, extent)))
+                taps.append(linear_taps(g, clamped(g, place, 0.0, extent - 1)))
             samples = g.Where(inside[..., None], images.sample(g, owners[roi], taps), 0.0)
             return [g.ReduceMean(samples, axes=[1, 3], keepdims=0)]
 

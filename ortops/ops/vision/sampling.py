@@ -5,7 +5,6 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ortops.definition import Builder, Dim, Value
 from ortops.ops.indices import filled, wide
@@ -22,29 +21,19 @@ def linear_taps(g: Builder, place: Value) -> Taps:
 def cubic_taps(low: Value, fraction: Value) -> Taps:
     """The taps of cubic interpolation, with the coefficient -0.75."""
     rest = 1.0 - fraction
-    near, far = (
-        [(1.25 * t - 2.25) * t * t + 1.0 for t in (fraction, rest)],
-        -0.75 * fraction * rest,
-    )
+    near = [(1.25 * t - 2.25) * t * t + 1.0 for t in (fraction, rest)]
+    far = -0.75 * fraction * rest
     weights = (far * rest, *near, far * fraction)
     return [(low + float(step), weight) for step, weight in enumerate(weights, -1)]
 
 
-def clamped(g: Builder, place: Value, extent: Dim) -> Value:
-    return g.Min(g.Max(place, 0.0), extent - 1)
-
-
-class Images(NamedTuple):
+class Images:
     """A batch of images, laid out so that one Gather reads any cells."""
 
-    rows: Value
-    """The channels of each cell of each image, and then a row of zeros."""
-    extents: Sequence[Dim]
-
-    @staticmethod
-    def of(g: Builder, channels_last: Value, extents: Sequence[Dim], channels: Dim) -> "Images":
-        rows = g.Reshape(channels_last, [-1, channels])
-        return Images(g.Concat(rows, filled(g, 0, [1, channels], rows), axis=0), extents)
+    def __init__(self, g: Builder, channels_last: Value, extents: Sequence[Dim], channels: Dim):
+        rows, self.extents = g.Reshape(channels_last, [-1, channels]), extents
+        self.rows = g.Concat(rows, filled(g, 0, [1, channels], rows), axis=0)
+        """The channels of each cell of each image, and then a row of zeros."""
 
     def sample(self, g: Builder, image: Value, taps: Sequence[Taps]) -> Value:
         """The weighted sum of the taps, with the channels as a new last axis.
