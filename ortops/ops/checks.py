@@ -48,6 +48,12 @@ def at_least(least: int, found: Dim, message: str) -> None:
     require(found >= least, f"{message}, expected {least} or more", found)
 
 
+def rank_within(least: int, most: int, x: TensorType) -> None:
+    wanted = f"{least} or {most}" if most == least + 1 else f"{least} to {most}"
+    message = f"{x.name} has rank {{}}, expected {wanted}"
+    require((x.rank >= least) & (x.rank <= most), message, x.rank)
+
+
 def not_empty(*tensors: TensorType) -> None:
     for x in tensors:
         at_least(1, x.size, f"{x.name} has {{}} elements")

@@ -15,6 +15,7 @@ from ortops.ops.checks import (
     one_float_type,
     one_or,
     positive,
+    rank_within,
     supported,
 )
 from ortops.ops.indices import leading
@@ -81,8 +82,7 @@ class _Flash(Formula):
             _require_cover(shift, shift.extent(2), sizes)
         if mask := extras.mask:
             mask.require_dtype(_MASK_TYPES)
-            message = f"{mask.name} has rank {{}}, expected 2 to 4"
-            require((mask.rank >= 2) & (mask.rank <= 4), message, mask.rank)
+            rank_within(2, 4, mask)
             _require_cover(mask, rows := self._mask_rows(mask), sizes)
             batches[mask.name] = images = mask.size // (rows * mask.extent(-1))
             message = f"{mask.name} must be the same for all heads"

@@ -3,7 +3,7 @@
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import Dim, agree, equal, exact_div, is_equal, require
 from ortops.definition.notes import NPU_OPSETS, Notes, misparsed, opsets, remark
-from ortops.ops.checks import at_least, one_float_type
+from ortops.ops.checks import at_least, one_float_type, rank_within
 from ortops.ops.indices import count_to
 from ortops.ops.nn.functions import softmax
 
@@ -55,15 +55,11 @@ class NPUMaskedSoftmaxWithRelPosBias(Formula):
     def infer(
         self, x: TensorType, atten_mask: TensorType | None, relative_pos_bias: TensorType
     ) -> TensorType:
-        require(equal(x.rank, 4) | equal(x.rank, 5), "x has rank {}, expected 4 or 5", x.rank)
+        rank_within(4, 5, x)
         cells, bias = x.extent(-2) * x.extent(-1), relative_pos_bias
         at_least(1, x.extent(-3) * cells, "a window of x has {} elements")
         for each in filter(None, (atten_mask, bias)):
-            require(
-                (each.rank > 2) & (each.rank < 6),
-                f"{each.name} has rank {{}}, expected 3 to 5",
-                each.rank,
-            )
+            rank_within(3, 5, each)
             for axis in (-2, -1):
                 agree(each.extent(axis), x.extent(axis), f"axis {axis} of {each.name}")
         agree(bias.extent(-3), x.extent(-3), f"the number of heads of {bias.name}")

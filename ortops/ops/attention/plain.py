@@ -3,12 +3,12 @@
 import numpy as np
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
-from ortops.definition.dims import agree, equal, known, require
+from ortops.definition.dims import agree, known, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, remark
 from ortops.ops.attention.core import attend
 from ortops.ops.attention.problem import Attention, Sizes
-from ortops.ops.checks import ENGINE, at_least, one_float_type, supported
+from ortops.ops.checks import ENGINE, at_least, one_float_type, rank_within, supported
 
 _TRANSPOSES = ("query_transpose", "key_transpose", "bmm_score_transpose_a", "bmm_score_transpose_b")
 
@@ -114,7 +114,7 @@ class FlashAttentionTik(_HeadsAsBatch):
     """`softmax(q @ k.T) @ v` on [B·N, S, D] or [B, N, S, D], with no scaling."""
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType) -> TensorType:
-        require(equal(q.rank, 3) | equal(q.rank, 4), "q has rank {}, expected 3 or 4", q.rank)
+        rank_within(3, 4, q)
         return self._infer(q, k, v)
 
     def decompose(self, g: Builder, q: Value, k: Value, v: Value) -> Value:

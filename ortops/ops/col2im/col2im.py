@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.base import LeaveAsIs
-from ortops.definition.dims import Dim, agree, equal, exact_div, known, require
+from ortops.definition.dims import Dim, agree, exact_div, known, require
 from ortops.definition.dtypes import HALVES, INDICES, NUMBERS, type_name
 from ortops.definition.notes import USE_ORTOPS, Notes, error, opsets, stock_refuses, warning
 from ortops.errors import InputError, warn
-from ortops.ops.checks import entries, untaken_type
+from ortops.ops.checks import entries, rank_within, untaken_type
 from ortops.ops.col2im.fold import fold
 from ortops.ops.col2im.geometry import Axis, valid_axes
 
@@ -115,7 +115,7 @@ class Col2Im(_Fold):
         strides = entries("strides", self.strides or (1,) * rank, rank)
         dilations = entries("dilations", self.dilations or (1,) * rank, rank)
         axes = valid_axes(*extents, strides, dilations, pads, pads[rank:])
-        require(equal(x.rank, 2) | equal(x.rank, 3), "x has rank {}, expected 2 or 3", x.rank)
+        rank_within(2, 3, x)
         rows, taps = x.extent(-2), math.prod(axis.block for axis in axes)
         message = "x has {} rows, expected a multiple of the {} taps of a block"
         channels = exact_div(rows, taps, message, rows, taps)

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from ortops.definition import Builder, DataType, Dim, Formula, TensorType, Value, operator
-from ortops.definition.dims import equal, exact_div, require
+from ortops.definition.dims import exact_div
 from ortops.definition.dtypes import SINGLE_OR_HALF
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import at_least, has_shape, one_float_type
+from ortops.ops.checks import at_least, has_shape, one_float_type, rank_within
 from ortops.ops.indices import in_range, total, wide
 from ortops.ops.reshaping import reshaped
 
@@ -106,11 +106,7 @@ class NPUMoeFinalizeRoutingV2(Formula):
         scales: TensorType | None = None,
         expert_idx: TensorType | None = None,
     ) -> TensorType:
-        require(
-            equal(rows.rank, 2) | equal(rows.rank, 3),
-            "rows has rank {}, expected 2 or 3",
-            rows.rank,
-        )
+        rank_within(2, 3, rows)
         at_least(1, rows.extent(-1), "rows has width {}")
         for each in filter(None, (row_idx, expert_idx)):
             each.require_dtype([DataType.INT32])

@@ -3,7 +3,7 @@
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
 from ortops.definition.dims import equal, maximum, minimum, require
 from ortops.definition.notes import NPU_OPSETS
-from ortops.ops.checks import at_least, one_float_type, positive, result
+from ortops.ops.checks import at_least, one_float_type, positive, rank_within, result
 from ortops.ops.indices import count_to, in_range, inverse, lengths_up_to, places_in_runs, wide
 from ortops.ops.reshaping import reshaped, shape_of
 
@@ -24,7 +24,7 @@ class NPUMoeGatingTopKSoftmax(Formula):
     k: int
 
     def infer(self, x: TensorType, finished: TensorType | None = None) -> list[TensorType]:
-        require(equal(x.rank, 2) | equal(x.rank, 3), "x has rank {}, expected 2 or 3", x.rank)
+        rank_within(2, 3, x)
         experts = x.extent(-1)
         require((experts >= self.k) & (self.k > 0), "k is {}, expected 1 to {}", self.k, experts)
         if finished:

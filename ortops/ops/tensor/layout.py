@@ -4,7 +4,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import agree, require
 from ortops.definition.dtypes import INTEGERS, NUMBERS
 from ortops.definition.notes import NPU_OPSETS, Notes, error, opsets
-from ortops.ops.checks import at_least, one_or, positive, result
+from ortops.ops.checks import at_least, one_or, positive, rank_within, result
 from ortops.ops.indices import at_most, choice, count_to, in_range, lengths_up_to, places_in_runs
 
 _TYPES = (*NUMBERS, DataType.BOOL)
@@ -90,7 +90,7 @@ class RepeatWithPad(Formula):
         pad_value.require_dtype([x.dtype])
         agree(pad_value.size, 1, "the size of pad_value")
         repeats.require_dtype(INTEGERS)
-        require(repeats.rank <= 1, "repeats has rank {}, expected 0 or 1", repeats.rank)
+        rank_within(0, 1, repeats)
         one_or(repeats.size, x.extent(self.axis), "repeats has {} entries")
         shape = x.with_extent(self.axis, self.capacity).shape
         return TensorType(x.dtype) if shape is None else result(x.dtype, shape)

@@ -6,7 +6,7 @@ from ortops.definition import Builder, DataType, Dim, Formula, TensorType, Value
 from ortops.definition.dims import agree, equal, is_equal, known, require
 from ortops.definition.dtypes import INDICES, NUMBERS
 from ortops.definition.notes import NPU_OPSETS, opsets
-from ortops.ops.checks import at_least, has_shape, not_empty, result
+from ortops.ops.checks import at_least, has_shape, not_empty, rank_within, result
 from ortops.ops.indices import choice, comparable, count_to, in_range, wide
 from ortops.ops.reshaping import reshaped
 
@@ -150,7 +150,7 @@ class NPUMaskedFillRange(Formula):
     axis: int = -1
 
     def infer(self, x: TensorType, start: TensorType, *others: TensorType) -> list[TensorType]:
-        require((x.rank > 0) & (x.rank < 4), "x has rank {}, expected 1 to 3", x.rank)
+        rank_within(1, 3, x)
         message = "axis is {}, expected the last: Huawei's sources disagree on the others"
         require(equal(self.axis, -1) | equal(self.axis, x.rank - 1), message, self.axis)
         message = "start has {} columns, expected 1 for a vector"

@@ -6,7 +6,7 @@ from ortops.definition import Array, Builder, DataType, Operator, TensorType, Va
 from ortops.definition.dims import Dim, between, ceil_div, exact_div, known, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import Notes, error, warning
-from ortops.ops.checks import at_least
+from ortops.ops.checks import at_least, rank_within
 
 
 @operator(domain="ortops")
@@ -28,7 +28,7 @@ class Split(Operator):
         at_least(1, count, "num_split is {}")
         require(listed == count, "found {} outputs, expected num_split = {}", listed, count)
         split_dim.require_dtype(INDICES)
-        require(split_dim.rank <= 1, "split_dim has rank {}, expected 0 or 1", split_dim.rank)
+        rank_within(0, 1, split_dim)
         (axis,) = split_dim.elements(1)
         length = piece_length(x, axis, count)
         if x.shape is None or known(axis):

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from ortops.definition import Builder, DataType, Formula, TensorType, Value, operator
-from ortops.definition.dims import ceil_div, equal, known, require
+from ortops.definition.dims import ceil_div, known
 from ortops.definition.dtypes import FLOATS
 from ortops.definition.notes import opsets
 from ortops.definition.numpy_eval import ArrayBuilder
-from ortops.ops.checks import at_least, height_and_width, result
+from ortops.ops.checks import at_least, height_and_width, rank_within, result
 from ortops.ops.indices import count_to, first_maximum
 from ortops.ops.reshaping import shape_of
 
@@ -24,7 +24,7 @@ class _Adaptive(Formula):
     def infer(self, x: TensorType) -> Sequence[TensorType]:
         x.require_dtype(FLOATS)
         size = height_and_width("output_size", self.output_size)
-        require(equal(x.rank, 3) | equal(x.rank, 4), "x has rank {}, expected 3 or 4", x.rank)
+        rank_within(3, 4, x)
         at_least(1, x.extent(-3) * x.extent(-2) * x.extent(-1), "an image of x has {} elements")
         return [TensorType(x.dtype) if x.shape is None else result(x.dtype, [*x.shape[:-2], *size])]
 
