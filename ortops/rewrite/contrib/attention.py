@@ -1,6 +1,7 @@
 """Attention and rotary embeddings, as products and a Softmax."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ortops.definition import Builder, DataType, Dim, Value, known
 from ortops.rewrite.contrib.layers import plus
@@ -49,26 +50,24 @@ def _padding(g: Builder, mask: Value, batch: Dim, keys: Dim) -> Value:
     return visible & (place >= g.Reshape(starts, [-1, 1, 1, 1]))
 
 
-def _attended(
-    g: Builder,
-    scores: Value,
-    v: Value,
-    sizes: tuple[Dim, Dim, Dim],
-    mask: Value | None,
-    fill: float,
-    *,
-    causal: int,
-) -> Value:
-    """The result of the attention.
+class _Settings(NamedTuple):
+    """The attributes that Attention, QAttention and MultiHeadAttention share."""
 
-    `sizes` are the batch, the number of queries and that of keys. The queries are the last of
-    those.
-    """
-    batch, queries, keys = sizes
+    heads: int
+    scale: float
+    fill: float
+    """What a mask adds to the scores that it hides."""
+    causal: int
+
+
+def _attended(
+    g: Builder, scores: Value, v: Value, x: Value, keys: Dim, mask: Value | None, how: _Settings
+) -> Value:
+    """The result of the attention. The queries, of which `x` has one a row, are the last keys."""
     if mask is not None:
-        scores = scores + g.cast(~_padding(g, mask, batch, keys), scores.dtype) * fill
-    if causal:
-        own = g.Unsqueeze(g.Range(keys - queries, keys, 1), axes=[1])
+        scores = scores + g.cast(~_padding(g, mask, x.extent(0), keys), scores.dtype) * how.fill
+    if how.causal:
+        own = g.Range(keys - x.extent(1), keys, 1)[:, None]
         scores = _masked(g, scores, g.Range(0, keys, 1) <= own)
     return g.Softmax(scores, axis=3) @ v
 
@@ -76,37 +75,21 @@ def _attended(
 def _self_attention(
     g: Builder,
     x: Value,
-    qkv: Sequence[Value],
+    projected: Value,
     widths: Sequence[int],
     mask: Value | None,
     past: Value | None,
     bias: Value | None,
-    *,
-    num_heads: int,
-    scale: float = 0,
-    mask_filter_value: float = _FILTER,
-    unidirectional: int = 0,
+    how: _Settings,
 ) -> Results:
-    q, k, v = (
-        _heads(g, each, num_heads, n // num_heads) for each, n in zip(qkv, widths, strict=True)
-    )
+    parts = zip(g.split(projected, 2, widths), widths, strict=True)
+    q, k, v = (_heads(g, each, how.heads, n // how.heads) for each, n in parts)
     keys = x.extent(1)
     if past is not None:
-        k, v, keys = (
-            g.Concat(past[0], k, axis=2),
-            g.Concat(past[1], v, axis=2),
-            keys + past.extent(3),
-        )
-    scores = plus(_scores(g, q, k, scale, widths[0] // num_heads), bias)
-    y = _attended(
-        g,
-        scores,
-        v,
-        (x.extent(0), x.extent(1), keys),
-        mask,
-        mask_filter_value,
-        causal=unidirectional,
-    )
+        k, v = g.Concat(past[0], k, axis=2), g.Concat(past[1], v, axis=2)
+        keys += past.extent(3)
+    scores = plus(_scores(g, q, k, how.scale, widths[0] // how.heads), bias)
+    y = _attended(g, scores, v, x, keys, mask, how)
     return [_joined(g, y, widths[2]), g.Concat(k[None], v[None], axis=0)]
 
 
@@ -131,20 +114,8 @@ def _attention(
     unidirectional: int = 0,
 ) -> Results:
     widths = _widths(weights, qkv_hidden_sizes)
-    qkv = g.split(plus(x @ weights, bias), 2, widths)
-    return _self_attention(
-        g,
-        x,
-        qkv,
-        widths,
-        mask,
-        past,
-        added,
-        num_heads=num_heads,
-        scale=scale,
-        mask_filter_value=mask_filter_value,
-        unidirectional=unidirectional,
-    )
+    how = _Settings(num_heads, scale, mask_filter_value, unidirectional)
+    return _self_attention(g, x, plus(x @ weights, bias), widths, mask, past, added, how)
 
 
 @contrib("QAttention")
@@ -166,20 +137,8 @@ def _quantised_attention(
     unidirectional: int = 0,
 ) -> Results:
     projected = integer_product(g, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
-    qkv = g.split(projected, 2, widths := _widths(weights))
-    return _self_attention(
-        g,
-        x,
-        qkv,
-        widths,
-        mask,
-        past,
-        None,
-        num_heads=num_heads,
-        scale=scale,
-        mask_filter_value=mask_filter_value,
-        unidirectional=unidirectional,
-    )
+    how = _Settings(num_heads, scale, mask_filter_value, unidirectional)
+    return _self_attention(g, x, projected, _widths(weights), mask, past, None, how)
 
 
 @contrib("MultiHeadAttention")
@@ -210,52 +169,34 @@ def _multi_head(
         v = _heads(g, plus(value, biases[2]), num_heads, inner // num_heads)
     keys, before = key.extent(-2), 0
     if past_key is not None and past_value is not None:
-        k, v, before = (
-            g.Concat(past_key, k, axis=2),
-            g.Concat(past_value, v, axis=2),
-            past_key.extent(2),
-        )
+        k, v = g.Concat(past_key, k, axis=2), g.Concat(past_value, v, axis=2)
+        before = past_key.extent(2)
     scores = plus(_scores(g, q, k, scale, width // num_heads), added)
     if unidirectional and keys != query.extent(1):
         # The kernel counts the queries from the end of the past, and masks nothing for the last.
         place = g.Range(0, query.extent(1), 1)
         last = before + place + g.cast(g.Equal(place, query.extent(1) - 1), DataType.INT64) * keys
-        scores, unidirectional = (
-            _masked(g, scores, g.Range(0, before + keys, 1) <= last[:, None]),
-            0,
-        )
-    sizes = query.extent(0), query.extent(1), before + keys
-    return [
-        _joined(
-            g, _attended(g, scores, v, sizes, mask, mask_filter_value, causal=unidirectional), inner
-        ),
-        k,
-        v,
-    ]
+        scores = _masked(g, scores, g.Range(0, before + keys, 1) <= last[:, None])
+        unidirectional = 0
+    how = _Settings(num_heads, scale, mask_filter_value, unidirectional)
+    y = _attended(g, scores, v, query, before + keys, mask, how)
+    return [_joined(g, y, inner), k, v]
 
 
 def _rotated(
-    g: Builder,
-    x: Value,
-    width: int,
-    tables: tuple[Value, Value],
-    positions: Value,
-    *,
-    interleaved: int,
+    g: Builder, x: Value, width: int, cos: Value, sin: Value, positions: Value, interleaved: int
 ) -> Value:
     """`x` is split into heads, and `positions` is [batch or 1, length]. The tables say how much of a head turns."""
-    half = _number(tables[0].extent(1), "the width of its cos_cache")
-    cos, sin = (g.Gather(each, positions)[:, None] for each in tables)
-    a, b = (
-        (x[..., 0 : 2 * half : 2], x[..., 1 : 2 * half : 2])
-        if interleaved
-        else (x[..., :half], x[..., half : 2 * half])
-    )
+    half = _number(cos.extent(1), "the width of its cos_cache")
+    cos, sin = (g.Gather(each, positions)[:, None] for each in (cos, sin))
+    if interleaved:
+        a, b = x[..., 0 : 2 * half : 2], x[..., 1 : 2 * half : 2]
+    else:
+        a, b = x[..., :half], x[..., half : 2 * half]
     pieces = [a * cos - b * sin, b * cos + a * sin]
     if interleaved:
-        pieces = [
-            g.Reshape(g.Concat(*(each[..., None] for each in pieces), axis=4), [0, 0, 0, 2 * half])
-        ]
+        pairs = g.Concat(*(each[..., None] for each in pieces), axis=4)
+        pieces = [g.Reshape(pairs, [0, 0, 0, 2 * half])]
     return g.Concat(*pieces, *([x[..., 2 * half :]] if 2 * half < width else []), axis=3)
 
 
@@ -272,20 +213,15 @@ def _rotary(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Results:
-    half, last = (
-        _number(cos.extent(1), "the width of its cos_cache"),
-        _number(x.extent(-1), "its width"),
-    )
-    if 0 < rotary_embedding_dim < 2 * half:
-        refuse(True, "tables that are wider than rotary_embedding_dim")
+    half = _number(cos.extent(1), "the width of its cos_cache")
+    last = _number(x.extent(-1), "its width")
+    refuse(0 < rotary_embedding_dim < 2 * half, "tables that are wider than rotary_embedding_dim")
     if rank_of(positions, "position_ids") < 2:  # The first position.
         positions = (g.Range(0, x.extent(-2), 1) + positions)[None]
     if rank_of(x, "input") == 4:
-        return _rotated(g, x, last, (cos, sin), positions, interleaved=interleaved)
+        return _rotated(g, x, last, cos, sin, positions, interleaved)
     width = last // num_heads if rotary_embedding_dim else 2 * half
-    y = _rotated(
-        g, _heads(g, x, last // width, width), width, (cos, sin), positions, interleaved=interleaved
-    )
+    y = _rotated(g, _heads(g, x, last // width, width), width, cos, sin, positions, interleaved)
     return _joined(g, y, last)
 
 
@@ -315,10 +251,10 @@ def _grouped(
     causal: int = 1,
 ) -> Results:
     refuse(smooth_softmax == 1 or not causal, "a smooth softmax, or without its causal mask")
-    counts, queries = (num_heads, kv_num_heads, kv_num_heads), query.extent(1)
-    width = _number(query.extent(2), "the width of its query") // (
-        sum(counts) if key is None else num_heads
-    )
+    counts = num_heads, kv_num_heads, kv_num_heads
+    batch, queries = query.extent(0), query.extent(1)
+    heads_in_query = sum(counts) if key is None else num_heads
+    width = _number(query.extent(2), "the width of its query") // heads_in_query
     parts = [query, key, value] if key and value else g.split(query, 2, [n * width for n in counts])
     q, k, v = (_heads(g, x, n, width) for x, n in zip(parts, counts, strict=True))
     # Each row of the batch has its own length. A first prompt has no past, and is padded at its end.
@@ -327,20 +263,14 @@ def _grouped(
     starts = (ends - queries) * g.cast(room > queries, DataType.INT64)
     own = starts + g.Range(0, queries, 1)
     if do_rotary and cos and sin:
-        q, k = (
-            _rotated(g, x, width, (cos, sin), position_ids or own, interleaved=rotary_interleaved)
-            for x in (q, k)
-        )
+        positions = position_ids or own
+        q, k = (_rotated(g, x, width, cos, sin, positions, rotary_interleaved) for x in (q, k))
     place = g.Range(0, g.Max(room, past_key.extent(2)) if past_key else room, 1)
-    k, v = (
-        _with_past(g, x, past, place, starts, queries)
-        for x, past in ((k, past_key), (v, past_value))
-    )
+    k = _with_past(g, k, past_key, place, starts, queries)
+    v = _with_past(g, v, past_value, place, starts, queries)
     # The heads that share keys stand side by side as more queries, so the keys are not repeated.
     shared = g.Reshape(q, [0, kv_num_heads, -1, width])
-    scores = g.Reshape(
-        _scores(g, shared, k, scale, width), [query.extent(0), num_heads, queries, -1]
-    )
+    scores = g.Reshape(_scores(g, shared, k, scale, width), [batch, num_heads, queries, -1])
     if softcap > 0:
         scores = g.Tanh(scores / softcap) * softcap
     if added is not None:
@@ -351,12 +281,7 @@ def _grouped(
     weights = g.Softmax(_masked(g, scores, visible[:, None]), axis=3)
     if local_window_size >= 0:  # A window may lie wholly in the padding.
         weights = weights * g.cast(visible[:, None], weights.dtype)
-    y = (
-        g.Reshape(
-            weights, [query.extent(0), kv_num_heads, queries * (num_heads // kv_num_heads), -1]
-        )
-        @ v
-    )
+    y = g.Reshape(weights, [batch, kv_num_heads, queries * (num_heads // kv_num_heads), -1]) @ v
     return [_joined(g, g.Reshape(y, [0, num_heads, -1, width]), num_heads * width), k, v]
 
 

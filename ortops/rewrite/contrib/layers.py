@@ -15,9 +15,13 @@ _PARAMETERS = {
 }  # fmt: skip
 
 
+def present(*inputs: Value | None) -> list[Value]:
+    return [x for x in inputs if x is not None]
+
+
 def plus(x: Value, *others: Value | None) -> Value:
     """The sum of those that are there."""
-    return sum((each for each in others if each is not None), x)
+    return sum(present(*others), x)
 
 
 @contrib("Gelu BiasGelu")
@@ -60,7 +64,7 @@ def _skip_norm(
     epsilon: float = _EPSILON,
 ) -> Results:
     total = plus(x, skip, bias)
-    return [_layer_norm(g, total, gamma, beta, epsilon), None, None, total]
+    return [g.LayerNormalization(total, gamma, *present(beta), epsilon=epsilon), None, None, total]
 
 
 @contrib("SkipSimplifiedLayerNormalization")
@@ -75,10 +79,6 @@ def _skip_rms_norm(
 ) -> Results:
     total = plus(x, skip, bias)
     return [g.RMSNormalization(total, gamma, epsilon=epsilon), None, None, total]
-
-
-def _layer_norm(g: Builder, x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
-    return g.LayerNormalization(x, gamma, *([] if beta is None else [beta]), epsilon=epsilon)
 
 
 @contrib("EmbedLayerNormalization")
@@ -104,20 +104,16 @@ def embedding(
     if segments is not None and segment_table is not None:
         total = total + g.Gather(segment_table, segments)
     counted = g.cast(g.Equal(mask, 1), DataType.INT32) if mask else ids * 0
-    return [
-        _layer_norm(g, total, gamma, beta, epsilon),
-        g.ReduceSum(counted, axes=[1], keepdims=0),
-        total,
-    ]
+    y = g.LayerNormalization(total, gamma, *present(beta), epsilon=epsilon)
+    return [y, g.ReduceSum(counted, axes=[1], keepdims=0), total]
 
 
 def _activated(g: Builder, x: Value, activation: str, parameters: Sequence[float | None]) -> Value:
     if activation in ("", "Identity"):
         return x
     refuse(activation not in _PARAMETERS, f"the activation {activation}")
-    y: Value = getattr(g, activation)(
-        x, **dict(zip(_PARAMETERS[activation], parameters, strict=False))
-    )
+    settings = dict(zip(_PARAMETERS[activation], parameters, strict=False))
+    y: Value = getattr(g, activation)(x, **settings)
     return y
 
 
@@ -133,7 +129,7 @@ def _conv(
     activation_params: Sequence[float] = (),
     **window: Any,
 ) -> Results:
-    y = g.Conv(x, weights, *([] if bias is None else [bias]), **window)
+    y = g.Conv(x, weights, *present(bias), **window)
     return _activated(g, plus(y, addend), activation, activation_params)
 
 
@@ -150,7 +146,7 @@ def _gemm(
     activation_gamma: float | None = None,
     **settings: Any,
 ) -> Results:
-    y = g.Gemm(a, b, *([] if c is None else [c]), **settings)
+    y = g.Gemm(a, b, *present(c), **settings)
     second = activation_gamma if activation == "Selu" else activation_beta
     return _activated(g, y, activation, (activation_alpha, second))
 

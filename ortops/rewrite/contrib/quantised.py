@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Value
-from ortops.rewrite.contrib.layers import embedding, plus
+from ortops.rewrite.contrib.layers import embedding, plus, present
 from ortops.rewrite.contrib.table import contrib, rank_of, refuse
 from ortops.rewrite.draft import Draft, Results
 from ortops.rewrite.node_view import CannotRewrite, fixed
@@ -14,9 +14,7 @@ from ortops.rewrite.node_view import CannotRewrite, fixed
 def _real(g: Builder, x: Value, scale: Value, zero: Value | None, axis: int | None = None) -> Value:
     """The dequantised values. `axis` is that of the scales, if there are several."""
     axis = None if scale.size == 1 else axis
-    return g.DequantizeLinear(
-        x, scale, *([] if zero is None else [zero]), axis=axis, results=[scale.dtype]
-    )
+    return g.DequantizeLinear(x, scale, *present(zero), axis=axis, results=[scale.dtype])
 
 
 def _rounded(g: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
@@ -73,9 +71,8 @@ def _conv(
 ) -> Results:
     refuse(channels_last, "channels_last")
     operands = _real(g, x, x_scale, x_zero), _real(g, w, w_scale, w_zero, 0)
-    return _rounded(
-        g, g.Conv(*operands, *_real_bias(g, bias, x_scale, w_scale), **window), scale, zero, x
-    )
+    y = g.Conv(*operands, *_real_bias(g, bias, x_scale, w_scale), **window)
+    return _rounded(g, y, scale, zero, x)
 
 
 @contrib("QLinearMatMul", domain="")
@@ -91,9 +88,8 @@ def _product(
     zero: Value,
 ) -> Results:
     refuse(a_scale.size != 1 or rank_of(b_scale, "b_scale") > 1, "scales by row or by batch")
-    return _rounded(
-        g, _real(g, a, a_scale, a_zero) @ _real(g, b, b_scale, b_zero, -1), scale, zero, a
-    )
+    y = _real(g, a, a_scale, a_zero) @ _real(g, b, b_scale, b_zero, -1)
+    return _rounded(g, y, scale, zero, a)
 
 
 @contrib("QGemm")
@@ -112,10 +108,8 @@ def _gemm(
     alpha: float = 1.0,
     **turns: int,
 ) -> Results:
-    operands = (
-        _real(g, a, a_scale, a_zero),
-        _real(g, b, b_scale, b_zero, 0 if turns.get("transB") else 1),
-    )
+    columns = 0 if turns.get("transB") else 1
+    operands = _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero, columns)
     y = g.Gemm(*operands, *_real_bias(g, c, a_scale, b_scale), alpha=alpha, beta=alpha, **turns)
     return y if scale is None else _rounded(g, y, scale, zero, a)
 
@@ -155,15 +149,12 @@ def _unary(
     **settings: Any,
 ) -> Results:
     refuse(channels_last, "channels_last")
-    refuse(
-        settings.get("ceil_mode") and settings.get("count_include_pad"),
-        "ceil_mode and count_include_pad",
-    )
+    counts_overhang = settings.get("ceil_mode") and settings.get("count_include_pad")
+    refuse(counts_overhang, "ceil_mode and count_include_pad")
     real = _real(g, x, x_scale, x_zero)
     if opset < 13:  # This Softmax takes all axes from one on.
-        y = g.reshape(
-            g.Softmax(g.Flatten(real, axis=settings.get("axis", -1)), axis=1), [g.Shape(real)]
-        )
+        rows = g.Flatten(real, axis=settings.get("axis", -1))
+        y = g.reshape(g.Softmax(rows, axis=1), [g.Shape(real)])
     else:
         y = getattr(g, n.op_type.removeprefix("QLinear"))(real, **settings)
     return _rounded(g, y, scale, zero, x)
@@ -188,13 +179,8 @@ def _where(
     scale: Value,
     zero: Value,
 ) -> Results:
-    return _rounded(
-        g,
-        g.Where(condition, _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero)),
-        scale,
-        zero,
-        a,
-    )
+    y = g.Where(condition, _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero))
+    return _rounded(g, y, scale, zero, a)
 
 
 @contrib("MatMulIntegerToFloat")
@@ -248,9 +234,8 @@ def _embedding(
 
 def _unpacked(packed: Array, bits: int) -> Array:
     """The numbers in the bytes along the last axis, from the low bits up."""
-    pieces = (
-        packed.astype(np.uint8)[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1
-    )
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    pieces = (packed.astype(np.uint8)[..., None] >> shifts) & (2**bits - 1)
     return np.reshape(pieces, (*packed.shape[:-1], -1))
 
 
@@ -277,9 +262,8 @@ def _few_bits(
         given = _constant(zeros, "zero_points").reshape(N, -1)
         middle = (_unpacked(given, bits) if given.dtype == np.uint8 else given).astype(np.float32)
     block = np.arange(K) // block_size if groups is None else _constant(groups, "g_idx")[:K]
-    weights = (
-        _unpacked(_constant(b, "weights").reshape(N, -1), bits)[:, :K] - middle[:, block]
-    ) * steps[:, block]
+    numbers = _unpacked(_constant(b, "weights").reshape(N, -1), bits)[:, :K]
+    weights = (numbers - middle[:, block]) * steps[:, block]
     return plus(a @ g.constant(np.ascontiguousarray(weights.T), a.dtype), bias)
 
 
