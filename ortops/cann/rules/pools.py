@@ -13,9 +13,8 @@ from ortops.cann.rule import KERNELS, LIST, NN, TREE_OF_2022, node_rule
 from ortops.definition import Builder, Dim, Value, ceil_div, known, maximum
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import FIX_THE_SIZES, CannotRewrite, static
-from ortops.rewrite.opsets.changes import overhanging_axes
 from ortops.rewrite.opsets.formulas.windows import summing_pool, without_same
-from ortops.rewrite.opsets.window import SlidingWindow
+from ortops.rewrite.opsets.window import SlidingWindow, overhanging_axes
 from ortops.rewrite.patterns import Diagnostic, Rewrite, Unfixable
 
 _POOLS = "MaxPool AveragePool LpPool"

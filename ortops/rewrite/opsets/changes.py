@@ -9,13 +9,13 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from ortops.definition import Dim, TensorType, ceil_div, known
+from ortops.definition import TensorType, ceil_div, known
 from ortops.definition.dtypes import HALVES
 from ortops.model.graph import constant_tensor
 from ortops.model.tensors import as_tensor
 from ortops.rewrite.draft import Draft
-from ortops.rewrite.node_view import CannotRewrite, NodeView
-from ortops.rewrite.opsets.window import SlidingWindow
+from ortops.rewrite.node_view import CannotRewrite
+from ortops.rewrite.opsets.window import SlidingWindow, overhanging_axes
 
 Adapter = Callable[[Draft], None]
 Adapters = dict[tuple[str, int], Adapter]
@@ -94,9 +94,8 @@ def _broadcast_became_implicit(call: Draft) -> None:
         if b.shape is None:
             raise CannotRewrite("the rank of its second input is unknown; declare it")
         if later := call.rank - call["axis"] % call.rank - len(b.shape):
-            call.set_input(
-                call.schema.inputs[1].name, call.g.Unsqueeze(b, axes=[*range(-later, 0)])
-            )
+            aligned = call.g.Unsqueeze(b, axes=[*range(-later, 0)])
+            call.set_input(call.schema.inputs[1].name, aligned)
     call["broadcast"] = call["axis"] = None
 
 
@@ -238,18 +237,6 @@ def _windows_in_the_padding_went(call: Draft) -> None:
         raise CannotRewrite(
             "before opset 22, the standard keeps a last window that starts in the padding"
         )
-
-
-def overhanging_axes(call: NodeView) -> dict[int, Dim]:
-    """Where ceil_mode may start a pool's last window behind the image: the number of the others."""
-    window, found = SlidingWindow(call), {}
-    pads = window.stated_pads
-    for axis, (extent, stride) in enumerate(zip(window.image, window.strides, strict=True)):
-        spare = pads[window.rank + axis] - window.spans[axis]
-        within, total = (ceil_div(extent + pads[axis] + n, stride) for n in (0, spare + stride))
-        if spare + stride > 0 and within != total:
-            found[axis + 2] = within
-    return found
 
 
 @_at(19, "AveragePool", DOWNWARD)

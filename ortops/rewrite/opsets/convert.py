@@ -42,6 +42,7 @@ from ortops.shapes.standard.external import apply_runtime_rule
 from ortops.shapes.types import Types
 
 _MAX_NESTING = 8
+_OTHER_OPSET = "it is written for another opset"
 # ONNX Runtime lists kernels of these for every opset, but loads them only below opset 10.
 _EXPERIMENTAL = (
     "Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh",
@@ -93,7 +94,7 @@ def conversions(
     def match(n: NodeView) -> Diagnostic | None:
         if opset == n.opset == n.version and not deviation(n.untracked):
             return None
-        return Diagnostic("it is written for another opset", Convert(n, opset))
+        return Diagnostic(_OTHER_OPSET, Convert(n, opset))
 
     target = Target(inference, [Pattern(may_change, match)])
     return target.legalize(target.matches(nodes), partial=partial)
@@ -234,9 +235,7 @@ def converted(n: NodeView, fragment: Fragment, opset: int, nesting: int = 0) -> 
     def match(new: NodeView) -> Diagnostic | None:
         if new.untracked.version == opset or new.is_dialect:
             return None
-        return Diagnostic(
-            "it is written for another opset", ConvertEmitted(new, opset, nesting + 1)
-        )
+        return Diagnostic(_OTHER_OPSET, ConvertEmitted(new, opset, nesting + 1))
 
     outputs = fragment.outputs
     typed = {x: t for x, t in zip(fragment.inputs, n.input_types, strict=False) if x}

@@ -71,3 +71,15 @@ class SlidingWindow(WindowAttributes):
         return pads[: self.rank] + [
             a + b for a, b in zip(pads[self.rank :], self.overhangs, strict=True)
         ]
+
+
+def overhanging_axes(call: NodeView) -> dict[int, Dim]:
+    """Where ceil_mode may start a pool's last window behind the image: the number of the others."""
+    window, found = SlidingWindow(call), {}
+    pads = window.stated_pads
+    for axis, (extent, stride) in enumerate(zip(window.image, window.strides, strict=True)):
+        spare = pads[window.rank + axis] - window.spans[axis]
+        within, total = (ceil_div(extent + pads[axis] + n, stride) for n in (0, spare + stride))
+        if spare + stride > 0 and within != total:
+            found[axis + 2] = within
+    return found

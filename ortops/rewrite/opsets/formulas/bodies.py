@@ -28,9 +28,8 @@ def _body(g: Builder, call: Draft) -> list[Value | None]:
     wanted = [name for place, name in enumerate(proto.output) if call.gives(place)]
     names, proto.output[:] = list(proto.output), wanted
     graph = ir.serde.deserialize_function(proto).graph
-    for formal, given in zip(
-        graph.inputs, [*call.inputs, *[None] * len(proto.input)], strict=False
-    ):
+    inputs = [*call.inputs, *[None] * len(proto.input)]
+    for formal, given in zip(graph.inputs, inputs, strict=False):
         for use in list(formal.uses()):
             use.node.replace_input_with(use.idx, given.handle if given else None)
     for node in all_nodes(graph):

@@ -48,9 +48,8 @@ def _layer_norm(g: Builder, call: Draft) -> Results:
     mean = g.ReduceMean(x, axes=axes)
     centred = g.Sub(x, mean) if call.op_type == "LayerNormalization" else x
     # Huawei's compiler fuses the spelling with Pow.
-    deviation = g.Sqrt(
-        g.ReduceMean(g.Pow(centred, g.constant(2, wide)), axes=axes) + call["epsilon"]
-    )
+    variance = g.ReduceMean(g.Pow(centred, g.constant(2, wide)), axes=axes)
+    deviation = g.Sqrt(variance + call["epsilon"])
     y = g.Div(centred, deviation) * scale + (bias or 0)
     statistics = (g.cast(v, DataType(call["stash_type"])) for v in (mean, g.Reciprocal(deviation)))
     return [g.cast(y, call.result_type), *statistics]

@@ -50,9 +50,8 @@ def _deformable(g: Builder, call: Draft) -> Results:
         taps = g.Reshape(g.Range(0, kernel[axis], 1) * dilation, [-1] + [1] * (3 - axis))
         starts = g.Reshape(g.Range(0, size[axis], 1) * stride, [-1] + [1] * (1 - axis))
         regular = g.cast(taps + starts - (call["pads"] or (0, 0))[axis], dtype)
-        places.append(
-            g.reshape(regular + g.Gather(moves, axis, axis=4), [batch, groups, 1, samples])
-        )
+        moved = regular + g.Gather(moves, axis, axis=4)
+        places.append(g.reshape(moved, [batch, groups, 1, samples]))
     planes = g.reshape(x, [batch, groups, channels // groups, image[0] * image[1]])
     columns = _bilinear(g, planes, places, [g.tensor(extent, DataType.INT64) for extent in image])
     if mask is not None:

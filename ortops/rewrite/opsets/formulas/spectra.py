@@ -42,9 +42,8 @@ def _short_time(g: Builder, call: Draft) -> Results:
         filters, window = filters * taper.astype(np.float64), None
     weights = g.constant(filters, x.dtype)
     signal = g.Transpose(x, perm=[0, 2, 1]) if call.rank == 3 else x[:, None]
-    y = g.Conv(
-        signal, weights * window if window else weights, kernel_shape=[length], strides=[step]
-    )
+    weights = weights * window if window else weights
+    y = g.Conv(signal, weights, kernel_shape=[length], strides=[step])
     return g.Reshape(g.Transpose(y, perm=[0, 2, 1]), [0, 0, *basis.shape[2:]])
 
 
@@ -62,9 +61,8 @@ def _transform(g: Builder, call: Draft) -> Results:
     order = [*(each for each in range(rank - 1) if each != axis), axis, rank - 1]
     rows = g.Reshape(_turned(g, x, order), [*[0] * (rank - 2), samples * parts])
     y = rows @ g.constant(table.reshape(samples * parts, -1), x.dtype)
-    return _turned(
-        g, g.Reshape(y, [*[0] * (rank - 2), *basis.shape[2:]]), np.argsort(order).tolist()
-    )
+    y = g.Reshape(y, [*[0] * (rank - 2), *basis.shape[2:]])
+    return _turned(g, y, np.argsort(order).tolist())
 
 
 def _turned(g: Builder, x: Value, order: list[int]) -> Value:

@@ -10,9 +10,8 @@ from ortops.definition.dtypes import widened
 from ortops.model.deviations import FILTER_PLACES
 from ortops.rewrite.draft import Draft, Results
 from ortops.rewrite.node_view import CannotRewrite, fixed
-from ortops.rewrite.opsets.changes import overhanging_axes
 from ortops.rewrite.opsets.formulas.table import formula
-from ortops.rewrite.opsets.window import SlidingWindow
+from ortops.rewrite.opsets.window import SlidingWindow, overhanging_axes
 
 
 @formula("AveragePool LpPool MaxPool")
