@@ -18,10 +18,8 @@ def read_atb(file: Path) -> DumpTensor:
     if not end:
         raise FileError(file, "is no ATB tensor, or is cut short: its header has no end")
     try:
-        fields = {
-            key: value
-            for key, _, value in (line.partition("=") for line in head.decode().splitlines())
-        }
+        lines = (line.partition("=") for line in head.decode().splitlines())
+        fields = {key: value for key, _, value in lines}
         if "data" in fields:
             raise FileError(file, f"holds no elements; ATB left them out, as '{fields['data']}'")
         dtype, layout = CPP_TYPES[int(fields["dtype"])], LAYOUTS[int(fields["format"])]
