@@ -42,7 +42,7 @@ def at_most(g: Builder, x: Value, bound: Dim | Value) -> Value:
 
 
 def clamped(g: Builder, x: Value, low: object, high: object) -> Value:
-    """Floats between two bounds, which unlike those of Clip may be any operands."""
+    """Floats, held between two bounds. Unlike those of Clip, the bounds need not be scalars."""
     return g.Min(g.Max(x, low), high)
 
 

@@ -1,4 +1,4 @@
-"""Reshapes that hold for empty tensors and for open ranks."""
+"""Reshapes that several operators share."""
 
 from collections.abc import Sequence
 
@@ -27,3 +27,17 @@ def along(g: Builder, parameter: Value, later_axes: Dim, size: Dim | None = None
     """A parameter, shaped to broadcast along the axis that has so many axes after it."""
     ones = [1] * int(later_axes) if known(later_axes) else [g.Expand([1], [later_axes])]
     return g.Reshape(parameter, [] if 1 in (size, parameter.size) else [-1, *ones])
+
+
+def split_heads(g: Builder, x: Value, heads: Dim, depth: Dim, layout: str = "BSH") -> Value:
+    """To BNSD: batch, heads, sequence, depth. An H that ends `layout` is N and D in one."""
+    x = g.Reshape(x, [0, 0, heads, depth]) if "H" in layout else x
+    axes = layout.replace("H", "ND")
+    return x if axes == "BNSD" else g.Transpose(x, perm=list(map(axes.index, "BNSD")))
+
+
+def join_heads(g: Builder, y: Value, width: Dim, layout: str = "BSH") -> Value:
+    """The inverse of `split_heads`. `width` is the extent of H."""
+    axes = layout.replace("H", "ND")
+    y = y if axes == "BNSD" else g.Transpose(y, perm=list(map("BNSD".index, axes)))
+    return g.Reshape(y, [0, 0, width]) if "H" in layout else y

@@ -25,20 +25,6 @@ Counts = tuple[Value | Dim, Value | Dim]
 """How many queries and keys each entry of the batch has."""
 
 
-def split_heads(g: Builder, x: Value, layout: str, heads: Dim, depth: Dim) -> Value:
-    """From a layout of the axes B, S, N and D to BNSD. An H at its end is N and D in one."""
-    x = g.Reshape(x, [0, 0, heads, depth]) if "H" in layout else x
-    axes = layout.replace("H", "ND")
-    return x if axes == "BNSD" else g.Transpose(x, perm=list(map(axes.index, "BNSD")))
-
-
-def join_heads(g: Builder, y: Value, layout: str, width: Dim) -> Value:
-    """The inverse of `split_heads`. `width` is the extent of H."""
-    axes = layout.replace("H", "ND")
-    y = y if axes == "BNSD" else g.Transpose(y, perm=list(map("BNSD".index, axes)))
-    return g.Reshape(y, [0, 0, width]) if "H" in layout else y
-
-
 def attend(g: Builder, a: Attention) -> Value:
     batch, heads, _, queries, keys, _ = a.sizes
     counts = _lengths(g, a.query_lengths, queries), _lengths(g, a.key_lengths, keys)

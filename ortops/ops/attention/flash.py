@@ -7,7 +7,7 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import Dim, agree, equal, require
 from ortops.definition.dtypes import HALVES
 from ortops.definition.notes import Notes, error, misparsed, opsets
-from ortops.ops.attention.core import attend, join_heads, split_heads
+from ortops.ops.attention.core import attend
 from ortops.ops.attention.problem import Attention, Band, Sizes, band_of
 from ortops.ops.checks import (
     divided,
@@ -19,6 +19,7 @@ from ortops.ops.checks import (
     supported,
 )
 from ortops.ops.indices import leading
+from ortops.ops.reshaping import join_heads, split_heads
 
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
 
@@ -114,7 +115,7 @@ class _Flash(Formula):
             key, value = (_first(g, x, axis, longest) for x in (key, value))
             sizes = sizes._replace(keys=key.extent(axis))
         q, k, v = (
-            split_heads(g, x, layout, heads, sizes.depth)
+            split_heads(g, x, heads, sizes.depth, layout)
             for x, heads in ((query, sizes.heads), (key, sizes.kv_heads), (value, sizes.kv_heads))
         )
         if mask is not None:
@@ -123,7 +124,7 @@ class _Flash(Formula):
         shift, mask = (None if x is None else _corner(g, x, sizes) for x in (shift, mask))
         band = self._band(masked=mask is not None)
         y = attend(g, Attention(q, k, v, sizes, self.scale_value, shift, mask, band, *lengths))
-        return join_heads(g, y, result_layout or layout, sizes.heads * sizes.depth)
+        return join_heads(g, y, sizes.heads * sizes.depth, result_layout or layout)
 
 
 def _corner(g: Builder, x: Value, sizes: Sizes) -> Value:

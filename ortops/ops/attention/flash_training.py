@@ -6,10 +6,11 @@ from ortops.definition import Builder, DataType, Formula, TensorType, Value, ope
 from ortops.definition.dims import exact_div, require
 from ortops.definition.dtypes import INDICES
 from ortops.definition.notes import NPU_OPSETS, Notes, error, misparsed
-from ortops.ops.attention.core import attend, join_heads, split_heads
+from ortops.ops.attention.core import attend
 from ortops.ops.attention.problem import Attention, Sizes, band_of
 from ortops.ops.checks import at_least, divided, one_float_type, positive, supported
 from ortops.ops.indices import count_to, wide
+from ortops.ops.reshaping import join_heads, split_heads
 
 _NO_LIMIT = 2**31 - 1
 
@@ -102,7 +103,7 @@ class NPUFlashAttention(Formula):
         assert query is not None and key is not None and value is not None
         _, heads, kv_heads, queries, keys, depth = sizes = self._sizes(query, key)
         q, k, v = (
-            split_heads(g, x, self.input_layout, count, depth)
+            split_heads(g, x, count, depth, self.input_layout)
             for x, count in ((query, heads), (key, kv_heads), (value, kv_heads))
         )
         excluded = None
@@ -114,4 +115,4 @@ class NPUFlashAttention(Formula):
         band = band_of(self.sparse_mode, self.pre_tockens, self.next_tockens, masked=bool(mask))
         shift = pse * self.scale if pse else None
         y = attend(g, Attention(q, k, v, sizes, self.scale, shift, excluded, band))
-        return join_heads(g, y, self.input_layout, heads * depth)
+        return join_heads(g, y, heads * depth, self.input_layout)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ortops.definition import Builder, DataType, Dim, Value, known
+from ortops.ops.reshaping import join_heads, split_heads
 from ortops.rewrite.contrib.layers import plus
 from ortops.rewrite.contrib.quantised import integer_product
 from ortops.rewrite.contrib.table import contrib, rank_of, refuse
@@ -17,15 +18,6 @@ def _number(extent: Dim, what: str) -> int:
     if not known(extent):
         raise CannotRewrite(f"{what} is open; declare it")
     return int(extent)
-
-
-def _heads(g: Builder, x: Value, count: int, width: int) -> Value:
-    """From [batch, length, count * width] to [batch, count, length, width]."""
-    return g.Transpose(g.Reshape(x, [0, 0, count, width]), perm=[0, 2, 1, 3])
-
-
-def _joined(g: Builder, x: Value, width: int) -> Value:
-    return g.Reshape(g.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, width])
 
 
 def _scores(g: Builder, q: Value, k: Value, scale: float, width: int) -> Value:
@@ -63,7 +55,7 @@ class _Settings(NamedTuple):
 def _attended(
     g: Builder, scores: Value, v: Value, x: Value, keys: Dim, mask: Value | None, how: _Settings
 ) -> Value:
-    """The result of the attention. The queries, of which `x` has one a row, are the last keys."""
+    """The result of the attention. `x` is [batch, queries, ...], and the queries are the last keys."""
     if mask is not None:
         scores = scores + g.cast(~_padding(g, mask, x.extent(0), keys), scores.dtype) * how.fill
     if how.causal:
@@ -83,14 +75,14 @@ def _self_attention(
     how: _Settings,
 ) -> Results:
     parts = zip(g.split(projected, 2, widths), widths, strict=True)
-    q, k, v = (_heads(g, each, how.heads, n // how.heads) for each, n in parts)
+    q, k, v = (split_heads(g, each, how.heads, n // how.heads) for each, n in parts)
     keys = x.extent(1)
     if past is not None:
         k, v = g.Concat(past[0], k, axis=2), g.Concat(past[1], v, axis=2)
         keys += past.extent(3)
     scores = plus(_scores(g, q, k, how.scale, widths[0] // how.heads), bias)
     y = _attended(g, scores, v, x, keys, mask, how)
-    return [_joined(g, y, widths[2]), g.Concat(k[None], v[None], axis=0)]
+    return [join_heads(g, y, widths[2]), g.Concat(k[None], v[None], axis=0)]
 
 
 def _widths(weights: Value, given: Sequence[int] = ()) -> list[int]:
@@ -163,10 +155,10 @@ def _multi_head(
     width, is_split = _number(query.extent(2), "the width of its query"), rank_of(key, "key") == 4
     inner = _number(value.extent(-1), "the width of its value") * (num_heads if is_split else 1)
     biases = [None] * 3 if bias is None else g.split(bias, 0, [width, width, inner])
-    q, k, v = _heads(g, plus(query, biases[0]), num_heads, width // num_heads), key, value
+    q, k, v = split_heads(g, plus(query, biases[0]), num_heads, width // num_heads), key, value
     if not is_split:  # Keys that are split into heads have had their bias.
-        k = _heads(g, plus(key, biases[1]), num_heads, width // num_heads)
-        v = _heads(g, plus(value, biases[2]), num_heads, inner // num_heads)
+        k = split_heads(g, plus(key, biases[1]), num_heads, width // num_heads)
+        v = split_heads(g, plus(value, biases[2]), num_heads, inner // num_heads)
     keys, before = key.extent(-2), 0
     if past_key is not None and past_value is not None:
         k, v = g.Concat(past_key, k, axis=2), g.Concat(past_value, v, axis=2)
@@ -180,7 +172,7 @@ def _multi_head(
         unidirectional = 0
     how = _Settings(num_heads, scale, mask_filter_value, unidirectional)
     y = _attended(g, scores, v, query, before + keys, mask, how)
-    return [_joined(g, y, inner), k, v]
+    return [join_heads(g, y, inner), k, v]
 
 
 def _rotated(
@@ -221,8 +213,8 @@ def _rotary(
     if rank_of(x, "input") == 4:
         return _rotated(g, x, last, cos, sin, positions, interleaved)
     width = last // num_heads if rotary_embedding_dim else 2 * half
-    y = _rotated(g, _heads(g, x, last // width, width), width, cos, sin, positions, interleaved)
-    return _joined(g, y, last)
+    x = split_heads(g, x, last // width, width)
+    return join_heads(g, _rotated(g, x, width, cos, sin, positions, interleaved), last)
 
 
 @contrib("GroupQueryAttention")
@@ -256,7 +248,7 @@ def _grouped(
     heads_in_query = sum(counts) if key is None else num_heads
     width = _number(query.extent(2), "the width of its query") // heads_in_query
     parts = [query, key, value] if key and value else g.split(query, 2, [n * width for n in counts])
-    q, k, v = (_heads(g, x, n, width) for x, n in zip(parts, counts, strict=True))
+    q, k, v = (split_heads(g, x, n, width) for x, n in zip(parts, counts, strict=True))
     # Each row of the batch has its own length. A first prompt has no past, and is padded at its end.
     room = g.cast(g.Reshape(total, []), DataType.INT64)
     ends = g.Reshape(g.cast(lengths, DataType.INT64), [-1, 1]) + 1
@@ -282,7 +274,7 @@ def _grouped(
     if local_window_size >= 0:  # A window may lie wholly in the padding.
         weights = weights * g.cast(visible[:, None], weights.dtype)
     y = g.Reshape(weights, [batch, kv_num_heads, queries * (num_heads // kv_num_heads), -1]) @ v
-    return [_joined(g, g.Reshape(y, [0, num_heads, -1, width]), num_heads * width), k, v]
+    return [join_heads(g, g.Reshape(y, [0, num_heads, -1, width]), num_heads * width), k, v]
 
 
 def _with_past(
