@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ortops.definition import Array, ceil_div
+from ortops.definition import Array
 from ortops.errors import InputError
 
 Shape = tuple[int, ...]
@@ -33,9 +33,13 @@ _AXES = "NCDHW"
 
 def undone(array: Array, layout: str, shape: Shape, original: str = "", groups: int = 1) -> Array:
     """An array in the chip's `layout`, as the model has it: `shape`, in the layout `original`."""
-    rows = array.shape[2] if layout == "FRACTAL_NZ" and array.ndim == 4 else 0
-    if rows > 16 and not rows % 16:  # ATB's
-        array = array.reshape(*array.shape[:2], rows // 16, 16, array.shape[3])
+    if (
+        layout == "FRACTAL_NZ"
+        and array.ndim == 4
+        and array.shape[2] > 16
+        and not array.shape[2] % 16
+    ):
+        array = array.reshape(*array.shape[:2], array.shape[2] // 16, 16, array.shape[3])  # ATB's
     if layout.startswith("FRACTAL_NZ") or layout == "FRACTAL_ZZ":
         found = _matrices(array, shape, by_rows=layout == "FRACTAL_ZZ")
     elif layout == "FRACTAL_Z" and len(shape) == 2:
@@ -79,9 +83,13 @@ def _image(array: Array, layout: str, shape: Shape, order: str, groups: int) -> 
     return array.transpose([layout.index(axis) for axis in order])
 
 
+def _blocks(extent: int, block: int) -> int:
+    return -(-extent // block)
+
+
 def _channels(array: Array, extents: Shape, _groups: int) -> Array | None:
     (n, c, d, h, w), c0 = extents, array.shape[-1]
-    c1 = ceil_div(c, c0)
+    c1 = _blocks(c, c0)
     if array.shape != (n, d, c1, h, w, c0) and (d, *array.shape) != (1, n, c1, h, w, c0):
         return None
     blocks = array.reshape(n, d, c1, h, w, c0).transpose(0, 2, 5, 1, 3, 4)
@@ -95,8 +103,8 @@ def _filters(array: Array, extents: Shape, groups: int) -> Array | None:
         return None
     per_group = n // groups
     together = min(groups, math.lcm(math.lcm(c, c0) // c, math.lcm(per_group, n0) // per_group))
-    diagonals, c1 = ceil_div(groups, together), ceil_div(together * c, c0)
-    n1 = ceil_div(together * per_group, n0)
+    diagonals, c1 = _blocks(groups, together), _blocks(together * c, c0)
+    n1 = _blocks(together * per_group, n0)
     if array.shape != (diagonals * d * c1 * h * w, n1, n0, c0):
         return None
     group, row = np.divmod(np.arange(n)[:, None], per_group)
@@ -108,12 +116,7 @@ def _filters(array: Array, extents: Shape, groups: int) -> Array | None:
 
 def _thin_filters(array: Array, extents: Shape, _groups: int) -> Array | None:
     (n, c, d, h, w), (n0, c0) = extents, array.shape[-2:]
-    if (
-        c > 4
-        or d != 1
-        or not n0
-        or array.shape != (ceil_div(4 * h * w, c0), ceil_div(n, n0), n0, c0)
-    ):
+    if c > 4 or d != 1 or not n0 or array.shape != (_blocks(4 * h * w, c0), _blocks(n, n0), n0, c0):
         return None
     rows = array.transpose(1, 2, 0, 3).reshape(array.shape[1] * n0, len(array) * c0)
     return rows[:n, : 4 * h * w].reshape(n, 1, h, w, 4).transpose(0, 4, 1, 2, 3)[:, :c]
@@ -121,7 +124,7 @@ def _thin_filters(array: Array, extents: Shape, _groups: int) -> Array | None:
 
 def _diagonal_filters(array: Array, extents: Shape, _groups: int) -> Array | None:
     (n, c, d, h, w), c0 = extents, array.shape[-1]
-    if d != 1 or array.shape != (ceil_div(c, c0), h, w, n, c0, c0):
+    if d != 1 or array.shape != (_blocks(c, c0), h, w, n, c0, c0):
         return None
     return _channels(array.diagonal(0, -2, -1).transpose(3, 0, 1, 2, 4), extents, 1)
 
@@ -148,7 +151,7 @@ def _matrices(array: Array, shape: Shape, *, by_rows: bool) -> Array | None:
         return filled[0] if len(filled) == 1 else None
     *batch, m1, k1, m0, k0 = (tiles := array if by_rows else array.swapaxes(-4, -3)).shape
     count, (m, k) = math.prod(shape[:-2]), shape[-2:]
-    if (math.prod(batch), m1, k1) != (count, ceil_div(m, m0), ceil_div(k, k0)):
+    if (math.prod(batch), m1, k1) != (count, _blocks(m, m0), _blocks(k, k0)):
         return None
     return tiles.swapaxes(-3, -2).reshape(count, m1 * m0, k1 * k0)[:, :m, :k]
 

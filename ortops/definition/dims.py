@@ -140,7 +140,7 @@ def equal(a: Dim, b: Dim) -> Condition:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def at_least(a: Dim, b: Dim) -> Condition:
+def greater_equal(a: Dim, b: Dim) -> Condition:
     """`a >= b`, without SymPy's slow search for a proof."""
     low, high = extremes(a - b)
     return low >= 0 if low >= 0 or high < 0 else sympy.Ge(a, b, evaluate=False)

@@ -44,7 +44,7 @@ def test_no_shortcut_changes_a_value_or_a_verdict(seed):
     (a, left), (b, right) = grown(rng, 3), grown(rng, 2)
     assert evaluated(a) == left
     assert evaluated(dims.equal(a, b)) == list(map(operator.eq, left, right))
-    assert evaluated(dims.at_least(a, b)) == list(map(operator.ge, left, right))
+    assert evaluated(dims.greater_equal(a, b)) == list(map(operator.ge, left, right))
     assert all(map(operator.ge, left, right)) or not dims.never_below(a, b)
 
 

@@ -18,8 +18,10 @@ def read_atb(file: Path) -> DumpTensor:
     if not end:
         raise FileError(file, "is no ATB tensor, or is cut short: its header has no end")
     try:
-        lines = (line.partition("=") for line in head.decode().splitlines())
-        fields = {key: value for key, _, value in lines}
+        fields = {
+            key: value
+            for key, _, value in (line.partition("=") for line in head.decode().splitlines())
+        }
         if "data" in fields:
             raise FileError(file, f"holds no elements; ATB left them out, as '{fields['data']}'")
         dtype, layout = CPP_TYPES[int(fields["dtype"])], LAYOUTS[int(fields["format"])]

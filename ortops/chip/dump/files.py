@@ -13,8 +13,9 @@ import numpy as np
 from ortops.chip.dump import atb
 from ortops.chip.dump.contents import Contents, DumpTensor, FileError, Kind, reading_file
 from ortops.chip.dump.manifest import read_npy
-from ortops.chip.dump.raw import DumpSlice, joined, read_raw
+from ortops.chip.dump.raw import read_raw
 from ortops.chip.dump.records import read_converted_record, read_record, read_statistics
+from ortops.chip.dump.slices import DumpSlice, joined
 from ortops.chip.elements import decoded
 from ortops.definition import Array
 from ortops.errors import InputError

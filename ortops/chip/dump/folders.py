@@ -90,10 +90,13 @@ def find_runs(
             raise InputError("is not a folder, nor a file")
     tables = (file for files in folders.values() for file in files if _is_mapping(file))
     long_names = {short: long for table in tables for short, long in _mapping(table)}
-    runs = []
-    for folder in sorted(folders, key=_order):
-        named = [(file, _full_name(file.name, long_names)) for file in folders[folder]]
-        runs += _runs(folder, named, is_tensor)
+    runs = [
+        run
+        for folder, files in sorted(folders.items(), key=lambda item: _order(item[0]))
+        for run in _runs(
+            folder, [(file, _full_name(file.name, long_names)) for file in files], is_tensor
+        )
+    ]
     if not root.is_dir():
         name = _full_name(root.name, long_names)
         sample = _sample(name) if whole_samples else None
@@ -138,8 +141,9 @@ def _runs(
     }
     samples = defaultdict(list)
     for file, name in files:
-        is_apart = len(firsts) > 1 and _sample(name) in firsts
-        samples[_sample(name) if is_apart else None].append((file, name))
+        samples[_sample(name) if len(firsts) > 1 and _sample(name) in firsts else None].append(
+            (file, name)
+        )
     return [DumpRun(each[0][0] if sample else folder, each) for sample, each in samples.items()]
 
 

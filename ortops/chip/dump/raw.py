@@ -1,24 +1,15 @@
-"""Raw dump files: a length, a protobuf header, and the bytes of each tensor.
-
-FFTS+ chips compute and dump a large tensor in slices, which are joined here.
-"""
+"""Raw dump files: a length, a protobuf header, and the bytes of each tensor."""
 
 import functools
-import json
-import math
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from ortops.chip.dump.contents import Contents, DumpTensor, FileError, Side, reading_file
 from ortops.chip.elements import PROTO_TYPES, byte_count, decoded, is_known
-from ortops.chip.layouts import LAYOUTS, Shape, is_plain
+from ortops.chip.layouts import LAYOUTS, Shape
 from ortops.chip.messages import message_classes
 from ortops.definition import Array
 from ortops.errors import InputError
@@ -36,12 +27,13 @@ _MESSAGES = {
     "Buffer": "3 uint64 size",
     "Attribute": "1 string name; 2 string value",
 }
-_HEADER = message_classes(_MESSAGES)["DumpData"]
 _LONGEST_HEADER = 2**26
 _FOREIGN = "is no raw dump, or is cut short or encrypted"
-_SLICE_MARK = re.compile(r"_lxslice(\d+)")
 
-Region = list[tuple[int, int]]
+
+@functools.cache
+def _header_class() -> Any:
+    return message_classes(_MESSAGES)["DumpData"]
 
 
 def read_raw(file: Path, named: DumpTensor) -> tuple[Contents, str]:
@@ -84,7 +76,7 @@ def _header(file: Path) -> tuple[Any, int, int]:
         if not 0 < length <= min(size - 8, _LONGEST_HEADER):
             raise InputError(f"{_FOREIGN}: it has {size} bytes, and claims a header of {length}")
         try:
-            header = _HEADER.FromString(stream.read(length))
+            header = _header_class().FromString(stream.read(length))
         except DecodeError as error:
             raise InputError(f"{_FOREIGN}: its header cannot be decoded") from error
         if not (header.version or header.op_name or header.input or header.output):
@@ -100,7 +92,7 @@ def _described(file: Path, tensor: Any, offset: int) -> dict[str, Any]:
     # The header of an FFTS+ slice may give the shape of the whole.
     byte_count(dtype if is_known(dtype) else "uint8", device_shape)
     origin = getattr(tensor, "original_op", None)
-    origin = origin if origin and origin.name else None
+    has_origin = origin is not None and origin.name
     return {
         "load": Payload(file, offset, tensor.size, dtype, device_shape),
         "dtype": dtype,
@@ -108,8 +100,8 @@ def _described(file: Path, tensor: Any, offset: int) -> dict[str, Any]:
         "device_shape": device_shape,
         "shape": shape if (shape or not device_shape) and min(shape, default=0) >= 0 else None,
         "groups": max(tensor.sub_format, 1),
-        "origin": (origin.name, origin.output_index) if origin else None,
-        "original_layout": LAYOUTS.get(origin.format, "") if origin else "",
+        "origin": (origin.name, origin.output_index) if origin and has_origin else None,
+        "original_layout": LAYOUTS.get(origin.format, "") if origin and has_origin else "",
     }
 
 
@@ -123,89 +115,3 @@ class Payload:
     def __call__(self, shape: Shape | None = None) -> Array:
         data = np.fromfile(self._file, np.uint8, self._size, offset=self._offset)
         return decoded(data, self._dtype, self._shape if shape is None else shape)
-
-
-class DumpSlice(NamedTuple):
-    """The part of a tensor that one thread dumped."""
-
-    tensor: DumpTensor
-    thread: int
-    attribute: str
-    """JSON that says how the node was cut."""
-
-
-def joined(slices: Iterable[DumpSlice]) -> Contents:
-    """The tensors that these are slices of."""
-    groups, contents = defaultdict(list), Contents()
-    for each in slices:
-        mark, tensor = _SLICE_MARK.search(each.tensor.node), each.tensor
-        numbered = each._replace(thread=int(mark[1])) if mark else each
-        groups[_SLICE_MARK.sub("", tensor.node), tensor.side, tensor.index].append(numbered)
-    for (node, side, index), group in groups.items():
-        group.sort(key=lambda each: each.thread)
-        try:
-            contents.tensors.append(replace(_whole(group), node=node))
-        except (InputError, ValueError, LookupError, TypeError, RecursionError) as error:
-            cause = error if isinstance(error, InputError) else "their description is damaged"
-            cause = f"the slices of {side} {index} cannot be joined: {cause}"
-            contents.unread.append(FileError(group[0].tensor.file, cause))
-    return contents
-
-
-def _whole(group: Sequence[DumpSlice]) -> DumpTensor:
-    first, tensors = group[0].tensor, [each.tensor for each in group]
-    plan: dict[str, Any] = dict(json.loads(group[0].attribute or "{}"))
-    threads, count = [each.thread for each in group], plan.get("slice_instance_num", 1)
-    if len(threads) != count or len(set(threads)) != count:
-        raise InputError(f"expected {count} different ones, but found those of threads {threads}")
-    shape = first.shape
-    if plan.get("threadMode"):
-        cuts = plan[f"{first.side}_tensor_slice"]
-        boxes = [
-            [(int(axis.get("lower", 0)), int(axis["higher"])) for axis in map(dict, cut)]
-            for cut in (cuts[thread][first.index] for thread in threads)
-        ]
-    elif count == 1:
-        return first
-    else:
-        boxes = _in_a_row(tensors, plan[f"{first.side}CutList"][first.index])
-    if any(not 0 <= low <= high for box in boxes for low, high in box):
-        raise ValueError
-    extents = tuple(max(high for _, high in axis) for axis in zip(*boxes, strict=True))
-    if extents != first.device_shape and _is_of_one_slice(first):
-        shape = extents if is_plain(first.layout) else None
-    load = functools.partial(_assembled, tensors, boxes, extents)
-    return replace(first, load=load, device_shape=extents, shape=shape)
-
-
-def _in_a_row(tensors: Sequence[DumpTensor], cuts: Sequence[int]) -> list[Region]:
-    # Slices cut by hand have shapes of their own, and follow each other along one axis.
-    axes = [axis for axis, parts in enumerate(cuts) if parts != 1]
-    if len(axes) > 1:
-        raise InputError("they are cut along several axes")
-    boxes, start = [], 0
-    for tensor in tensors:
-        boxes.append([(0, extent) for extent in tensor.device_shape or ()])
-        for axis in axes:
-            boxes[-1][axis] = (start, start := start + boxes[-1][axis][1])
-    return boxes
-
-
-def _is_of_one_slice(tensor: DumpTensor) -> bool:
-    """Whether the original shape in a slice's header is that of the slice, and not of the whole."""
-    return math.prod(tensor.shape or ()) <= math.prod(tensor.device_shape or ())
-
-
-def _assembled(tensors: Sequence[DumpTensor], boxes: Sequence[Region], extents: Shape) -> Array:
-    parts = [
-        cast(Payload, tensor.load)(tuple(high - low for low, high in box))
-        for tensor, box in zip(tensors, boxes, strict=True)
-    ]
-    if math.prod(extents) <= sum(part.size for part in parts) and all(extents):
-        whole, covered = np.empty(extents, parts[0].dtype), np.zeros(extents, bool)
-        for part, box in zip(parts, boxes, strict=True):
-            place = tuple(slice(*ends) for ends in box)
-            whole[place], covered[place] = part, True
-        if covered.all():
-            return whole
-    raise InputError(f"its slices do not fill the shape {list(extents)}")

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from ortops.definition import Array, Builder, DataType, Dim, Value, ceil_div, known, minimum
-from ortops.definition.dims import equal
 from ortops.definition.numpy_eval import ArrayBuilder
-from ortops.ops.attention.problem import Attention, Band, Sizes, bounded, compute, hidden_keys
+from ortops.ops.attention import short_causal
+from ortops.ops.attention.kernel import compute
+from ortops.ops.attention.problem import Attention, Band, bounded, hidden_keys
 from ortops.ops.indices import at_most, count_to, leading
 from ortops.ops.non_finite import Sums, redone_unless_finite, without_leaks
 
 _BLOCK = 128
 _FEW_SCORES = 2**21
-_SHORT = 128  # Some releases of GroupQueryAttention hold all scores at once.
 _BAD_LENGTH = "an actual length is negative or exceeds its sequence"
 
 Counts = tuple[Value | Dim, Value | Dim]
@@ -42,7 +42,9 @@ def attend(g: Builder, a: Attention) -> Value:
         or (known(scores) and scores <= _FEW_SCORES)
     ):
         return _at_once(g, a, count_to(g, queries), count_to(g, keys), counts, whole=True)
-    return _fused_or_in_blocks(g, a, counts) if _may_fuse(g, a) else _in_blocks(g, a, counts)
+    if short_causal.suits(g, a):
+        return short_causal.or_else(g, a, lambda: _in_blocks(g, a, counts))
+    return _in_blocks(g, a, counts)
 
 
 def _lengths(g: Builder, given: Value | None, most: Dim) -> Value | Dim:
@@ -157,37 +159,3 @@ def _at_once(
             shown = g.Min(shown, g.Where(hidden, -np.inf, np.inf))
         y = mix(g.Softmax(shown, axis=3))(a.v)
     return redone_unless_finite(g, finished(y), carefully)
-
-
-def _may_fuse(g: Builder, a: Attention) -> bool:
-    """Whether the run may find a short causal prompt, which GroupQueryAttention takes."""
-    extras = (a.bias, a.excluded, a.query_lengths, a.key_lengths)
-    is_causal = a.band is not None and a.band[:2] == (None, 0) and all(x is None for x in extras)
-    _, heads, kv_heads, _, _, depth = a.sizes
-    fits = all(map(known, (heads, kv_heads, depth))) and depth % 8 == 0 and a.scale > 0
-    return g.options.tuned and is_causal and fits and _is_short(a.sizes) not in (False, True)
-
-
-def _is_short(sizes: Sizes) -> Any:
-    return equal(sizes.queries, sizes.keys) & (sizes.queries <= _SHORT) & (sizes.batch > 0)
-
-
-def _fused_or_in_blocks(g: Builder, a: Attention, counts: Counts) -> Value:
-    """ONNX Runtime's GroupQueryAttention, where that gives the same answers."""
-    batch, heads, kv_heads, _, keys, depth = a.sizes
-    lengths = g.Expand(g.cast(g.tensor(keys - 1), DataType.INT32), [batch])
-    total, shape = g.cast(g.tensor(keys), DataType.INT32), g.constant([0, 0, heads, depth])
-    rows = g.constant([0, 0, -1])
-
-    def fused() -> Value:
-        q, k, v = (g.Reshape(g.Transpose(x, perm=[0, 2, 1, 3]), rows) for x in (a.q, a.k, a.v))
-        settings = {"num_heads": int(heads), "kv_num_heads": int(kv_heads), "scale": float(a.scale)}
-        inputs = [q, k, v, None, None, lengths, total]
-        y, _, _ = g.node("com.microsoft", "GroupQueryAttention", inputs, settings, [a.q.dtype] * 3)
-        return g.Transpose(g.Reshape(y, shape), perm=[0, 2, 1, 3])
-
-    # The kernel hides a NaN query, and spreads a masked one. Below this, no score overflows either.
-    energy = g.Sum(*(g.ReduceSumSquare(x, keepdims=0) for x in (a.q, a.k, a.v)))
-    is_short = g.shapes.evaluate(_is_short(a.sizes))
-    suits = energy < g.Where(is_short, 1e30 / max(a.scale, 1), -1.0)
-    return g.either(suits, fused, lambda: _in_blocks(g, a, counts))

@@ -16,7 +16,7 @@ from ortops.definition import (
     minimum,
     require,
 )
-from ortops.definition.dims import at_least, broadcast, never_below
+from ortops.definition.dims import broadcast, greater_equal, never_below
 from ortops.shapes.extents import Select
 from ortops.shapes.standard.table import Operands, PartialShape, rule
 from ortops.shapes.standard.values import exact_values, mostly_negative
@@ -130,7 +130,7 @@ def _reshape(call: Operands) -> list[PartialShape]:
         agree(x.size, math.prod(shape), "the number of elements of the input")
         return [shape]
     rest = math.prod(each for each in shape if each != -1)
-    require(at_least(rest, 1), "-1 stands beside an extent of 0")
+    require(greater_equal(rest, 1), "-1 stands beside an extent of 0")
     top, bottom = sympy.factor_terms(sympy.sympify(x.size) / rest).as_numer_denom()
     message = "the input has {} elements, expected a multiple of {}"
     inferred = exact_div(top, bottom, message, x.size, rest)
@@ -166,7 +166,7 @@ def _gather(call: Operands) -> list[PartialShape]:
     if indices:
         needed = max(max(indices) + 1, -min(indices))
         require(
-            at_least(extent, needed),
+            greater_equal(extent, needed),
             f"the indices need the extent {needed}, but found {{}}",
             extent,
         )
@@ -182,7 +182,7 @@ def _pad(call: Operands) -> list[PartialShape]:
     for index, axis in enumerate(axes):
         shape[axis] += pads[index] + pads[len(axes) + index]
         require(
-            at_least(shape[axis], 0),
+            greater_equal(shape[axis], 0),
             f"the pads leave axis {axis} with the extent {{}}",
             shape[axis],
         )

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from ortops.definition import Dim, agree, ceil_div, minimum, require
-from ortops.definition.dims import at_least, floor_div, never_below
+from ortops.definition.dims import floor_div, greater_equal, never_below
 from ortops.model.window import WindowAttributes
 from ortops.shapes.extents import Scaled, Truncated
 from ortops.shapes.standard.table import Operands, PartialShape, rule
@@ -26,9 +26,9 @@ def _window(call: Operands) -> list[PartialShape]:
         message = f"on axis {axis + 2}, the window spans {{}}, but the input has extent {{}}"
         # Its pools, unlike its Conv, take a window that is somewhat too large.
         fits = (
-            at_least(slack, 0)
+            greater_equal(slack, 0)
             if convolves
-            else at_least(slack, 1 - 2 * stride) & at_least(extent, 1)
+            else greater_equal(slack, 1 - 2 * stride) & greater_equal(extent, 1)
         )
         require(fits, message, span, extent)
         if settings.get("ceil_mode"):
