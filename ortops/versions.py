@@ -21,16 +21,20 @@ LEAST_IR_VERSION_RUN = 10
 
 STATED_DEFAULTS = {"STFT": {"onesided": 1}}
 """The inference of onnx 1.19 assumes other values where these attributes are absent."""
-_DISABLED = "optimization.disable_specified_optimizers"
 
 
 def avoid_faulty_optimizers(options: SessionOptions) -> None:
     """Turn off the optimiser with which ONNX Runtime 1.22 to 1.24 break chains of Reshapes. 1.32 does not."""
     if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
-        try:
-            options.get_session_config_entry(_DISABLED)
-        except RuntimeError:  # The user has not chosen.
-            options.add_session_config_entry(_DISABLED, "ReshapeFusion")
+        set_default(options, "optimization.disable_specified_optimizers", "ReshapeFusion")
+
+
+def set_default(options: SessionOptions, key: str, value: str) -> None:
+    """Add a configuration entry, unless the user has chosen."""
+    try:
+        options.get_session_config_entry(key)
+    except RuntimeError:
+        options.add_session_config_entry(key, value)
 
 
 @functools.cache

@@ -71,7 +71,7 @@ def layer_weights(inference: Inference, layer: ir.Node) -> Array | None:
     weights = stored_array(inference, layer.inputs[1]) if layer.inputs[1:] else None
     op = inference.checked[layer].op if layer in inference.checked else None
     return (
-        op.declared_dtype(weights) if weights is not None and isinstance(op, Weighted) else weights
+        op.weights_array(weights) if weights is not None and isinstance(op, Weighted) else weights
     )
 
 

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import onnx_ir as ir
+from onnxruntime import SessionOptions
 
 from ortops.definition import Array
 from ortops.definition.nesting import all_nodes
@@ -12,6 +13,7 @@ from ortops.model.splice import Splicer, drop_if_constant
 from ortops.names import INTEGER_LAYERS
 from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
 from ortops.shapes.inference import Inference
+from ortops.versions import set_default
 
 
 def may_saturate(model: ir.Model) -> bool:
@@ -21,6 +23,12 @@ def may_saturate(model: ir.Model) -> bool:
         not operators.isdisjoint((*INTEGER_LAYERS, "DequantizeLinear"))
         and not mixed_signs_are_exact()
     )
+
+
+def avoid_integer_fusion(model: ir.Model, options: SessionOptions) -> None:
+    """Keep the optimiser from making integer layers of a QDQ model, where they would saturate."""
+    if may_saturate(model):
+        set_default(options, "session.disable_quant_qdq", "1")
 
 
 def make_products_exact(model: ir.Model) -> None:

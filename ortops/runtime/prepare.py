@@ -22,7 +22,7 @@ from ortops.names import BOUND_DOMAIN
 from ortops.rewrite.decompose import Emit, accelerated, decomposed
 from ortops.rewrite.dialect import Fuse, rewrite
 from ortops.rewrite.opsets.convert import ConversionError
-from ortops.runtime.exact_products import make_products_exact
+from ortops.runtime.exact_products import avoid_integer_fusion, make_products_exact
 from ortops.runtime.options import copied, holds_library, knows, share_external_data
 from ortops.runtime.pyop.failures import Failures
 from ortops.runtime.pyop.kernel import Kernel, pin
@@ -60,10 +60,10 @@ class Prepared(NamedTuple):
 def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend: str) -> Prepared:
     model = loaded.model
     require_runnable_opset(model.opset_imports[""])
-    if options is None or not external_tensors(model):  # Options may hold other data for those.
-        make_products_exact(model)
+    make_products_exact(model)
     foreign = _foreign_operators(model)
     given, options = options, _own_options(options, foreign)
+    avoid_integer_fusion(model, options)
     closed = backend == "auto" and options is given and not takes_python_ops(options)
     try:
         emit = decomposed if closed else _EMITTERS[backend]

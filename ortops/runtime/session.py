@@ -34,7 +34,8 @@ Backend = Literal["auto", "graph", "python"]
 BACKENDS = get_args(Backend)
 
 _ML_DTYPE = re.compile(r"tensor\((bfloat16|float8\w+|u?int[24])\)")
-_MAPS = ("CastMap", "DictVectorizer", "ZipMap")  # ortops cannot load a model with maps.
+_UNOPTIMISED = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+_MAPS = {"CastMap", "DictVectorizer", "ZipMap"}  # ortops cannot load a model with maps.
 _Base = onnxruntime.InferenceSession
 
 
@@ -91,7 +92,7 @@ class InferenceSession(StockSession):
         )
         misled = is_misled(sess_options, model)
         shortcut = self._takes_shortcut and precision is None and not misled
-        if shortcut and (plain := _as_exact_and_plain(model)) is not None:
+        if shortcut and (plain := _as_exact_and_plain(model, sess_options)) is not None:
             try:
                 start(plain.argument, sess_options)
             except Exception as error:
@@ -180,10 +181,14 @@ class InferenceSession(StockSession):
         )
 
 
-def _as_exact_and_plain(model: object) -> Plain | None:
+def _as_exact_and_plain(model: object, options: onnxruntime.SessionOptions | None) -> Plain | None:
     """A plain model, unless it has integer layers that this CPU may saturate."""
-    plain = as_plain(model, (*INTEGER_LAYERS, *_MAPS))
-    if not (plain and plain.has and plain.has.isdisjoint(_MAPS)):
+    plain = as_plain(model, (*INTEGER_LAYERS, "DequantizeLinear", *_MAPS))
+    if not (plain and plain.has and _MAPS.isdisjoint(plain.has)):
+        return plain
+    # The optimiser makes an integer layer of a product whose two inputs are dequantised.
+    fuses = options is None or options.graph_optimization_level != _UNOPTIMISED
+    if INTEGER_LAYERS.keys().isdisjoint(plain.has) and not (fuses and plain.has[1:]):
         return plain
     from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
 

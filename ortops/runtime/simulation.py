@@ -178,7 +178,7 @@ class Simulation:
         rounding: Rounding,
     ) -> list[Value]:
         attributes = dict(node.attributes)
-        declared_dtype = list(map(self.inference.dtype, node.outputs))
+        dtypes = list(map(self.inference.dtype, node.outputs))
         if opaque := not self._takes_float32(node):
             # A narrow constant may have to stay a constant.
             inputs = [
@@ -187,16 +187,16 @@ class Simulation:
                 else g.cast(x, self.inference.dtype(value))
                 for value, old, x in zip(node.inputs, given, inputs, strict=True)
             ]
-        elif node.op_type == "Cast" and declared_dtype[0] in HALVES:
+        elif node.op_type == "Cast" and dtypes[0] in HALVES:
             attributes["to"] = ir.AttrInt64("to", DataType.FLOAT)
         if rounding.instead:
             given = misread(g, rounding.instead.fragment, inputs, rounding.outputs[0])
             results = [
                 g.adopt(y.handle if y is not None else ir.Value(), TensorType(dtype))
-                for y, dtype in zip(given, declared_dtype, strict=False)
+                for y, dtype in zip(given, dtypes, strict=False)
             ]
         else:
-            results = g.node(node.domain, node.op_type, inputs, attributes, declared_dtype)
+            results = g.node(node.domain, node.op_type, inputs, attributes, dtypes)
             g.nodes[-1].meta.update(node.meta)
         Role(keeps_name=True).give(g.nodes[-1])
         for y, old in zip(results, node.outputs, strict=True):

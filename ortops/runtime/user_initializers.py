@@ -21,6 +21,7 @@ from ortops.model.io.external import SuppliedTensor
 from ortops.model.io.load import ModelSource, load
 from ortops.model.ort_probe import probing_session, small_model
 from ortops.model.splice import Names
+from ortops.names import INTEGER_LAYERS
 from ortops.runtime.folders import data_folder, is_misled
 from ortops.runtime.options import copied
 from ortops.runtime.ort_values import from_ort_value
@@ -161,7 +162,7 @@ def _may_be_folded(constant: _Constant) -> bool:
     return (
         not isinstance(constant.tensor, ir.ExternalTensor)
         or constant.tensor.size <= MAX_READ
-        or any(map(definition_of, constant.value.consumers()))
+        or any(definition_of(x) or x.op_type in INTEGER_LAYERS for x in constant.value.consumers())
     )
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import OrtValue, SessionOptions
 from onnxruntime.quantization import QuantType
 
 import ortops
@@ -209,6 +210,32 @@ def test_uint8_by_int8_is_exact_on_any_cpu(tmp_path, zero):
     assert (np.load(tmp_path / "y.npz")["y"] == 64 * 255 * 127).all()
     assert (result(path, {"x": x}) == 64 * 255 * 127).all()
     assert (result(ortops.fix(source, inputs={"x": x}), {"x": x}) == 64 * 255 * 127).all()
+
+
+@pytest.mark.parametrize("zero", ["uint8 z = {0}", "int8 z = {-128}"])
+def test_a_session_on_a_qdq_model_is_exact_on_any_cpu(zero):
+    nodes = """q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+        b = DequantizeLinear(w, s) y = MatMul(a, b)"""
+    source = model("float[3, 64] x", nodes, f"float s = {{1}}, {zero}", 13)
+    weights = onnx.numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
+    source.graph.initializer.append(weights)
+    assert (result(source, {"x": np.full((3, 64), 255, np.float32)}) == 64 * 255 * 127).all()
+
+
+@pytest.mark.parametrize("supplier", [None, "add_initializer", "add_external_initializers"])
+def test_external_int8_weights_are_exact_whoever_supplies_them(tmp_path, supplier):
+    source = model("uint8[3, 64] x", "y = MatMulInteger(x, w)", "", 13)
+    weights = np.full((64, 32), 127, np.int8)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True)
+    options, other = SessionOptions(), OrtValue.ortvalue_from_numpy(weights := weights - 1)
+    if supplier:
+        getattr(options, supplier)(
+            *("w", other) if "external" not in supplier else (["w"], [other])
+        )
+    session = ortops.InferenceSession(tmp_path / "m.onnx", options)
+    (y,) = session.run(None, {"x": np.full((3, 64), 255, np.uint8)})
+    assert (y == 64 * 255 * (126 if supplier else 127)).all()
 
 
 def test_int8_weights_that_are_fed_count(tmp_path):

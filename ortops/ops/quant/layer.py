@@ -87,7 +87,7 @@ class Weighted(Layer):
             return products.unpacked(g, stored, self._summed_axis)
         return products.signed(g, stored)
 
-    def declared_dtype(self, stored: Array) -> Array:
+    def weights_array(self, stored: Array) -> Array:
         """The same in NumPy, for analyses."""
         if not self.packed:
             return (stored.astype(np.int16) - 128 * (stored.dtype == np.uint8)).astype(np.int8)
