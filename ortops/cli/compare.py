@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from ortops.analysis.accuracy.metrics import Thresholds
-from ortops.analysis.compare.compare import MAX_ERROR, Request, compared, is_folder
+from ortops.analysis.compare.compare import MAX_ERROR, compared
+from ortops.analysis.compare.request import Request, is_folder
 from ortops.cann.line.inputs import ChipInputs
 from ortops.cann.line.table import Further
 from ortops.cann.precision.options import Precision
@@ -104,16 +105,8 @@ def compare(
     with common.progress_bar("Comparing"):
         wanted = with_shapes(declared_inputs(load(golden)), input_shape, dims) if inputs else {}
         feeds = given_feeds(ChipInputs(further, wanted).inputs, inputs) if inputs else None
-        given = (
-            model,
-            isolate,
-            stand_ins,
-            Thresholds(**{name: x for name, x in limits.items() if x is not None}),
-            precision,
-            feeds,
-            om,
-            max_error,
-        )
+        thresholds = Thresholds(**{name: x for name, x in limits.items() if x is not None})
+        given = model, isolate, stand_ins, thresholds, precision, feeds, om, max_error
         found = compared(Request(golden, other, *given, inputs, common.operator_files(), further))
     if csv:
         write_csv(found, csv)

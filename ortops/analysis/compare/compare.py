@@ -1,10 +1,10 @@
 """`compare`: the first node at which a dump parts from the reference."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,13 @@ from ortops.analysis.compare.reference import (
     model_reference,
     recorded_inputs,
 )
+from ortops.analysis.compare.request import Request
 from ortops.analysis.compare.result import Comparison
 from ortops.analysis.compare.rule import LocalRule
-from ortops.analysis.out_nodes import up_to_out_nodes
 from ortops.analysis.tensor_keys import key_of, results_by_key
-from ortops.cann.command import MODEL
 from ortops.cann.line.inputs import ChipInputs
-from ortops.cann.line.table import Further
 from ortops.cann.options import Options
-from ortops.cann.precision.options import Precision, options_of
+from ortops.cann.precision.options import Precision
 from ortops.cann.recorded import with_recorded
 from ortops.chip.dump.choice import Choice, choose
 from ortops.chip.dump.contents import FileError, Key, ShapeError
@@ -47,19 +45,13 @@ from ortops.errors import InputError, NodeError
 from ortops.model.collector import collector_paused
 from ortops.model.graph import label
 from ortops.model.io.byte_order import in_native_order
-from ortops.model.io.load import ModelSource, load, path_of
+from ortops.model.io.load import ModelSource, load
 from ortops.model.passes.inline import inline
 from ortops.progress import counted
 from ortops.runtime.feeds import Input, declared_inputs
 from ortops.runtime.stepping.executor import Executor, Policy
 
 MAX_ERROR = float(Thresholds.euclidean)
-
-
-def is_folder(golden: ModelSource) -> bool:
-    """Whether the path is a folder. One that does not exist is taken for what its name suggests."""
-    path = path_of(golden)
-    return path is not None and (path.is_dir() or not (path.exists() or path.suffix))
 
 
 def compare(
@@ -92,53 +84,12 @@ def compare(
     """
     stand_ins = [stand_ins] if isinstance(stand_ins, str) else stand_ins
     limits = thresholds or NO_LIMITS
-    return compared(
-        Request(
-            golden,
-            Path(other),
-            model,
-            isolate,
-            stand_ins,
-            limits,
-            precision,
-            inputs,
-            Path(om) if om else None,
-            max_error,
-        )
-    )
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `compare`, and what only a command line knows of them."""
-
-    golden: ModelSource
-    other: Path
-    model: ModelSource | None
-    isolate: bool
-    stand_ins: Collection[str]
-    limits: Thresholds
-    precision: Precision | None
-    inputs: Mapping[str, Array] | None
-    om: Path | None
-    max_error: float | None
-    input_files: Sequence[str] = ("INPUTS.npz",)
-    operator_files: Sequence[Path] = ()
-    further: Further = field(default_factory=dict)
-
-    @property
-    def folder(self) -> Path | None:
-        return path_of(self.golden) if is_folder(self.golden) else None
-
-    @cached_property
-    def source(self) -> ModelSource | None:
-        whole = self.model if self.folder else self.golden
-        return None if whole is None else up_to_out_nodes(whole, self.further)
+    given = model, isolate, stand_ins, limits, precision, inputs, Path(om) if om else None
+    return compared(Request(golden, Path(other), *given, max_error))
 
 
 @collector_paused()
 def compared(request: Request) -> Comparison:
-    _require_consistent(request)
     folder, executor = request.folder, _executor(request)
     graph = executor.model.graph if executor else None
     tolerance = tolerance_of(
@@ -180,9 +131,7 @@ def compared(request: Request) -> Comparison:
     is_dumped = not request.inputs or (
         other_inputs == [] and all((x, INPUT) in recorded for x in feeds)
     )
-    advice = _advice(
-        request, options, _sample(folder, choice, feeds) if folder or is_dumped else []
-    )
+    advice = Advice(request, options, _sample(folder, choice, feeds) if folder or is_dumped else [])
     diagnosis = Diagnosis(comparator, choice.contents, choice.matching, advice, images)
     cause = (
         diagnosis.cause(other_inputs)
@@ -190,18 +139,6 @@ def compared(request: Request) -> Comparison:
         else diagnosis.lack(found.missing_outputs)
     )
     return _with_cause(found, comparator, cause)
-
-
-def _require_consistent(request: Request) -> None:
-    folder, model = request.folder, request.model
-    if folder is None and model is not None:
-        raise InputError("the reference is a model already; `model` goes with a folder")
-    if folder and request.inputs:
-        raise InputError(f"{folder}: a dump has its own inputs; give the model in its place")
-    needs_model = request.isolate or request.stand_ins or request.precision is not None
-    if folder and needs_model and (model is None or not (folder / MANIFEST).exists()):
-        needs = "the model, and a reference from `ortops dump`"
-        raise InputError(f"isolating, stand-ins and a precision need {needs}")
 
 
 def _executor(request: Request) -> Executor | None:
@@ -221,7 +158,7 @@ def _executor(request: Request) -> Executor | None:
 def _options(
     request: Request, compiled: CompiledModel | None, executor: Executor | None
 ) -> Options:
-    options = Options() if request.precision is None else options_of(request.precision)
+    options = request.options
     if compiled and compiled.soc and options.soc is None:
         with suppress(InputError):  # A chip that ortops does not know.
             options = replace(options, soc=compiled.soc)
@@ -237,48 +174,6 @@ def _sample(folder: Path | None, choice: Choice, inputs: Collection[str]) -> lis
     if folder or not files:
         return [argument(folder or choice.path)]
     return [f"{name}={file}" for name, file in files.items()]
-
-
-def _advice(request: Request, options: Options, sample: Sequence[str]) -> Advice:
-    def flags(**given: object) -> list[str]:
-        named = (each for each in given.items() if each[1] is not None)
-        return [word for name, value in named for word in (f"--{name}", argument(value))]
-
-    given = Options() if request.precision is None else options_of(request.precision)
-    model = argument((request.source is not None and path_of(request.source)) or MODEL)
-    files = [word for each in request.input_files for word in flags(input=each) if request.inputs]
-    mixlist = given.mixlist.path if given.mixlist else None
-    mode = flags(
-        precision_mode=given.precision_mode,
-        keep_dtype=given.keep.path,
-        modify_mixlist=mixlist if mixlist and mixlist.is_file() else None,
-    )
-    further = [f"--{name}={value}" for name, value in request.further.items()]
-    limits = {
-        name.replace("_", "-"): x
-        for name, x in {**request.limits.given, "max_error": request.max_error}.items()
-    }
-    arguments = [
-        argument(request.folder) if request.folder else model,
-        argument(request.other),
-        *flags(model=None if request.model is None else model, om=request.om),
-        *(["--isolate"] if request.isolate else []),
-        *(f"--stand-in={name}" for name in request.stand_ins),
-        *files,
-        *(f"--{name}={x}" for name, x in limits.items() if x is not None),
-        *flags(soc_version=given.soc, cann=given.cann),
-        *mode,
-        *further,
-    ]
-    return Advice(
-        model,
-        argument(request.other),
-        arguments,
-        [word for each in sample for word in flags(input=each)] or files,
-        [*flags(soc_version=options.soc, cann=options.cann), *further],
-        mode,
-        [word for each in request.operator_files for word in flags(ops=each)],
-    )
 
 
 def _chosen(

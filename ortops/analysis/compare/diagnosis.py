@@ -429,7 +429,7 @@ class Diagnosis:
     @property
     def _lacks_origins(self) -> bool:
         kinds = {each.kind for each in self.contents.tensors}
-        return "converted" in kinds and "raw" not in kinds and "--om" not in self.advice.arguments
+        return "converted" in kinds and "raw" not in kinds and not self.advice.request.om
 
 
 def _is_the_odd_one(pair: Pair) -> bool:
