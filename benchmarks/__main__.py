@@ -49,7 +49,7 @@ SUITES = {
     )
 }
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-HEADER = "| Work | Peer | Ours | Peer's | Ratio | Target |\n|---|---|--:|--:|--:|--:|\n"
+HEADER = "| Work | Peer | Ours | Ratio | Target |\n|---|---|--:|--:|--:|\n"
 _FIGURES = re.compile(r"^\| (.+?) \|.*\| ([\d.e-]+) \| ([\d.]+)(?:, missed)? \|$", re.MULTILINE)
 
 
@@ -57,10 +57,8 @@ def line(row: Row) -> str:
     target = "" if row.target is None else f"{row.target:g}"
     if row.target is not None and row.ratio > row.target:
         target += ", missed"
-    ours, theirs = (
-        f"{each:.0f}" if each >= 100 else f"{each:.3g}" for each in (row.ours, row.theirs)
-    )
-    return f"| {row.work} | {row.peer} | {ours} {row.unit} | {theirs} {row.unit} | {row.ratio:.3g} | {target} |\n"
+    ours = f"{row.ours:.0f}" if row.ours >= 100 else f"{row.ours:.3g}"
+    return f"| {row.work} | {row.peer} | {ours} {row.unit} | {row.ratio:.3g} | {target} |\n"
 
 
 def plot(page: str) -> None:
