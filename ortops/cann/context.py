@@ -9,9 +9,11 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 import sympy
+from onnx_ir import DataType
 
 from ortops.cann.kernels.dynamic import DynamicShapes
-from ortops.cann.kernels.fusion import Unit, units
+from ortops.cann.kernels.engines import place, types_to_try
+from ortops.cann.kernels.fusion import Unit, unit_of, units
 from ortops.cann.options import InputSizes, Options, declared_sizes, fed_inputs
 from ortops.cann.precision.assign import Chooser
 from ortops.cann.signs import Signs
@@ -20,6 +22,7 @@ from ortops.definition.dims import Condition
 from ortops.definition.intervals import FAR
 from ortops.definition.nesting import all_nodes
 from ortops.limits import MAX_UNROLLED_NODES
+from ortops.model.graph import definition_of
 from ortops.rewrite.node_view import CannotRewrite
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.cache import Cache
@@ -119,6 +122,25 @@ class RuleContext:
     @functools.cached_property
     def chooser(self) -> Chooser:
         return Chooser(self.inference, self.options)
+
+    def main_type(self, node: ir.Node) -> DataType:
+        """The type that chooses a standard node's kernel. It is undefined for any other node."""
+        at = 1 if node.op_type == "Where" else 0
+        if node.domain or len(node.inputs) <= at or not node.outputs or definition_of(node):
+            return DataType.UNDEFINED
+        is_fill = node.op_type == "ConstantOfShape"
+        return self.inference.dtype(node.outputs[0] if is_fill else node.inputs[at])
+
+    def placed(self, node: ir.Node, dtype: DataType) -> tuple[Unit, str]:
+        """The node's unit, and the engine that it gets with this main type."""
+        family, is_pinned = self.options.chip.family, False
+        if self.options.may_pin:
+            unit = self.chooser.units[node]
+            is_pinned = self.chooser.is_pinned(unit)
+        else:
+            unit = unit_of(node, self.inference, self.constants, self.dynamic, family)
+        tried = types_to_try(dtype, None if is_pinned else DataType.FLOAT16)
+        return unit, place(unit.types[0], family, dtype, tried, static=unit.static).engine
 
     @functools.cached_property
     def extents(self) -> Extents:

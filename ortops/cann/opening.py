@@ -6,12 +6,11 @@ import onnx
 import onnx_ir as ir
 
 from ortops.cann.context import LoadedFile, resize_inputs
-from ortops.cann.names import part_namesakes
 from ortops.cann.options import InputSizes, Options, option_faults
 from ortops.cann.recorded import with_recorded
 from ortops.cann.rule import FILE_RULES, Rule, in_releases
 from ortops.cann.rules.files import has_second_import, second_import
-from ortops.cann.slips import mend_slips
+from ortops.cann.slips import mend_slips, part_namesakes
 from ortops.cann.target import RuleMatch
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError

@@ -119,6 +119,11 @@ class Options:
         return mode_called(DEFAULT_MODE if self.precision_mode is None else self.precision_mode)
 
     @property
+    def may_pin(self) -> bool:
+        """Whether the mode or the keep file may hold a node in float32."""
+        return self.mode != "force_fp16" or bool(self.keep.entries)
+
+    @property
     def last_opset(self) -> int:
         return LAST_OPSET if self.releases[0] in span("8.0") else LAST_OPSET_OF_CANN_7
 

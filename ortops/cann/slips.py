@@ -6,16 +6,27 @@ import onnx_ir as ir
 
 from ortops.definition.nesting import all_nodes
 from ortops.definition.schemas import standard_schema
-from ortops.model.graph import is_early, is_standard
+from ortops.model.graph import all_graphs, is_early, is_standard
 from ortops.model.metadata import marks
 from ortops.model.ort_probe import has_kernel, newest_opset
 from ortops.model.passes.normalize import fits_opset
 from ortops.model.passes.operand_types import EvidentTypes, cast_input
-from ortops.model.splice import Splicer
+from ortops.model.splice import Names, Splicer
 from ortops.rewrite.legalize import apply
 from ortops.rewrite.opsets.convert import conversions
 from ortops.rewrite.rewriter import Rewriter
 from ortops.shapes.inference import Inference
+
+
+def part_namesakes(model: ir.Model) -> None:
+    """Rename all but the first of the nodes of one name in a graph, so that the model loads."""
+    for graph in all_graphs(model):
+        names, seen = Names(node.name for node in graph), set[str]()
+        for node in graph:
+            if node.name in seen:
+                node.name = names.fresh(node.name or "")
+            if node.name:
+                seen.add(node.name)
 
 
 def sums_of_bools(model: ir.Model) -> list[ir.Node]:

@@ -1,5 +1,7 @@
 """Rules on how a model is stored. Loading and saving it fixes most of them."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -7,7 +9,6 @@ import onnx
 import onnx_ir as ir
 
 from ortops.cann.context import LoadedFile, RuleContext
-from ortops.cann.names import clashes, wanting_names
 from ortops.cann.node import RuleNode
 from ortops.cann.plugins import is_parsed
 from ortops.cann.releases import span
@@ -19,11 +20,13 @@ from ortops.definition.nesting import all_nodes, graphs_in
 from ortops.model.graph import label
 from ortops.model.io.sparse import bodies, sparse_initializers
 from ortops.model.metadata import file_imports
+from ortops.model.splice import Names
 from ortops.model.tensors import stored_tensors, tensors_of
 from ortops.rewrite.patterns import NO_CHANGE, Change, Diagnostic, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 MAX_FILE_BYTES = 2**31 - 1
+_INITIALIZER = re.compile(r"(.*)_Initializer_\d+")
 _EXTERNAL = "`ge`, `onnx_file_constant_parser.cc`"
 
 
@@ -133,18 +136,34 @@ def _duplicate_names(file: LoadedFile) -> Iterator[Diagnostic]:
     """Two nodes of a graph have one name. Inputs and initializers count as nodes, and so do the
     names that ATC makes up for unnamed ones.
     """
-    for proto, name in clashes(file.proto.graph):
-        what = f"another node, an input or an initializer is called '{name}' too (E13009)"
-        yield Diagnostic(what, NO_CHANGE, ir.Node(proto.domain, proto.op_type, [], name=name))
+    unnamed, graphs = itertools.count(), [file.proto.graph]
+    for graph in graphs:
+        stored = [tensor.name for tensor in graph.initializer]
+        taken = {value.name for value in graph.input}.difference(stored)
+        taken.update(f"{name}_Initializer_{k}" for k, name in enumerate(stored))
+        for node in graph.node:
+            if (name := node.name or f"{node.op_type}_{next(unnamed)}") in taken:
+                what = f"another node, an input or an initializer is called '{name}' too (E13009)"
+                yield Diagnostic(what, NO_CHANGE, ir.Node(node.domain, node.op_type, [], name=name))
+            taken.add(name)
+            graphs += [each.g for each in node.attribute if each.HasField("g")]
 
 
 @model_rule("unnamed-node", "tidy", fix="names the node")
 def _unnamed(context: RuleContext) -> Iterator[Diagnostic]:
     """A node has no name of its own. ATC's options and dumps refer to nodes by name."""
-    for node, name in wanting_names(context.model).items():
-        yield Diagnostic(
-            f"'{label(node)}' is no name of its own, unlike '{name}'", Rename(node, name)
-        )
+    nodes, graphs = context.nodes, graphs_in(context.graph)
+    inputs = {value.name for graph in graphs for value in graph.inputs}
+    stored = {name for graph in graphs for name in graph.initializers}
+    names, seen = Names([*inputs, *(node.name for node in nodes)]), set(inputs)
+    for node in nodes:
+        # The parser numbers initializers by their place, which saving may change.
+        like_stored = (match := _INITIALIZER.fullmatch(label(node))) and match[1] in stored
+        if not node.name or node.name in seen or like_stored:
+            name = names.fresh(f"{label(node)}_node" if like_stored else label(node))
+            what = f"'{label(node)}' is no name of its own, unlike '{name}'"
+            yield Diagnostic(what, Rename(node, name))
+        seen.add(node.name)
 
 
 @dataclass

@@ -8,7 +8,6 @@ from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
 from ortops.cann.kernels.engines import place, types_to_try
 from ortops.cann.kernels.fusion import Unit
-from ortops.cann.kernels.placing import main_type, placed
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.rule import model_rule
 from ortops.cann.rules.arithmetic import lrn_written_out
@@ -44,14 +43,15 @@ def _missing_kernels(context: RuleContext) -> Iterator[Diagnostic]:
     not public.
     """
     options, family = context.options, context.options.chip.family
-    may_pin = options.mode != "force_fp16" or options.keep.entries
     for node in context.nodes:
         # Most nodes are of this kind, for which all chips after the 310 have each kernel.
-        is_float = (dtype := main_type(context, node)) in SINGLE_OR_HALF
-        is_usual = is_float and family != "310" and not (may_pin or context.dynamic.reach(node))
+        is_float = (dtype := context.main_type(node)) in SINGLE_OR_HALF
+        is_usual = (
+            is_float and family != "310" and not (options.may_pin or context.dynamic.reach(node))
+        )
         if is_usual or not dtype or node.outputs[0] in context.constants:
             continue
-        unit, engine = placed(context, node, dtype)
+        unit, engine = context.placed(node, dtype)
         if engine == "none" and node is unit.nodes[0] and context.inference.is_sound(node):
             yield _refusal(RuleNode(node, context), unit, dtype)._replace(node=node)
 

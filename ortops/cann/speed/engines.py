@@ -13,7 +13,6 @@ from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
 from ortops.cann.kernels.engines import kernels_of, place, types_to_try
 from ortops.cann.kernels.fusion import Unit
 from ortops.cann.kernels.matching import Matcher, NoMatch, operand
-from ortops.cann.kernels.placing import main_type, placed
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.rule import KERNELS, model_rule
 from ortops.cann.speed.integers import InInt32
@@ -37,11 +36,11 @@ _ANY_NODE = (
 def _on_the_cpu(context: RuleContext) -> Iterator[tuple[ir.Node, Unit, DataType]]:
     """The nodes for which the tables have only a kernel of the AI CPU, each with the type that decides."""
     for node in context.nodes:
-        if not (dtype := main_type(context, node)) or not context.runs(node):
+        if not (dtype := context.main_type(node)) or not context.runs(node):
             continue
         result = [context.inference.dtype(node.outputs[0])] if node.op_type == "Cast" else []
         for each in (dtype, *result):
-            unit, engine = placed(context, node, each)
+            unit, engine = context.placed(node, each)
             if engine == "AI CPU" and node is unit.nodes[0]:
                 yield node, unit, each
                 break
@@ -110,7 +109,7 @@ def _casts_first(context: RuleContext, node: ir.Node) -> Rewrite | None:
     if node.op_type != "Expand" or node.outputs[0].is_graph_output() or len(readers) != 1:
         return None
     dtype = context.inference.dtype(readers[0].outputs[0])
-    if readers[0].op_type != "Cast" or placed(context, node, dtype)[1] != "AI Core":
+    if readers[0].op_type != "Cast" or context.placed(node, dtype)[1] != "AI Core":
         return None
 
     def formula(g: Builder, x: Value, shape: Value) -> Value:
@@ -135,8 +134,8 @@ def _float32_product(at: Candidate) -> Diagnostic | None:
     """The options keep it in float32, which the matrix unit of the 310, 310P and 910 lacks. With four
     axes, one model took 1,633 ms, and 271 ms with batch and heads merged; another got slower so.
     """
-    dtype = main_type(at.context, at.node)
-    if dtype != DataType.FLOAT or placed(at.context, at.node, dtype)[1] != "AI CPU":
+    dtype = at.context.main_type(at.node)
+    if dtype != DataType.FLOAT or at.context.placed(at.node, dtype)[1] != "AI CPU":
         return None
     remedy = (
         "let it run in float16, which rounds: use another mode, or take it out of the keep file"
@@ -154,7 +153,7 @@ def _float32_product(at: Candidate) -> Diagnostic | None:
 )
 def _scatter_elements(at: Candidate) -> Diagnostic | None:
     """It runs on the AI CPU: on the 310 and 310P always, and on the others with a static shape."""
-    unit, engine = placed(at.context, at.node, main_type(at.context, at.node))
+    unit, engine = at.context.placed(at.node, at.context.main_type(at.node))
     if engine != "AI CPU" and (not unit.static or at.n.chip.family == "950"):
         return None
     remedy = "if its indices are fixed, gather by the inverted table and sum; else cut the model"
@@ -187,8 +186,8 @@ def _by_their_own_tests(context: RuleContext) -> Iterator[Diagnostic]:
             found = _declined(RuleNode(node, context), matcher)
         except NoMatch:
             continue
-        dtype = main_type(context, node)
-        if found and (not dtype or placed(context, node, dtype)[1] == "AI Core"):
+        dtype = context.main_type(node)
+        if found and (not dtype or context.placed(node, dtype)[1] == "AI Core"):
             yield Diagnostic(f"it runs on the AI CPU, as {found[0]}", found[1], node)
 
 

@@ -7,7 +7,6 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
-from ortops.cann.kernels.placing import main_type, placed
 from ortops.cann.speed.stretch import Ports, Stretch, reached
 from ortops.definition import Array, Builder, Dim, Value
 
@@ -99,7 +98,7 @@ class InInt32(Stretch):
         self.seeds = [node for node in slow if not self.obstacle(node)]
 
         def passes(node: ir.Node) -> bool:
-            return main_type(context, node) == DataType.INT64 and not self.obstacle(node)
+            return context.main_type(node) == DataType.INT64 and not self.obstacle(node)
 
         behind = reached(self.seeds, ir.Node.successors, passes)
         between = reached(self.seeds, ir.Node.predecessors, behind.__contains__)
@@ -108,7 +107,7 @@ class InInt32(Stretch):
     def obstacle(self, node: ir.Node) -> str:
         """Why a node cannot work in int32, or ""."""
         context, name = self.context, node.op_type
-        if name not in _DATA or placed(context, node, DataType.INT32)[1] != "AI Core":
+        if name not in _DATA or context.placed(node, DataType.INT32)[1] != "AI Core":
             return "the AI Core has no kernel for int32 either"
         ports, data = self._ports_of(node), _data(node)
         if {context.inference.dtype(x) for x in data} != {DataType.INT64} or (
