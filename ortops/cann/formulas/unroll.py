@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from ortops.cann.command import MODEL, cut_command
 from ortops.cann.context import RuleContext
-from ortops.cann.node import OldOpset
+from ortops.cann.node import Edit, OldOpset
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import BuildOptions, Fragment
 from ortops.definition.nesting import all_nodes
@@ -61,25 +61,23 @@ class _Copies:
         return self.g.Concat(*(self.g.Unsqueeze(x, axes=[axis]) for x in pieces), axis=axis)
 
 
-@dataclass
-class CopyBody(Change):
+def copy_body(
+    rewriter: Rewriter,
+    context: RuleContext,
+    node: ir.Node,
+    body: ir.Graph,
+    write: Callable[[_Copies], Sequence[Value]],
+) -> None:
     """Replaces a node by copies of its body. They read the values around them, so none is made early."""
-
-    context: RuleContext
-    node: ir.Node
-    body: ir.Graph
-    write: Callable[[_Copies], Sequence[Value]]
-
-    def apply(self, rewriter: Rewriter) -> None:
-        copies = _Copies(self.context, self.node, self.body)
-        results = [y.handle for y in self.write(copies)][: len(self.node.outputs)]
-        # An outer value must not take the name of the node's output.
-        nodes, own = copies.g.nodes, set(copies.g.nodes)
-        for place, y in enumerate(results):
-            if y.producer() not in own:
-                nodes.append(ir.node("Identity", [y]))
-                results[place] = nodes[-1].outputs[0]
-        rewriter.replace(self.node, Fragment([x.handle for x in copies.inputs], nodes, results))
+    copies = _Copies(context, node, body)
+    results = [y.handle for y in write(copies)][: len(node.outputs)]
+    # An outer value must not take the name of the node's output.
+    nodes, own = copies.g.nodes, set(copies.g.nodes)
+    for place, y in enumerate(results):
+        if y.producer() not in own:
+            nodes.append(ir.node("Identity", [y]))
+            results[place] = nodes[-1].outputs[0]
+    rewriter.replace(node, Fragment([x.handle for x in copies.inputs], nodes, results))
 
 
 @dataclass
@@ -109,7 +107,7 @@ class UnrollLoop(Rewrite):
                 steps.append(results[carried:])
             return [*state, *(copies.stacked(each, 0) for each in zip(*steps, strict=True))]
 
-        return CopyBody(context, node, body, write)
+        return Edit(copy_body, context, node, body, write)
 
 
 def _require_opset(context: RuleContext, body: ir.Graph, trips: int) -> None:
@@ -192,7 +190,7 @@ class UnrollScan(Rewrite):
                 for i, each in enumerate(zip(*steps, strict=True))
             ]
 
-        return CopyBody(context, node, body, write)
+        return Edit(copy_body, context, node, body, write)
 
 
 def _size(body: ir.Graph) -> int:

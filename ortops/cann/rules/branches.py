@@ -1,14 +1,13 @@
 """Rules on If, Loop and Scan."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.formulas.unroll import CopyBody, UnrollLoop, UnrollScan
-from ortops.cann.node import RuleDraft, RuleNode, given_inputs
+from ortops.cann.formulas.unroll import UnrollLoop, UnrollScan, copy_body
+from ortops.cann.node import Edit, RuleDraft, RuleNode, given_inputs
 from ortops.cann.rule import model_rule, node_rule
 from ortops.cann.rules.recurrent import neutral_input
 from ortops.definition import Builder, Value
@@ -17,7 +16,7 @@ from ortops.definition.schemas import standard_schema
 from ortops.model.graph import definition_of, label
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import CannotRewrite, static
-from ortops.rewrite.patterns import Change, Diagnostic, Rewrite, SetInputs, Unfixable
+from ortops.rewrite.patterns import Diagnostic, Rewrite, SetInputs, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 _ADAPTER = "`ge`, `if_subgraph_adapter.cc`"
@@ -45,7 +44,7 @@ def _constant_condition(n: RuleNode) -> Diagnostic | None:
     """Its condition follows from constants and fixed shapes. ATC would parse both branches."""
     if not (both := n.context.constants.branches(n.node)):
         return None
-    fix = CopyBody(n.context, n.node, both[0], lambda copies: copies("", []))
+    fix = Edit(copy_body, n.context, n.node, both[0], lambda copies: copies("", []))
     return Diagnostic("its condition is constant", fix)
 
 
@@ -77,24 +76,18 @@ def _nested_ifs(context: RuleContext) -> Iterator[Diagnostic]:
             lost = [x for x in reads if x not in passed and x.graph not in (middle, *bodies)]
             if lost:
                 what = f"'{lost[0].name}' comes from two graphs further out, and is lost"
-                yield Diagnostic(what, Relay(node, lost), node)
+                yield Diagnostic(what, Edit(_relay, node, lost), node)
 
 
-@dataclass
-class Relay(Change):
+def _relay(rewriter: Rewriter, node: ir.Node, values: list[ir.Value]) -> None:
     """Lets the branches of an If read these values from an Identity just before it."""
-
-    node: ir.Node
-    values: list[ir.Value]
-
-    def apply(self, rewriter: Rewriter) -> None:
-        copies = {value: ir.node("Identity", [value]) for value in dict.fromkeys(self.values)}
-        rewriter.name(label(self.node), copies.values())
-        self.node.prepend(copies.values())
-        for inner in (each for body in subgraphs(self.node) for each in body):
-            for index, value in enumerate(inner.inputs):
-                if value in copies:
-                    inner.replace_input_with(index, copies[value].outputs[0])
+    copies = {value: ir.node("Identity", [value]) for value in dict.fromkeys(values)}
+    rewriter.name(label(node), copies.values())
+    node.prepend(copies.values())
+    for inner in (each for body in subgraphs(node) for each in body):
+        for index, value in enumerate(inner.inputs):
+            if value in copies:
+                inner.replace_input_with(index, copies[value].outputs[0])
 
 
 @model_rule(

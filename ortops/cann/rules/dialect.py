@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann import plugins
-from ortops.cann.node import OldOpset, RuleDraft, RuleNode, given_inputs, is_unparsed
+from ortops.cann.node import Edit, OldOpset, RuleDraft, RuleNode, given_inputs, is_unparsed
 from ortops.cann.plugins import LAST_OPSET, format_runs, plugin_for
 from ortops.cann.rule import node_rule
 from ortops.definition import Builder, Note, Operator
@@ -85,15 +85,9 @@ def _lowered(n: NodeView, checked: Checked, opset: int) -> Fragment:
         raise OldOpset(error) from error
 
 
-@dataclass
-class MoveToDefaultDomain(Change):
+def _move_to_default_domain(_: Rewriter, node: ir.Node, op_type: str) -> None:
     """Gives a node the domain and the name that ATC knows."""
-
-    node: ir.Node
-    op_type: str
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self.node.domain, self.node.op_type = "", self.op_type
+    node.domain, node.op_type = "", op_type
 
 
 def to_default_domain(n: RuleNode) -> Rewrite:
@@ -101,7 +95,7 @@ def to_default_domain(n: RuleNode) -> Rewrite:
     definition = definition_of(n.node)
     for name in (n.op_type, definition.alias_of if definition else ""):
         if "" in plugin_for("", name):
-            return MoveToDefaultDomain(n.node, name)
+            return Edit(_move_to_default_domain, n.node, name)
     return Lower(n)
 
 

@@ -3,13 +3,12 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import onnx
 import onnx_ir as ir
 
 from ortops.cann.context import LoadedFile, RuleContext
-from ortops.cann.node import RuleNode
+from ortops.cann.node import Edit, RuleNode
 from ortops.cann.plugins import is_parsed
 from ortops.cann.releases import span
 from ortops.cann.rule import PARSER, file_rule, model_rule
@@ -22,7 +21,7 @@ from ortops.model.io.sparse import bodies, sparse_initializers
 from ortops.model.metadata import file_imports
 from ortops.model.splice import Names
 from ortops.model.tensors import stored_tensors, tensors_of
-from ortops.rewrite.patterns import NO_CHANGE, Change, Diagnostic, Unfixable
+from ortops.rewrite.patterns import NO_CHANGE, Diagnostic, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -99,7 +98,9 @@ def second_import(context: RuleContext) -> Iterator[Diagnostic]:
     imports = context.model.opset_imports
     refusal = "the parser takes one opset import, but the model has '{}' too (E16005)"
     for domain in sorted(imports.keys() - {"", *(node.domain for node in context.nodes)}):
-        yield Diagnostic(f"{refusal.format(domain)}, which no node uses", DropImport(domain))
+        yield Diagnostic(
+            f"{refusal.format(domain)}, which no node uses", Edit(_drop_import, domain)
+        )
     if not any(map(needs_only_import, context.nodes)):
         return
     for node in context.nodes:
@@ -109,14 +110,9 @@ def second_import(context: RuleContext) -> Iterator[Diagnostic]:
             yield Diagnostic(refusal.format(node.domain), fix, node)
 
 
-@dataclass
-class DropImport(Change):
+def _drop_import(rewriter: Rewriter, domain: str) -> None:
     """Removes a domain from the model's imports."""
-
-    domain: str
-
-    def apply(self, rewriter: Rewriter) -> None:
-        del rewriter.model.opset_imports[self.domain]
+    del rewriter.model.opset_imports[domain]
 
 
 def needs_only_import(node: ir.Node | onnx.NodeProto) -> bool:
@@ -162,19 +158,13 @@ def _unnamed(context: RuleContext) -> Iterator[Diagnostic]:
         if not node.name or node.name in seen or like_stored:
             name = names.fresh(f"{label(node)}_node" if like_stored else label(node))
             what = f"'{label(node)}' is no name of its own, unlike '{name}'"
-            yield Diagnostic(what, Rename(node, name))
+            yield Diagnostic(what, Edit(_rename, node, name))
         seen.add(node.name)
 
 
-@dataclass
-class Rename(Change):
+def _rename(_: Rewriter, node: ir.Node, name: str) -> None:
     """Gives a node another name."""
-
-    node: ir.Node
-    name: str
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self.node.name = self.name
+    node.name = name
 
 
 @file_rule(
@@ -233,31 +223,24 @@ def _nested_external_data(context: RuleContext) -> Iterator[Diagnostic]:
             found = context.tensor(value)
             if found and isinstance(tensor := found.constant, ir.ExternalTensor):
                 what = f"the data of '{value.name}' is not looked for beside the model"
-                yield Diagnostic(what, Hoist(body, value, tensor), value.producer())
+                yield Diagnostic(what, Edit(_hoist, body, value, tensor), value.producer())
 
 
-@dataclass
-class Hoist(Change):
+def _hoist(rewriter: Rewriter, body: ir.Graph, value: ir.Value, tensor: ir.ExternalTensor) -> None:
     """Moves a constant to the main graph. An Identity takes its place, so that the body can hand it on."""
-
-    body: ir.Graph
-    value: ir.Value
-    tensor: ir.ExternalTensor
-
-    def apply(self, rewriter: Rewriter) -> None:
-        body, value, name = self.body, self.value, self.value.name or ""
-        outer = ir.Value(name=rewriter.value_names.fresh(name), const_value=self.tensor)
-        rewriter.model.graph.register_initializer(outer)
-        copy = ir.node("Identity", [outer])
-        if (constant := value.producer()) is not None:
-            rewriter.replace(constant, Fragment([], [copy], copy.outputs))
-            return
-        rewriter.name(name, [copy])
-        copy.outputs[0].type = value.type
-        value.replace_all_uses_with(copy.outputs[0], replace_graph_outputs=True)
-        del body.initializers[name]
-        copy.outputs[0].name = name
-        if len(body):
-            body.insert_before(body[0], copy)
-        else:
-            body.append(copy)
+    name = value.name or ""
+    outer = ir.Value(name=rewriter.value_names.fresh(name), const_value=tensor)
+    rewriter.model.graph.register_initializer(outer)
+    copy = ir.node("Identity", [outer])
+    if (constant := value.producer()) is not None:
+        rewriter.replace(constant, Fragment([], [copy], copy.outputs))
+        return
+    rewriter.name(name, [copy])
+    copy.outputs[0].type = value.type
+    value.replace_all_uses_with(copy.outputs[0], replace_graph_outputs=True)
+    del body.initializers[name]
+    copy.outputs[0].name = name
+    if len(body):
+        body.insert_before(body[0], copy)
+    else:
+        body.append(copy)

@@ -1,13 +1,12 @@
 """Rules on which inputs and outputs a node lists."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.node import RuleDraft, RuleNode, given_inputs
+from ortops.cann.node import Edit, RuleDraft, RuleNode, given_inputs
 from ortops.cann.releases import span
 from ortops.cann.rule import CV, KERNELS, LIST, MATH, NN, TREE_OF_2022, model_rule, node_rule
 from ortops.definition import Builder
@@ -16,7 +15,7 @@ from ortops.model.graph import label, output_count
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import CannotRewrite
 from ortops.rewrite.opsets.formulas.table import FORMULAS
-from ortops.rewrite.patterns import Change, Diagnostic, SetInputs, Unfixable
+from ortops.rewrite.patterns import Diagnostic, SetInputs, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 _COUNTING = """
@@ -104,7 +103,7 @@ def _unique_outputs(n: RuleNode) -> Diagnostic | None:
     """It lists fewer than four outputs. The plugin always makes four."""
     if len(n.outputs) >= 4:
         return None
-    return Diagnostic("the parser needs all four outputs", NameOutputs(n.node, 4))
+    return Diagnostic("the parser needs all four outputs", Edit(_name_outputs, n.node, least=4))
 
 
 @node_rule(
@@ -119,10 +118,12 @@ def _unique_outputs(n: RuleNode) -> Diagnostic | None:
 def _trailing(n: RuleNode) -> Diagnostic | None:
     """The last input or output has an empty name. The plugin counts it as present."""
     node = n.node
-    if None not in node.inputs[-1:] and all(y.name for y in node.outputs[-1:]):
-        return None
-    fix = SetInputs(node, given_inputs(node)) if None in node.inputs[-1:] else NameOutputs(node)
-    return Diagnostic("its last input or output is empty, but counts as present", fix)
+    what = "its last input or output is empty, but counts as present"
+    if None in node.inputs[-1:]:
+        return Diagnostic(what, SetInputs(node, given_inputs(node)))
+    if not all(y.name for y in node.outputs[-1:]):
+        return Diagnostic(what, Edit(_name_outputs, node))
+    return None
 
 
 @model_rule("empty-output-name", "misread", fix="names the skipped output")
@@ -138,23 +139,15 @@ def _empty_names(context: RuleContext) -> Iterator[Diagnostic]:
                 what = (
                     f"its skipped output feeds each omitted input, such as one of '{label(reader)}'"
                 )
-                yield Diagnostic(what, NameOutputs(node), node)
+                yield Diagnostic(what, Edit(_name_outputs, node), node)
 
 
-@dataclass
-class NameOutputs(Change):
-    """Drops the unnamed outputs at the end of a node, and names the others."""
-
-    node: ir.Node
-    least: int = 0
-    """How many it is to have."""
-
-    def apply(self, rewriter: Rewriter) -> None:
-        node = self.node
-        if node.op_type != "Split":  # The number of its outputs tells it how many parts to make.
-            node.resize_outputs(max(output_count(node), self.least))
-        for y in node.outputs:
-            y.name = y.name or rewriter.value_names.fresh(f"{label(node)}/unused")
+def _name_outputs(rewriter: Rewriter, node: ir.Node, least: int = 0) -> None:
+    """Drops the unnamed outputs at the end of a node, and names the others. At `least` so many are left."""
+    if node.op_type != "Split":  # The number of its outputs tells it how many parts to make.
+        node.resize_outputs(max(output_count(node), least))
+    for y in node.outputs:
+        y.name = y.name or rewriter.value_names.fresh(f"{label(node)}/unused")
 
 
 @node_rule(
@@ -170,18 +163,13 @@ def _maxpool_indices(n: RuleNode) -> Diagnostic | None:
         return Diagnostic(
             what, Unfixable("the model reads the indices; export it without return_indices")
         )
-    return Diagnostic(what, DropIndices(n.node))
+    return Diagnostic(what, Edit(_drop_indices, n.node))
 
 
-@dataclass
-class DropIndices(Change):
+def _drop_indices(_: Rewriter, node: ir.Node) -> None:
     """Removes a MaxPool's second output."""
-
-    node: ir.Node
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self.node.attributes.pop("storage_order", None)
-        self.node.resize_outputs(1)
+    node.attributes.pop("storage_order", None)
+    node.resize_outputs(1)
 
 
 @node_rule(

@@ -1,6 +1,5 @@
 """Rewrites of ONNX's quantised forms. Each stage brings a model nearer to layers between pairs of quantisers."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -24,7 +23,7 @@ from ortops.cann.int8.reading import (
 )
 from ortops.cann.int8.writing import Rounded, ToFloat, ToInt8, channel_axis, stored_in, why_not_int8
 from ortops.cann.kernels.matching import maker_of
-from ortops.cann.node import RuleNode
+from ortops.cann.node import Edit, RuleNode
 from ortops.cann.rule import node_rule
 from ortops.definition import Array
 from ortops.definition.builder import Fragment
@@ -51,29 +50,24 @@ def _name(node: ir.Node) -> str:
     return label(ancestor(node))
 
 
-@dataclass
-class _MoveFloats(Change):
+def _move_floats(rewriter: Rewriter, node: ir.Node) -> None:
     """Lets a node move floats, which are quantised after it."""
-
-    node: ir.Node
-
-    def apply(self, rewriter: Rewriter) -> None:
-        node, quantiser = self.node, maker_of(self.node.inputs[0], *_QUANTISERS)
-        parameters, is_dynamic = quantiser.inputs[1:], quantiser.op_type == "DynamicQuantizeLinear"
-        before = [] if is_dynamic else [ir.node("DequantizeLinear", [node.inputs[0], *parameters])]
-        x = before[0].outputs[0] if before else quantiser.inputs[0]
-        count = 1 if node.op_type == "MaxPool" else len(node.outputs)
-        moved = ir.Node(
-            "", node.op_type, [x, *node.inputs[1:]], node.attributes.values(), num_outputs=count
-        )
-        Role(keeps_name=True).give(moved)
-        settings, results = quantiser.attributes.values(), len(quantiser.outputs)
-        ends = [
-            ir.Node("", quantiser.op_type, [y, *parameters], settings, num_outputs=results)
-            for y in moved.outputs
-        ]
-        outputs = [*(each.outputs[0] for each in ends), *[None] * (len(node.outputs) - count)]
-        rewriter.replace(node, Fragment([], [*before, moved, *ends], outputs))
+    quantiser = maker_of(node.inputs[0], *_QUANTISERS)
+    parameters, is_dynamic = quantiser.inputs[1:], quantiser.op_type == "DynamicQuantizeLinear"
+    before = [] if is_dynamic else [ir.node("DequantizeLinear", [node.inputs[0], *parameters])]
+    x = before[0].outputs[0] if before else quantiser.inputs[0]
+    count = 1 if node.op_type == "MaxPool" else len(node.outputs)
+    moved = ir.Node(
+        "", node.op_type, [x, *node.inputs[1:]], node.attributes.values(), num_outputs=count
+    )
+    Role(keeps_name=True).give(moved)
+    settings, results = quantiser.attributes.values(), len(quantiser.outputs)
+    ends = [
+        ir.Node("", quantiser.op_type, [y, *parameters], settings, num_outputs=results)
+        for y in moved.outputs
+    ]
+    outputs = [*(each.outputs[0] for each in ends), *[None] * (len(node.outputs) - count)]
+    rewriter.replace(node, Fragment([], [*before, moved, *ends], outputs))
 
 
 @node_rule("quantised-move", "tidy", MOVING, fix="moves the floats instead", source="ortops")
@@ -88,7 +82,7 @@ def _move(n: RuleNode) -> Diagnostic | None:
         moves = bool(quantiser and grid_of(n.context, quantiser))
     if not moves or n.is_folded or (n.op_type == "MaxPool" and n.gives(1)):
         return None
-    return Diagnostic("it moves quantised values", _MoveFloats(node), stage=Stage.MOVES)
+    return Diagnostic("it moves quantised values", Edit(_move_floats, node), stage=Stage.MOVES)
 
 
 def _as_int8(n: RuleNode) -> ToInt8 | str:
@@ -129,15 +123,9 @@ def _layer(n: RuleNode) -> Diagnostic | None:
     return None
 
 
-@dataclass
-class _FoldWeights(Change):
+def _fold_weights(rewriter: Rewriter, layer: ir.Node, weights: Array) -> None:
     """Gives a layer its weights as one constant."""
-
-    layer: ir.Node
-    weights: Array
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self.layer.replace_input_with(1, stored_in(rewriter, self.layer, "weight", self.weights))
+    layer.replace_input_with(1, stored_in(rewriter, layer, "weight", weights))
 
 
 @node_rule(
@@ -158,7 +146,7 @@ def _float_layer(n: RuleNode) -> Diagnostic | None:
         change = _undeployed(n.context, n.node) if n.context.options.dequantize else None
     elif _has_quantised_weights(n) and isinstance(found := _as_int8(n), str):
         weights, reason = n.context.constants.of(n.node.inputs[1]), found
-        change = None if weights is None else _FoldWeights(n.node, weights)
+        change = None if weights is None else Edit(_fold_weights, n.node, weights)
     if change is None:
         return None
     return Diagnostic(reason, Anchored(change, [], {_name(n.node): reason}), stage=Stage.LAYERS)
@@ -206,32 +194,24 @@ def _undeployed(context: RuleContext, layer: ir.Node) -> Change | None:
     )
 
 
-@dataclass
-class _Pair(Change):
+def _replace_pair(
+    rewriter: Rewriter, node: ir.Node, x: Rounded, dtype: DataType, rounds: bool
+) -> None:
     """Replaces the second node of a pair of quantisers by Ascend's pair, or by no rounding at all."""
-
-    node: ir.Node
-    x: Rounded
-    dtype: DataType
-    rounds: bool
-
-    def apply(self, rewriter: Rewriter) -> None:
-        grid = self.x.grid
-        if self.rounds:
-            settings = {
-                "scale": grid.step,
-                "offset": float(grid.zero + grid.shift),
-                "dtype": int(self.dtype == DataType.FLOAT16),
-            }
-            end = ir.node("AscendAntiQuant", [self.x.quantised(rewriter)], settings)
-        else:
-            end = self.x.clamp(rewriter, self.dtype)
-        name = self.node.outputs[0].name or ""
-        rewriter.replace(self.node, Fragment([], [end], end.outputs))
-        if not self.rounds:
-            record_of(rewriter.model).anchors.append(
-                Anchor("unrounded", name, self.x.original, grid)
-            )
+    grid = x.grid
+    if rounds:
+        settings = {
+            "scale": grid.step,
+            "offset": float(grid.zero + grid.shift),
+            "dtype": int(dtype == DataType.FLOAT16),
+        }
+        end = ir.node("AscendAntiQuant", [x.quantised(rewriter)], settings)
+    else:
+        end = x.clamp(rewriter, dtype)
+    name = node.outputs[0].name or ""
+    rewriter.replace(node, Fragment([], [end], end.outputs))
+    if not rounds:
+        record_of(rewriter.model).anchors.append(Anchor("unrounded", name, x.original, grid))
 
 
 @node_rule(
@@ -257,7 +237,9 @@ def _pair(n: RuleNode) -> Diagnostic | None:
     if x is None:
         return None
     return Diagnostic(
-        "it widens what was just rounded", _Pair(node, x, n.result_type, rounds), stage=Stage.PAIRS
+        "it widens what was just rounded",
+        Edit(_replace_pair, node, x, n.result_type, rounds),
+        stage=Stage.PAIRS,
     )
 
 

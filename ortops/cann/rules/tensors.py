@@ -1,7 +1,6 @@
 """Rules on constants, element types, empty tensors and random numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +8,7 @@ from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import Fold
-from ortops.cann.node import RuleDraft, RuleNode
+from ortops.cann.node import Edit, RuleDraft, RuleNode
 from ortops.cann.options import fed_inputs
 from ortops.cann.releases import span
 from ortops.cann.rule import MATH, NN, model_rule, node_rule
@@ -116,23 +115,17 @@ def _widening(context: RuleContext, value: ir.Value, x: TensorType) -> Rewrite:
     wide, ends = widened(x.dtype), value.is_graph_input() or value.is_graph_output()
     if (narrow := x.constant) is None or wide == x.dtype or ends or not only_cast:
         return Unfixable("export the model with a wider type")
-    return WidenConstant(value, narrow)
+    return Edit(_widen, value, narrow)
 
 
-@dataclass
-class WidenConstant(Change):
+def _widen(rewriter: Rewriter, value: ir.Value, narrow: ir.TensorProtocol) -> None:
     """Stores a constant in a wider type."""
-
-    value: ir.Value
-    narrow: ir.TensorProtocol
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self.value.dtype = wide = widened(self.narrow.dtype)
-        tensor = ir.Tensor(self.narrow.numpy().astype(wide.numpy()), name=self.value.name)
-        if (node := self.value.producer()) is not None:
-            SetAttributes(node, {"value": tensor}).apply(rewriter)
-        else:
-            self.value.const_value = tensor
+    value.dtype = wide = widened(narrow.dtype)
+    tensor = ir.Tensor(narrow.numpy().astype(wide.numpy()), name=value.name)
+    if (node := value.producer()) is not None:
+        SetAttributes(node, {"value": tensor}).apply(rewriter)
+    else:
+        value.const_value = tensor
 
 
 @node_rule("cast-type", "refused", "Cast", source=MATH, likely=True)
@@ -210,31 +203,25 @@ def _without(context: RuleContext, value: ir.Value, x: TensorType) -> Rewrite:
 
     if (node := value.producer()) is None or not (known(*x.shape or ()) or is_idle()):
         return Unfixable("export the model without it")
-    return DropEmpty(context, node, value, x)
+    return Edit(_drop_empty, context, node, value, x)
 
 
-@dataclass
-class DropEmpty(Change):
+def _drop_empty(
+    rewriter: Rewriter, context: RuleContext, node: ir.Node, value: ir.Value, x: TensorType
+) -> None:
     """Takes an empty tensor out of each Concat, and gives its other readers a constant."""
-
-    context: RuleContext
-    node: ir.Node
-    value: ir.Value
-    x: TensorType
-
-    def apply(self, rewriter: Rewriter) -> None:
-        node, value, shape = self.node, self.value, self.x.shape or ()
-        for reader in value.consumers():
-            if parts := _parts(self.context, reader):
-                SetInputs(reader, list(map(reader.inputs.index, parts))).apply(rewriter)
-        if node.graph is not None and is_read(value) and known(*shape):
-            zeros = as_tensor(np.zeros(shape, self.x.dtype.numpy()))
-            rewriter.name(label(node), [empty := ir.node("Constant", [], {"value": zeros})])
-            node.prepend(empty)
-            (new,) = empty.outputs
-            value.replace_all_uses_with(new, replace_graph_outputs=True)
-            new.name, value.name = value.name, new.name
-            new.type, new.shape = value.type, value.shape
+    shape = x.shape or ()
+    for reader in value.consumers():
+        if parts := _parts(context, reader):
+            SetInputs(reader, list(map(reader.inputs.index, parts))).apply(rewriter)
+    if node.graph is not None and is_read(value) and known(*shape):
+        zeros = as_tensor(np.zeros(shape, x.dtype.numpy()))
+        rewriter.name(label(node), [empty := ir.node("Constant", [], {"value": zeros})])
+        node.prepend(empty)
+        (new,) = empty.outputs
+        value.replace_all_uses_with(new, replace_graph_outputs=True)
+        new.name, value.name = value.name, new.name
+        new.type, new.shape = value.type, value.shape
 
 
 def _parts(context: RuleContext, node: ir.Node) -> list[ir.Value | None]:

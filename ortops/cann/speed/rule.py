@@ -12,7 +12,7 @@ from ortops.cann.chips import STATIC
 from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
 from ortops.cann.kernels.matching import Matcher, NoMatch
-from ortops.cann.node import RuleNode
+from ortops.cann.node import Edit, RuleNode
 from ortops.cann.rule import About, Rule, node_rule
 from ortops.definition import Builder, Dim, Value
 from ortops.definition.builder import BuildOptions, Fragment
@@ -106,29 +106,25 @@ class Respell(Rewrite):
         ]
         y = self.formula(g, *given)
         reads = dict(zip((x.handle for x in given), self.reads, strict=True))
-        return _Splice(self.node, reads, g.nodes, y.handle)
+        return Edit(_splice, self.node, reads, g.nodes, y.handle)
 
 
-@dataclass
-class _Splice(Change):
-    """Puts new nodes in the place of a node's result."""
-
-    node: ir.Node
-    reads: dict[ir.Value, ir.Value]
-    """For each placeholder."""
-    nodes: list[ir.Node]
-    result: ir.Value
-
-    def apply(self, rewriter: Rewriter) -> None:
-        if self.node.graph is None:  # Another rewrite was first, and the next round looks again.
-            return
-        reads = {key: rewriter.current(x) for key, x in self.reads.items()}
-        # An Identity keeps the name of what it hands on.
-        nodes = self.nodes if self.result not in reads else [ir.node("Identity", [self.result])]
-        result = self.result if self.result not in reads else nodes[0].outputs[0]
-        for placeholder, x in reads.items():
-            placeholder.replace_all_uses_with(x)
-        rewriter.replace(self.node, Fragment([], nodes, [result]))
+def _splice(
+    rewriter: Rewriter,
+    node: ir.Node,
+    reads: dict[ir.Value, ir.Value],
+    nodes: list[ir.Node],
+    result: ir.Value,
+) -> None:
+    """Puts new nodes in the place of a node's result. `reads` has the tensor for each placeholder."""
+    if node.graph is None:  # Another rewrite was first, and the next round looks again.
+        return
+    if result in reads:  # An Identity keeps the name of what it hands on.
+        nodes = [ir.node("Identity", [result])]
+        result = nodes[0].outputs[0]
+    for placeholder, x in reads.items():
+        placeholder.replace_all_uses_with(rewriter.current(x))
+    rewriter.replace(node, Fragment([], nodes, [result]))
 
 
 @dataclass

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
+from ortops.cann.node import Edit
 from ortops.cann.speed.rule import builder
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import Fragment
@@ -70,9 +70,9 @@ class Stretch(ABC):
 
     def change(self, node: ir.Node, *, is_last: bool) -> Change:
         """Rewrites the nodes up to this one, or all if it is the last that has a finding."""
-        return _UpTo(self, None if is_last else node)
+        return Edit(self._rewrite_up_to, None if is_last else node)
 
-    def rewrite_up_to(self, last: ir.Node | None, rewriter: Rewriter) -> None:
+    def _rewrite_up_to(self, rewriter: Rewriter, last: ir.Node | None) -> None:
         while self._pending and (last is None or last.graph is not None):
             if (node := self._pending.popleft()).graph is not None:
                 self._rewrite(node, rewriter)
@@ -111,14 +111,3 @@ class Stretch(ABC):
         found = self.context.tensor(like)
         assert found is not None
         return g.adopt(handle, TensorType(found.dtype, found.shape, name=f"{len(g.tensors)}"))
-
-
-@dataclass
-class _UpTo(Change):
-    """Rewrites a stretch as far as one of its nodes."""
-
-    stretch: Stretch
-    last: ir.Node | None
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self.stretch.rewrite_up_to(self.last, rewriter)
