@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
+from ortops.cann.kernels.matching import input_of
 from ortops.definition.builder import Fragment
 from ortops.definition.nesting import all_nodes
 from ortops.rewrite.patterns import Change, Rewrite
@@ -77,28 +78,25 @@ class Anchored(Change):
         record.float_layers |= self.float_layer
 
 
+def _placeholders(model: ir.Model, *kinds: str) -> list[ir.Node]:
+    """The Identity nodes that stand at the anchors of these kinds."""
+    names = {x.name for x in record_of(model).anchors if x.kind in kinds}
+    nodes = all_nodes(model.graph) if names else []
+    return [node for node in nodes if node.op_type == "Identity" and node.outputs[0].name in names]
+
+
 def drop_placeholders(model: ir.Model) -> None:
     """Remove the Identity nodes that stand where the original rounds."""
-    names = {x.name for x in record_of(model).anchors if x.kind in ("unrounded", "dynamic")}
-    for node in all_nodes(model.graph) if names else ():
-        (y, *_), x = node.outputs, node.inputs[0] if node.inputs else None
-        if (
-            node.op_type == "Identity"
-            and y.name in names
-            and x
-            and node.graph
-            and not y.is_graph_output()
-        ):
-            y.replace_all_uses_with(x)
+    for node in _placeholders(model, "unrounded", "dynamic"):
+        if (x := input_of(node)) and node.graph and not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(x)
             node.graph.remove(node, safe=True)
 
 
 def restore_dynamic_rounding(model: ir.Model) -> None:
     """Round where the original rounds by a tensor's own range, to measure what that does."""
-    names = {x.name for x in record_of(model).anchors if x.kind == "dynamic"}
     rewriter = Rewriter(model)
-    for node in all_nodes(model.graph):
-        if node.op_type == "Identity" and node.outputs[0].name in names:
-            quantiser = ir.node("DynamicQuantizeLinear", node.inputs, num_outputs=3)
-            back = ir.node("DequantizeLinear", quantiser.outputs)
-            rewriter.replace(node, Fragment([], [quantiser, back], back.outputs))
+    for node in _placeholders(model, "dynamic"):
+        quantiser = ir.node("DynamicQuantizeLinear", node.inputs, num_outputs=3)
+        back = ir.node("DequantizeLinear", quantiser.outputs)
+        rewriter.replace(node, Fragment([], [quantiser, back], back.outputs))

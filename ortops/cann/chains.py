@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ortops.cann.kernels.matching import input_of
 from ortops.definition import Array, Note, known, warning
 from ortops.model.graph import stored
 from ortops.model.metadata import marks
@@ -13,7 +14,8 @@ from ortops.ops.quant.layer import Weighted
 from ortops.shapes.inference import Inference
 
 LAYERS = ("AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
-_INT32 = np.iinfo(np.int32)
+INT32_MAX = 2**31 - 1
+_BEFORE_CONSTANTS = ("AscendWeightQuant", "Identity", "Reshape", "Transpose")
 
 
 class Chain(NamedTuple):
@@ -27,7 +29,7 @@ class Chain(NamedTuple):
     def bias(self) -> ir.Value | None:
         if (adder := self.nodes[-2]) is not self.layer:
             return adder.inputs[adder.inputs[0] is self.layer.outputs[0]]
-        return (*self.layer.inputs, None, None)[2]
+        return input_of(self.layer, 2)
 
 
 def is_integer_layer(node: ir.Node) -> bool:
@@ -50,29 +52,23 @@ def chain_of(layer: ir.Node) -> Chain | None:
 def stored_array(inference: Inference, value: ir.Value | None) -> Array | None:
     """A constant, even behind the Transpose, Reshape or AscendWeightQuant that quantisers leave before it."""
     node = value.producer() if value else None
-    if node and node.op_type in ("AscendWeightQuant", "Identity", "Transpose") and node.inputs:
-        array = stored_array(inference, node.inputs[0])
-        turns = array is not None and node.op_type == "Transpose" and node not in inference.faults
-        return np.transpose(array, node.attributes.get_ints("perm")) if turns else array  # type: ignore[arg-type]
-    if (
-        node
-        and node.op_type == "Reshape"
-        and node.inputs
-        and (shape := inference.shape(value))
-        and known(*shape)
-    ):
-        array = stored_array(inference, node.inputs[0])
-        return None if array is None else array.reshape(list(map(int, shape)))
-    return None if (tensor := stored(value)) is None else tensor.numpy()
+    if node is None or node.op_type not in _BEFORE_CONSTANTS:
+        return None if (tensor := stored(value)) is None else tensor.numpy()
+    if (array := stored_array(inference, input_of(node))) is None:
+        return None
+    if node.op_type == "Reshape":
+        shape = inference.shape(value)
+        return array.reshape(list(map(int, shape))) if shape and known(*shape) else None
+    turns = node.op_type == "Transpose" and node not in inference.faults
+    return np.transpose(array, node.attributes.get_ints("perm")) if turns else array
 
 
 def layer_weights(inference: Inference, layer: ir.Node) -> Array | None:
     """The stored weights of a layer, float or not, as the numbers that it multiplies by."""
-    weights = stored_array(inference, layer.inputs[1]) if layer.inputs[1:] else None
+    if (weights := stored_array(inference, input_of(layer, 1))) is None:
+        return None
     op = inference.checked[layer].op if layer in inference.checked else None
-    return (
-        op.weights_array(weights) if weights is not None and isinstance(op, Weighted) else weights
-    )
+    return op.weights_array(weights) if isinstance(op, Weighted) else weights
 
 
 def filters(layer: ir.Node, weights: Array) -> Array:
@@ -87,26 +83,23 @@ def filters(layer: ir.Node, weights: Array) -> Array:
     return weights.reshape(len(weights), -1)
 
 
+def greatest_sums(layer: ir.Node, weights: Array) -> Array:
+    """For each channel of int8 weights, how large the sum of its products can be."""
+    return np.asarray(255 * np.abs(filters(layer, weights).astype(np.int16)).sum(1, dtype=np.int64))
+
+
 def wrapping_bias(inference: Inference, layer: ir.Node) -> Iterator[Note]:
     """Warns of a bias that leaves the products no room in int32, as a channel with tiny weights gets."""
-    if (
-        not is_integer_layer(layer)
-        or layer not in inference.checked
-        or not (chain := chain_of(layer))
-    ):
-        return
-    if (
-        (bias := stored_array(inference, chain.bias)) is None
-        or bias.dtype != np.int32
-        or not bias.size
-    ):
+    chain = chain_of(layer) if is_integer_layer(layer) and layer in inference.checked else None
+    bias = stored_array(inference, chain.bias) if chain else None
+    if bias is None or bias.dtype != np.int32 or not bias.size:
         return
     size, reach = np.abs(bias.astype(np.int64)).ravel(), np.zeros(1, np.int64)
     # Reading the weights is worth it only for a large bias.
     if size.max() > 2**24 and (weights := layer_weights(inference, layer)) is not None:
-        reach = 255 * np.abs(filters(layer, weights).astype(np.int16)).sum(1, dtype=np.int64)
+        reach = greatest_sums(layer, weights)
     reach = reach if reach.size == size.size else reach.max(initial=0, keepdims=True)
-    if (risky := size + reach >= _INT32.max).any():
+    if (risky := size + reach >= INT32_MAX).any():
         worst = bias.ravel()[np.where(risky, size, 0).argmax()]
         cause = (
             f"its int32 accumulator can wrap around in {risky.sum()} of {size.size} channels, "

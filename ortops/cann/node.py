@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
+from ortops.cann.kernels.matching import input_of
 from ortops.cann.plugins import LAST_OPSET, is_parsed
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import Fragment
@@ -55,7 +56,7 @@ class RuleNode(NodeView[Operand]):
     def source(self, name: str) -> ir.Value | None:
         """The tensor of the model that an input is."""
         place = self.place(name)
-        return None if place is None else [*self.node.inputs, *[None] * (place + 1)][place]
+        return None if place is None else input_of(self.node, place)
 
     def tensor(self, name: str) -> TensorType | None:
         """The type that an input has in the model, in the model's own symbols."""

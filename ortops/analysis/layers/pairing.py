@@ -18,7 +18,7 @@ from ortops.cann.chains import (
     layer_weights,
     stored_array,
 )
-from ortops.cann.int8.reading import made_by
+from ortops.cann.kernels.matching import made_by
 from ortops.definition import Array
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
-from ortops.cann.int8.reading import made_by
 from ortops.cann.int8.writing import ToFloat
+from ortops.cann.kernels.matching import input_of, made_by, read_only_by
 from ortops.rewrite.patterns import Change
 
 _REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
@@ -15,16 +15,11 @@ _REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 def leads_to_a_layer(context: RuleContext, node: ir.Node) -> bool:
     """Whether it only rearranges the input of an integer layer with constant weights."""
     return node.op_type in _REARRANGING and any(
-        (each.op_type.endswith("Integer") and (*each.inputs, None)[1] in context.constants)
+        (each.op_type.endswith("Integer") and input_of(each, 1) in context.constants)
         or leads_to_a_layer(context, each)
         for each, place in node.outputs[0].uses()
         if place == 0
     )
-
-
-def _only_reader(node: ir.Node, op_type: str) -> ir.Node | None:
-    readers = () if node.outputs[0].is_graph_output() else node.outputs[0].consumers()
-    return readers[0] if len(readers) == 1 and readers[0].op_type == op_type else None
 
 
 def _factors(value: ir.Value | None) -> list[ir.Value | None]:
@@ -53,16 +48,14 @@ def as_float_layer(context: RuleContext, layer: ir.Node) -> Change | None:
     scales.
     """
     q, stored, zero, weight_zero = (*layer.inputs, None, None)[:4]
-    quantiser, last = made_by(q, "DynamicQuantizeLinear"), _only_reader(layer, "Cast")
-    weights, middle = (
-        context.constants.of(stored),
-        context.constants.of(weight_zero) if weight_zero else np.zeros(()),
-    )
+    quantiser, last = made_by(q, "DynamicQuantizeLinear"), read_only_by(layer, "Cast")
+    weights = context.constants.of(stored)
+    middle = context.constants.of(weight_zero) if weight_zero else np.zeros(())
     if not (quantiser and last and (x := quantiser.inputs[0])) or weights is None or middle is None:
         return None
     is_conv, steps, uses = layer.op_type == "ConvInteger", np.ones(()), 0
     by_channel = (len(weights), *[1] * (weights.ndim - 2)) if is_conv else weights.shape[-1:]
-    while reader := _only_reader(last, "Mul"):
+    while reader := read_only_by(last, "Mul"):
         others = _factors(reader.inputs[reader.inputs[0] is last.outputs[0]])
         arrays = [context.constants.of(each) for each in others if not _measures(each, 1, x)]
         fitting = [
@@ -72,20 +65,15 @@ def as_float_layer(context: RuleContext, layer: ir.Node) -> Change | None:
             and (a.size == 1 or a.shape[-len(by_channel) :] == by_channel)
             and a.size <= by_channel[0]
         ]
-        if len(fitting) < len(arrays) or context.inference.shape(
-            reader.outputs[0]
-        ) != context.inference.shape(last.outputs[0]):
+        before, after = (context.inference.shape(each.outputs[0]) for each in (last, reader))
+        if len(fitting) < len(arrays) or after != before:
             break
         last, uses = reader, uses + len(others) - len(arrays)
         steps = steps * np.prod(np.broadcast_arrays(1.0, *(a.ravel() for a in fitting)), 0)
     dtypes = set(map(context.inference.dtype, (x, last.outputs[0])))
-    if (
-        uses != 1
-        or not _measures(zero, 2, x)
-        or dtypes != {DataType.FLOAT}
-        or middle.ndim > 1
-        or weights.ndim < 2
-    ):
+    if uses != 1 or not _measures(zero, 2, x):
+        return None
+    if dtypes != {DataType.FLOAT} or middle.ndim > 1 or weights.ndim < 2:
         return None
     shape = (-1, *[1] * (weights.ndim - 1)) if is_conv else (-1,)
     real = (weights - middle.astype(np.float32).reshape(shape)) * np.float32(steps).reshape(shape)

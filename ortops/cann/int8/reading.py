@@ -9,6 +9,7 @@ from onnx_ir import DataType
 from ortops.cann.anchors import Grid
 from ortops.cann.context import RuleContext
 from ortops.cann.int8.writing import Rounded, channel_axis
+from ortops.cann.kernels.matching import input_of, made_by
 from ortops.definition import Array
 from ortops.model.metadata import ancestor
 
@@ -18,15 +19,10 @@ MOVING = "DepthToSpace Expand Flatten Gather MaxPool Reshape Slice SpaceToDepth 
 _KEEPING_RANGE = (*MOVING.split(), "AveragePool", "GlobalAveragePool")
 
 
-def made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
-    node = value.producer() if value else None
-    return node if node and (node.domain, node.op_type) == ("", op_type) and node.inputs else None
-
-
 def grid_of(context: RuleContext, node: ir.Node) -> Grid | None:
     """That of a QuantizeLinear or DequantizeLinear, if it is one constant grid of 8 bits, or of 16 to be left out."""
     integers = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
-    _, scale, zero = (*node.inputs, None, None)[:3]
+    scale, zero = input_of(node, 1), input_of(node, 2)
     step, middle = context.constants.of(scale), context.constants.of(zero) if zero else np.zeros(1)
     dtypes = _BYTES + _WORDS if context.options.dequantize else _BYTES
     if (dtype := context.inference.dtype(integers)) not in dtypes or step is None or middle is None:
@@ -37,23 +33,18 @@ def grid_of(context: RuleContext, node: ir.Node) -> Grid | None:
 
 def rounded_by(context: RuleContext, dequantiser: ir.Node) -> Rounded | None:
     """The floats that a QuantizeLinear and then this DequantizeLinear round."""
-    quantiser, grid = (
-        made_by(dequantiser.inputs[0], "QuantizeLinear"),
-        grid_of(context, dequantiser),
-    )
+    quantiser = made_by(dequantiser.inputs[0], "QuantizeLinear")
+    grid, dtype = grid_of(context, dequantiser), context.inference.dtype(dequantiser.outputs[0])
+    if not (quantiser and grid and grid_of(context, quantiser) == grid):
+        return None
     if (
-        not (quantiser and grid and (x := quantiser.inputs[0]))
-        or grid_of(context, quantiser) != grid
+        not (x := quantiser.inputs[0])
+        or x in context.constants
+        or context.inference.dtype(x) != dtype
     ):
         return None
-    if x in context.constants or context.inference.dtype(x) != context.inference.dtype(
-        dequantiser.outputs[0]
-    ):
-        return None
-    name = quantiser.outputs[0].name or ""
-    return Rounded(
-        quantiser, grid, name, is_approximate(quantiser), _hidden_bounds(context, x, grid)
-    )
+    name, bounds = quantiser.outputs[0].name or "", _hidden_bounds(context, x, grid)
+    return Rounded(quantiser, grid, name, is_approximate(quantiser), bounds)
 
 
 def ascend_input(context: RuleContext, quantiser: ir.Node | None) -> Rounded | None:
@@ -96,9 +87,8 @@ def is_approximate(quantiser: ir.Node) -> bool:
 
 def rounded_input(context: RuleContext, layer: ir.Node) -> Rounded | None:
     """A layer's input, if it lies on a grid. Without a QuantizeLinear, rounding it again gives its integers back."""
-    if not (
-        (node := made_by(layer.inputs[0], "DequantizeLinear")) and (grid := grid_of(context, node))
-    ):
+    node = made_by(layer.inputs[0], "DequantizeLinear")
+    if not (node and (grid := grid_of(context, node))):
         return None
     return rounded_by(context, node) or Rounded(layer, grid)
 
@@ -121,17 +111,14 @@ def int8_weights(context: RuleContext, layer: ir.Node) -> Weights | str:
     node, real = dequantiser_of(layer.inputs[1]), context.constants.of(layer.inputs[1])
     if node is None or real is None or (steps := context.constants.of(node.inputs[1])) is None:
         return "its weights are not constant"
-    if context.inference.dtype(node.inputs[0]).bitwidth != 8:
-        return f"its weights have {context.inference.dtype(node.inputs[0]).bitwidth} bits"
+    if (bits := context.inference.dtype(node.inputs[0]).bitwidth) != 8:
+        return f"its weights have {bits} bits"
     axis, steps = channel_axis(layer, real), steps.astype(np.float64).ravel()
     if steps.size in (1, real.shape[axis]) and (steps > 0).all():
         shape = [-1 if each == axis else 1 for each in range(real.ndim)]
         whole = np.rint(counts := real / steps.reshape(shape))
         if np.abs(counts - whole).max(initial=0) < 0.1:
-            is_symmetric = whole.min(initial=0) >= -128 and whole.max(initial=0) <= 127
-            return (
-                Weights(whole.astype(np.int8), steps)
-                if is_symmetric
-                else "its weights have a zero point"
-            )
+            if whole.min(initial=0) < -128 or whole.max(initial=0) > 127:
+                return "its weights have a zero point"
+            return Weights(whole.astype(np.int8), steps)
     return "the scales of its weights are not by output channel"

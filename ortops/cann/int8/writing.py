@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.anchors import Anchor, Grid, record_of
-from ortops.cann.chains import filters
+from ortops.cann.chains import INT32_MAX, greatest_sums
+from ortops.cann.kernels.matching import operand
 from ortops.definition import Array
 from ortops.definition.builder import Fragment
 from ortops.definition.roles import Role
@@ -16,41 +17,24 @@ from ortops.model.passes.integer_layers import mark_integer_layers
 from ortops.rewrite.patterns import Change
 from ortops.rewrite.rewriter import Rewriter
 
-_ROOM = 2**31 - 1
-
 
 def channel_axis(layer: ir.Node, weights: Array) -> int:
     """The axis of the weights along which the result's channels lie."""
-    if layer.op_type in ("Conv", "ConvInteger"):
-        return 0
-    return (
-        0
-        if layer.op_type == "Gemm" and layer.attributes.get_int("transB")
-        else min(1, weights.ndim - 1)
-    )
+    is_turned = layer.op_type == "Gemm" and layer.attributes.get_int("transB")
+    return 0 if is_turned or layer.op_type in ("Conv", "ConvInteger") else min(1, weights.ndim - 1)
 
 
 def why_not_int8(layer: ir.Node, weights: Array) -> str:
     """What keeps a layer with these weights out of the deploy form, or ""."""
     settings = {name: each.value for name, each in layer.attributes.items()}
-    if layer.op_type == "Gemm" and (
-        settings.get("alpha", 1),
-        settings.get("beta", 1),
-        settings.get("transA", 0),
-    ) != (1, 1, 0):
+    form = settings.get("alpha", 1), settings.get("beta", 1), settings.get("transA", 0)
+    if layer.op_type == "Gemm" and form != (1, 1, 0):
         return "it has an alpha, a beta or a transposed input"
     if layer.op_type == "MatMul" and weights.ndim != 2:
         return "its weights are no matrix"
     if layer.op_type == "ConvTranspose" and settings.get("group", 1) != 1:
         return "it is a ConvTranspose with groups"
     return ""
-
-
-def bias_room(layer: ir.Node, weights: Array) -> Array:
-    """For each channel of int8 weights, the largest bias with which its int32 sum cannot wrap."""
-    return np.asarray(
-        _ROOM - 255 * np.abs(filters(layer, weights).astype(np.int16)).sum(1, dtype=np.int64)
-    )
 
 
 def stored_in(rewriter: Rewriter, node: ir.Node, name: str, array: Array) -> ir.Value:
@@ -60,11 +44,6 @@ def stored_in(rewriter: Rewriter, node: ir.Node, name: str, array: Array) -> ir.
     value = ir.Value(name=name, const_value=ir.Tensor(np.asarray(array, order="C"), name=name))
     node.graph.register_initializer(value)
     return value
-
-
-def _first_input(node: ir.Node) -> ir.Value:
-    assert node.inputs[0] is not None
-    return node.inputs[0]
 
 
 @dataclass
@@ -83,7 +62,7 @@ class Rounded:
 
     @property
     def value(self) -> ir.Value:
-        return _first_input(self.reader)
+        return operand(self.reader)
 
     def quantised(self, rewriter: Rewriter) -> ir.Value:
         """The result of its AscendQuant, which all its layers share."""
@@ -91,11 +70,8 @@ class Rounded:
             "scale": float(np.float32(1 / self.grid.step)),
             "offset": float(self.grid.zero + self.grid.shift),
         }
-        for node in self.value.consumers():
-            if (
-                node.op_type == "AscendQuant"
-                and {k: x.value for k, x in node.attributes.items()} == settings
-            ):
+        for node in (each for each in self.value.consumers() if each.op_type == "AscendQuant"):
+            if {name: x.value for name, x in node.attributes.items()} == settings:
                 return node.outputs[0]
         q = rewriter.after(self.value, ir.node("AscendQuant", [self.value], settings))
         if self.original:
@@ -131,7 +107,7 @@ def _copy(
     )
 
 
-def _along_channels(layer: ir.Node, weights: Array, x: Array) -> Array:
+def along_channels(layer: ir.Node, weights: Array, x: Array) -> Array:
     """A number for each channel, shaped to broadcast against the layer's result."""
     return x.reshape(-1, *[1] * (weights.ndim - 2)) if "Conv" in layer.op_type else x
 
@@ -154,10 +130,8 @@ class ToInt8(Change):
         layer, q = self.layer, self.x.quantised(rewriter)
         scales = (self.steps.ravel().astype(np.float64) * self.x.grid.step).astype(np.float32)
         turns = layer.op_type == "Gemm" and layer.attributes.get_int("transB")
-        operands = [
-            q,
-            stored_in(rewriter, layer, "weight", self.weights.T if turns else self.weights),
-        ]
+        weights = stored_in(rewriter, layer, "weight", self.weights.T if turns else self.weights)
+        operands = [q, weights]
         if (whole := self._whole_bias(scales)) is not None:
             operands.append(stored_in(rewriter, layer, "bias", whole))
         nodes = [_copy(layer, layer.op_type, operands, without=("transB", "alpha", "beta"))]
@@ -166,7 +140,7 @@ class ToInt8(Change):
         is_half = int(self.dtype == ir.DataType.FLOAT16)
         nodes.append(ir.node("AscendDequant", [nodes[0].outputs[0], packed], {"dtype": is_half}))
         if self.bias is not None and whole is None:
-            bias = _along_channels(layer, self.weights, self.bias).astype(self.dtype.numpy())
+            bias = along_channels(layer, self.weights, self.bias).astype(self.dtype.numpy())
             nodes.append(
                 ir.node("Add", [nodes[-1].outputs[0], stored_in(rewriter, layer, "bias", bias)])
             )
@@ -174,7 +148,7 @@ class ToInt8(Change):
         mark_integer_layers([each for each in [q.producer()] if each])
 
     def _whole_bias(self, scales: Array) -> Array | None:
-        room = bias_room(self.layer, self.weights)
+        room = INT32_MAX - greatest_sums(self.layer, self.weights)
         if self.bias is None or self.bias.shape != room.shape:
             return None
         whole = np.rint(counts := self.bias.astype(np.float64) / scales)
@@ -200,7 +174,7 @@ class ToFloat(Change):
         if isinstance(self.x, Rounded):
             x = self.x.unrounded(rewriter, ir.DataType.from_numpy(self.constants["weight"].dtype))
         else:
-            x = rewriter.after(source := _first_input(self.x), ir.node("Identity", [source]))
+            x = rewriter.after(source := operand(self.x), ir.node("Identity", [source]))
             record.anchors.append(Anchor("dynamic", x.name or ""))
         given = {
             name: stored_in(rewriter, layer, name, each) for name, each in self.constants.items()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ortops.cann.chips import Family
+from ortops.cann.kernels.matching import input_of
 from ortops.definition import Dim
 from ortops.model.graph import definition_of
 from ortops.runtime.stepping.constants import Constants
@@ -111,11 +112,11 @@ def fused_types(
 
     def number() -> float:
         """The second input, if it is a float32 constant of one element. Else NaN."""
-        x = inference.tensor(node.inputs[1]) if node.inputs[1:] else None
+        x = inference.tensor(input_of(node, 1))
         array = constants.of(node.inputs[1]) if x and (x.dtype, x.size) == _ONE_FLOAT else None
         return math.nan if array is None else float(array.item())
 
-    if node.domain or node in inference.faults:
+    if node.domain:
         return types
     match types[0]:
         case "Pow" if number() == 2:

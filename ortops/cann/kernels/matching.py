@@ -1,12 +1,14 @@
 """What patterns of several nodes are matched with."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
 from ortops.definition import Array, Dim, TensorType
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
+
+T = TypeVar("T")
 
 
 class NoMatch(Exception):
@@ -18,24 +20,41 @@ def need(condition: object) -> None:
         raise NoMatch
 
 
+def _present(found: T | None) -> T:
+    if found is None:
+        raise NoMatch
+    return found
+
+
+def input_of(node: ir.Node, place: int = 0) -> ir.Value | None:
+    """An input, or None if the node omits it."""
+    return node.inputs[place] if place < len(node.inputs) else None
+
+
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that gives the value, if it is of one of these standard operators."""
+    node = value.producer() if value else None
+    return node if node and not node.domain and node.op_type in op_types and node.inputs else None
+
+
+def read_only_by(node: ir.Node, *op_types: str) -> ir.Node | None:
+    """The one reader of the node's result, if it is of one of these types."""
+    readers = () if node.outputs[0].is_graph_output() else node.outputs[0].consumers()
+    return readers[0] if len(readers) == 1 and readers[0].op_type in op_types else None
+
+
 def only_reader(node: ir.Node, *op_types: str) -> ir.Node:
-    readers = node.outputs[0].consumers()
-    need(len(readers) == 1 and not node.outputs[0].is_graph_output())
-    need(not readers[0].domain and readers[0].op_type in op_types)
-    return readers[0]
+    reader = _present(read_only_by(node, *op_types))
+    need(not reader.domain)
+    return reader
 
 
 def maker_of(value: ir.Value | None, *op_types: str) -> ir.Node:
-    node = value.producer() if value else None
-    if node is None or node.domain or node.op_type not in op_types or not node.inputs:
-        raise NoMatch
-    return node
+    return _present(made_by(value, *op_types))
 
 
 def operand(node: ir.Node, place: int = 0) -> ir.Value:
-    if len(node.inputs) <= place or (x := node.inputs[place]) is None:
-        raise NoMatch
-    return x
+    return _present(input_of(node, place))
 
 
 def other_operand(node: ir.Node, before: ir.Node) -> ir.Value:
@@ -60,19 +79,13 @@ class Matcher:
         self.inference, self.constants = inference, constants
 
     def tensor(self, value: ir.Value | None) -> TensorType:
-        if (found := self.inference.tensor(value)) is None:
-            raise NoMatch
-        return found
+        return _present(self.inference.tensor(value))
 
     def shape(self, value: ir.Value | None) -> tuple[Dim, ...]:
-        if (shape := self.tensor(value).shape) is None:
-            raise NoMatch
-        return tuple(shape)
+        return tuple(_present(self.tensor(value).shape))
 
     def array(self, value: ir.Value | None) -> Array:
-        if (array := self.constants.of(value)) is None:
-            raise NoMatch
-        return array
+        return _present(self.constants.of(value))
 
     def number(self, value: ir.Value | None) -> float:
         need(self.tensor(value).size == 1)

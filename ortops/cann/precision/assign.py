@@ -11,6 +11,7 @@ from ortops.cann.kernels.dynamic import DynamicShapes
 from ortops.cann.kernels.engines import kernels_of, place, types_to_try
 from ortops.cann.kernels.fusion import Unit, units
 from ortops.cann.kernels.ge_types import CUBE, UNFUSED, parsed_types
+from ortops.cann.kernels.matching import input_of
 from ortops.cann.options import Options
 from ortops.cann.plugins import plugin_for
 from ortops.cann.precision.files import BY_TYPE, Colour, is_malformed
@@ -225,7 +226,7 @@ class Chooser:
         # A Cast keeps its types, and what follows from constants is computed in them.
         outputs: list[Format | None] = []
         for y in node.outputs:
-            dtype, x = self.declared_dtype(y), node.inputs[0] if node.inputs else None
+            dtype, x = self.declared_dtype(y), input_of(node)
             if dtype and dtype in HALVES and y not in unit.wide:
                 clamped = node.op_type in ("Cast", "CastLike") and self.is_constant(y)
                 outputs.append(Format(dtype, True) if clamped else self._format(dtype))
@@ -287,7 +288,7 @@ class Chooser:
         return Rounding(tuple(inputs), tuple(outputs), inside, scales)
 
     def _has_inside(self, node: ir.Node, unit: Unit) -> bool:
-        x = self._inference.tensor(node.inputs[0]) if node.inputs else None
+        x = self._inference.tensor(input_of(node))
         if node.domain or x is None:
             return False
         if node.op_type == "ReduceMean":

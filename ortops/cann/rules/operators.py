@@ -9,6 +9,7 @@ from ortops.cann import plugins
 from ortops.cann.anchors import Anchored
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import Fold
+from ortops.cann.kernels.matching import input_of
 from ortops.cann.node import OldOpset, RuleDraft, RuleNode, is_unparsed
 from ortops.cann.plugins import FIRST_OPSET, format_runs, is_parsed, plugin_for
 from ortops.cann.releases import span
@@ -94,9 +95,9 @@ def _no_plugin(n: RuleNode) -> Diagnostic:
 
 
 def _has_infinite_scale(n: RuleNode) -> bool:
-    if n.op_type not in ("DequantizeLinear", "QuantizeLinear") or len(n.untracked.inputs) < 2:
+    if n.op_type not in ("DequantizeLinear", "QuantizeLinear"):
         return False
-    scale = n.context.constants.of(n.untracked.inputs[1])
+    scale = n.context.constants.of(input_of(n.untracked, 1))
     return scale is not None and bool(np.isinf(scale.astype(np.float64)).any())
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortops.cann.formulas.padding import by_concat, constant_pads
 from ortops.cann.kernels.ge_types import is_large_pool
+from ortops.cann.kernels.matching import read_only_by
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.releases import span
 from ortops.cann.rule import KERNELS, LIST, NN, TREE_OF_2022, node_rule
@@ -279,19 +280,13 @@ def _merged_pad(n: RuleNode) -> Diagnostic | None:
     """It reflects, repeats or has a value, and only an AveragePool without pads reads it. The two are
     merged, with zeros for the padding.
     """
-    y = n.node.outputs[0]
-    if y.is_graph_output() or [each.op_type for each in y.consumers()] != ["AveragePool"]:
+    if not (pool := read_only_by(n.node, "AveragePool")):
         return None
-    window = SlidingWindow(RuleNode(y.consumers()[0], n.context))
+    window = SlidingWindow(RuleNode(pool, n.context))
     value = n.array("constant_value") if n.input("constant_value") else np.array(n["value"] or 0)
-    if (
-        window.same
-        or any(window.stated_pads)
-        or value is None
-        or (pads := constant_pads(n)) is None
-    ):
+    if window.same or any(window.stated_pads) or value is None:
         return None
-    if not any(pads) or (n["mode"] == "constant" and not value.any()):
+    if not any(constant_pads(n) or ()) or (n["mode"] == "constant" and not value.any()):
         return None
     return Diagnostic("it is merged into the pool, and pads with zeros", n.rewrite(by_concat))
 

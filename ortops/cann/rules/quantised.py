@@ -17,12 +17,19 @@ from ortops.cann.int8.reading import (
     grid_of,
     int8_weights,
     is_approximate,
-    made_by,
     rounded_by,
     rounded_input,
 )
-from ortops.cann.int8.writing import Rounded, ToFloat, ToInt8, channel_axis, stored_in, why_not_int8
-from ortops.cann.kernels.matching import maker_of
+from ortops.cann.int8.writing import (
+    Rounded,
+    ToFloat,
+    ToInt8,
+    along_channels,
+    channel_axis,
+    stored_in,
+    why_not_int8,
+)
+from ortops.cann.kernels.matching import input_of, made_by, maker_of
 from ortops.cann.node import Edit, RuleNode
 from ortops.cann.rule import node_rule
 from ortops.definition import Array
@@ -44,10 +51,6 @@ class Stage(IntEnum):
     MOVES = 1
     LAYERS = 2
     PAIRS = 3
-
-
-def _name(node: ir.Node) -> str:
-    return label(ancestor(node))
 
 
 def _move_floats(rewriter: Rewriter, node: ir.Node) -> None:
@@ -74,7 +77,7 @@ def _move_floats(rewriter: Rewriter, node: ir.Node) -> None:
 def _move(n: RuleNode) -> Diagnostic | None:
     """A node moves the integers of a quantiser, and so hides their scale from the next layer."""
     node = n.untracked
-    x = node.inputs[0] if node.inputs else None
+    x = input_of(node)
     if quantiser := made_by(x, "DynamicQuantizeLinear"):
         moves = x is quantiser.outputs[0] and leads_to_a_layer(n.context, node)
     else:
@@ -94,7 +97,7 @@ def _as_int8(n: RuleNode) -> ToInt8 | str:
         return weights
     if (x := rounded_input(context, layer)) is None:
         return "its input is not rounded to 8 bits with one constant scale"
-    given = (*layer.inputs, None)[2]
+    given = input_of(layer, 2)
     if (bias := context.constants.of(given)) is None and given:
         return "its bias is not constant"
     if n.result_type not in (DataType.FLOAT, DataType.FLOAT16):
@@ -103,13 +106,9 @@ def _as_int8(n: RuleNode) -> ToInt8 | str:
 
 
 def _has_quantised_weights(n: RuleNode) -> bool:
-    weights = n.untracked.inputs[1] if n.untracked.inputs[1:] else None
-    return (
-        bool(dequantiser_of(weights))
-        and n.is_sound
-        and weights in n.context.constants
-        and not n.is_folded
-    )
+    if not (dequantiser_of(weights := input_of(n.untracked, 1)) and n.is_sound):
+        return False
+    return weights in n.context.constants and not n.is_folded
 
 
 @node_rule(
@@ -149,7 +148,8 @@ def _float_layer(n: RuleNode) -> Diagnostic | None:
         change = None if weights is None else Edit(_fold_weights, n.node, weights)
     if change is None:
         return None
-    return Diagnostic(reason, Anchored(change, [], {_name(n.node): reason}), stage=Stage.LAYERS)
+    fix = Anchored(change, [], {label(ancestor(n.node)): reason})
+    return Diagnostic(reason, fix, stage=Stage.LAYERS)
 
 
 def _undeployed(context: RuleContext, layer: ir.Node) -> Change | None:
@@ -159,39 +159,27 @@ def _undeployed(context: RuleContext, layer: ir.Node) -> Change | None:
         return None
     last = chain.nodes[-1]
     weights, packed = layer_weights(inference, layer), stored_array(inference, last.inputs[1])
-    if (
-        weights is None
-        or packed is None
-        or last not in inference.checked
-        or (layer.attributes.get_int("group", 1) != 1 and layer.op_type == "ConvTranspose")
-    ):
+    if weights is None or packed is None or last not in inference.checked:
+        return None
+    if layer.op_type == "ConvTranspose" and layer.attributes.get_int("group", 1) != 1:
         return None
     dtype, settings = inference.dtype(x.value), vars(inference.checked[last].op)
     scales = packed.astype(np.uint32).view(np.float32) if packed.dtype.kind in "iu" else packed
     scales = scales.astype(np.float64).ravel() ** (2 if settings["sqrt_mode"] else 1)
     axis = channel_axis(layer, weights) if layer.op_type != "MatMul" else weights.ndim - 1
-    constants = {
-        "weight": weights
-        * (scales / x.grid.step).reshape([-1 if at == axis else 1 for at in range(weights.ndim)])
-    }
+    shape = [-1 if at == axis else 1 for at in range(weights.ndim)]
+    constants = {"weight": weights * (scales / x.grid.step).reshape(shape)}
     if chain.bias:
         if (bias := stored_array(inference, chain.bias)) is None:
             return None
-        is_own = chain.nodes[-2] is layer
-        constants["bias" if is_own else "added"] = bias * (
-            scales
-            if is_own or "Conv" not in layer.op_type
-            else scales.reshape(-1, *[1] * (weights.ndim - 2))
-        )
+        if chain.nodes[-2] is layer:
+            constants["bias"] = bias * scales
+        else:
+            constants["added"] = bias * along_channels(layer, weights, scales)
     if inference.dtype(last.outputs[0]) != dtype:
         return None
-    return ToFloat(
-        last,
-        layer,
-        x,
-        {name: each.astype(dtype.numpy()) for name, each in constants.items()},
-        ("Relu",) if settings["relu_flag"] else (),
-    )
+    constants = {name: each.astype(dtype.numpy()) for name, each in constants.items()}
+    return ToFloat(last, layer, x, constants, ("Relu",) if settings["relu_flag"] else ())
 
 
 def _replace_pair(
@@ -249,17 +237,9 @@ def anchors_for(n: RuleNode) -> list[Anchor]:
     """
     node = n.untracked
     name = node.outputs[0].name or ""
-    if (
-        n.op_type == "QuantizeLinear"
-        and not n.domain
-        and (grid := grid_of(n.context, node))
-        and node.inputs[0]
-    ):
-        return [
-            Anchor(
-                "steps", name, name, grid, "" if is_approximate(node) else node.inputs[0].name or ""
-            )
-        ]
+    is_quantiser = (n.domain, n.op_type) == ("", "QuantizeLinear")
+    if is_quantiser and (grid := grid_of(n.context, node)) and (x := node.inputs[0]):
+        return [Anchor("steps", name, name, grid, "" if is_approximate(node) else x.name or "")]
     if n.op_type in ("DFT", "STFT"):
         return [Anchor("sums", name, name)]
     rounds = n.op_type in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention") or (

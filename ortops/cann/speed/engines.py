@@ -12,7 +12,7 @@ from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
 from ortops.cann.kernels.engines import kernels_of, place, types_to_try
 from ortops.cann.kernels.fusion import Unit
-from ortops.cann.kernels.matching import Matcher, NoMatch, operand
+from ortops.cann.kernels.matching import Matcher, NoMatch, operand, read_only_by
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.rule import KERNELS, model_rule
 from ortops.cann.speed.integers import InInt32
@@ -105,17 +105,16 @@ def _size(context: RuleContext, node: ir.Node) -> int:
 
 def _casts_first(context: RuleContext, node: ir.Node) -> Rewrite | None:
     """An Expand whose result is only cast can work in that type, whatever its values are."""
-    readers = node.outputs[0].consumers()
-    if node.op_type != "Expand" or node.outputs[0].is_graph_output() or len(readers) != 1:
+    if node.op_type != "Expand" or not (cast := read_only_by(node, "Cast")):
         return None
-    dtype = context.inference.dtype(readers[0].outputs[0])
-    if readers[0].op_type != "Cast" or context.placed(node, dtype)[1] != "AI Core":
+    dtype = context.inference.dtype(cast.outputs[0])
+    if context.placed(node, dtype)[1] != "AI Core":
         return None
 
     def formula(g: Builder, x: Value, shape: Value) -> Value:
         return g.Expand(g.cast(x, dtype), shape)
 
-    return Respell(context, readers[0], [operand(node), operand(node, 1)], formula)
+    return Respell(context, cast, [operand(node), operand(node, 1)], formula)
 
 
 def _has_own_rule(node: ir.Node, dtype: DataType) -> bool:

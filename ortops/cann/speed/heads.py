@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ortops.cann.kernels.matching import need, only_reader, operand, other_operand
+from ortops.cann.kernels.matching import need, only_reader, operand
 from ortops.cann.speed.rule import QWEN, AllOf, Candidate, Respell, slow_rule
 from ortops.definition import Builder, Value, known
 from ortops.rewrite.patterns import Diagnostic, Rewrite, Unfixable
@@ -67,8 +67,8 @@ def _of_readers(at: Candidate, heads: ir.Value, value: ir.Value, form: _Form) ->
                 need(order == [0, 1, 3, 2])
                 yield from _of_readers(at, heads, y, turned)
             case "Mul":
-                factor = at.number(other_operand(node, _maker(value)))
-                need(at.shape(y) == shape)
+                factor = at.number(operand(node, node.inputs[0] is value))
+                need(len(node.inputs) == 2 and at.shape(y) == shape)
                 yield from _of_readers(at, heads, y, form._replace(factors=(*form.factors, factor)))
             case "Reshape":  # PyTorch's newer exporter turns the keys with three axes.
                 turn = only_reader(node, "Transpose")
@@ -82,12 +82,6 @@ def _of_readers(at: Candidate, heads: ir.Value, value: ir.Value, form: _Form) ->
             case _:
                 need(node.op_type == "Cast" and at.tensor(y).dtype == at.tensor(value).dtype)
                 yield from _of_readers(at, heads, y, form)
-
-
-def _maker(value: ir.Value) -> ir.Node:
-    node = value.producer()
-    assert node is not None
-    return node
 
 
 def _shape(form: _Form, part: slice, g: Builder, heads: Value) -> Value:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
+from ortops.cann.kernels.matching import input_of
 from ortops.cann.speed.stretch import Ports, Stretch, reached
 from ortops.definition import Array, Builder, Dim, Value
 
@@ -58,7 +59,7 @@ class Magnitudes:
         return min(max(map(self._context.extents.greatest, extents), default=0), _INT32)
 
     def _derived(self, node: ir.Node, place: int) -> float:
-        name, first = node.op_type, node.inputs[0] if node.inputs else None
+        name, first = node.op_type, input_of(node)
         shape = self._context.inference.shape(first)
         if name in _INDEXING or name == "Shape" or (name, place) == ("TopK", 1):
             return _INT32 if shape is None else self._longest(*shape)
