@@ -11,7 +11,7 @@ from ortops.cann.options import Options
 from ortops.cann.releases import RELEASES, Releases, shared_releases
 from ortops.definition import Builder
 from ortops.rewrite.draft import Results
-from ortops.rewrite.patterns import Diagnostic, Diagnostics, Match, Operators, Pattern
+from ortops.rewrite.patterns import Diagnostic, Diagnostics, Match, Operators, Pattern, Unfixable
 
 Effect = Literal["refused", "misread", "note", "tidy", "slow"]
 """A note is no obstacle to compiling. `check` does not report what `fix` merely tidies, or what is slow."""
@@ -22,6 +22,7 @@ PARSER = "`ge`, `onnx_parser.cc`"
 TREE_OF_2022, KERNELS = "Huawei's operator tree of 2022", "the kernels of CANN 8.1"
 LIST = "Huawei's list of supported operators"
 MATH, NN, CV = (f"`ops-{name}`, the operator's plugin" for name in ("math", "nn", "cv"))
+WITHOUT_IT = Unfixable("export the model without it")
 
 
 @dataclass(frozen=True, eq=False)

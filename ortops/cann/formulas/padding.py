@@ -1,4 +1,4 @@
-"""A Pad as a Concat, which no pass of ATC's merges into its reader."""
+"""Pads, as the rules read them and as their rewrites write them."""
 
 from collections.abc import Sequence
 
@@ -14,14 +14,29 @@ def constant_pads(n: RuleNode) -> list[int] | None:
     return None if pads is None or n.input("axes") else list(map(int, pads))
 
 
-def by_concat(g: Builder, n: RuleDraft) -> Results:
+def spatially_padded(g: Builder, x: Value, pads: Sequence[Dim], *, lowest: bool = False) -> Value:
+    """`x` with the pads of a window, if it has any. They hold 0, or the `lowest` number."""
+    if all(each == 0 for each in pads):
+        return x
+    rank, value = len(pads) // 2, [g.constant(x.dtype.min, x.dtype)] if lowest else []
+    return g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], *value)
+
+
+def margins(n: RuleNode) -> list[tuple[int, int]]:
+    """What a Pad adds before and after each axis."""
     if (pads := constant_pads(n)) is None or min(pads) < 0:
         raise CannotRewrite("it crops, or its pads are computed in the run")
+    return list(zip(pads, pads[n.rank :], strict=False))
+
+
+def by_concat(g: Builder, n: RuleDraft) -> Results:
+    """A Pad as a Concat, which no pass of ATC's merges into its reader."""
+    pairs = margins(n)
     if n["mode"] not in ("constant", "edge", "reflect"):
         raise CannotRewrite(f"its mode is {n['mode']}, which no opset that ATC reads has")
     y, shape = n.x, list(n.shape)
     value = n.input("constant_value") or g.constant(n["value"] or 0, y.dtype)
-    for axis, (before, after) in enumerate(zip(pads, pads[n.rank :], strict=False)):
+    for axis, (before, after) in enumerate(pairs):
         step, last = int(n["mode"] == "reflect"), shape[axis] - 1
         head = [step * (before - at) for at in range(before)]
         tail = [last - step * (at + 1) for at in range(after)]

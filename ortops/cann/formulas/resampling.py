@@ -255,13 +255,10 @@ def _gathered_in_gears(g: Builder, n: RuleDraft, resizing: Resizing) -> Results:
     if not (n.context.options.gears and is_plain and mode in _COMPUTED_MODES):
         raise CannotRewrite(FIX_THE_SIZES)
     given = n.input(resizing.by) or g.constant(n["scales"], DataType.FLOAT)
-    before, given = (
-        g.cast(g.Gather(g.Shape(n.x), resizing.axes), DataType.FLOAT),
-        g.cast(given, DataType.FLOAT),
-    )
-    after, scales = (
-        (given, given / before) if resizing.by == "sizes" else (g.Floor(before * given), given)
-    )
+    before = g.cast(g.Gather(g.Shape(n.x), resizing.axes), DataType.FLOAT)
+    given = g.cast(given, DataType.FLOAT)
+    after = given if resizing.by == "sizes" else g.Floor(before * given)
+    scales = given / before if resizing.by == "sizes" else given
     # ONNX Runtime copies a tensor whose shape stays, whatever the scales are.
     scales = g.Where(g.ReduceSum(abs(after - before)) > 0.0, scales, 1.0)
     y = n.x if resizing.nearest else g.cast(n.x, widened(n.x.dtype))
@@ -341,8 +338,5 @@ def as_on_chip(g: Builder, n: RuleDraft) -> Results:
     elif resizing.nearest or is_image:
         mode = _LINEAR_MODES.get(mode, "asymmetric")
     roi = n.input("roi") if mode == "tf_crop_and_resize" else None
-    settings = {
-        MODE: mode,
-        "nearest_mode": "floor" if mode == "asymmetric" else "round_prefer_ceil",
-    }
-    return g.Resize(n.x, roi, None, sizes, mode=n["mode"], **settings)
+    rounding = "floor" if mode == "asymmetric" else "round_prefer_ceil"
+    return g.Resize(n.x, roi, None, sizes, mode=n["mode"], **{MODE: mode}, nearest_mode=rounding)

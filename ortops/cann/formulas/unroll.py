@@ -57,8 +57,9 @@ class _Copies:
     def _adopted(self, handle: ir.Value, found: TensorType | None) -> Value:
         return self.g.adopt(handle, TensorType(found.dtype if found else DataType.UNDEFINED))
 
-    def stacked(self, pieces: Sequence[Value], axis: int) -> Value:
-        return self.g.Concat(*(self.g.Unsqueeze(x, axes=[axis]) for x in pieces), axis=axis)
+
+def stacked(g: Builder, pieces: Sequence[Value], axis: int) -> Value:
+    return g.Concat(*(g.Unsqueeze(x, axes=[axis]) for x in pieces), axis=axis)
 
 
 def copy_body(
@@ -93,8 +94,7 @@ class UnrollLoop(Rewrite):
         body, carried = node.attributes["body"].as_graph(), len(node.inputs) - 2
         trips = _trips(context, node, body)
         _require_opset(context, body, trips)
-        context.require_room(trips * _size(body))
-        _require_stackable(context, trips, body.outputs[1 + carried :])
+        _require_writable(context, body, trips, body.outputs[1 + carried :])
         # ONNX Runtime gives the counter and the condition the rank that the body declares.
         shapes = [[1] * len(formal.shape or ()) for formal in body.inputs[:2]]
 
@@ -105,7 +105,7 @@ class UnrollLoop(Rewrite):
                 _, *results = copies(f"{trip}/", [*counters, *state])
                 state = results[:carried]
                 steps.append(results[carried:])
-            return [*state, *(copies.stacked(each, 0) for each in zip(*steps, strict=True))]
+            return [*state, *(stacked(copies.g, each, 0) for each in zip(*steps, strict=True))]
 
         return Edit(copy_body, context, node, body, write)
 
@@ -163,17 +163,14 @@ class UnrollScan(Rewrite):
             raise CannotRewrite("it is the Scan of opset 8; export the model at a later one")
         body = node.attributes["body"].as_graph()
         carried = len(node.inputs) - node.attributes["num_scan_inputs"].as_int()
+        zeros = [0] * (len(body.inputs) + len(body.outputs))
         axes, backward, output_axes, output_backward = (
-            [
-                *node.attributes.get_ints(f"scan_{name}", ()),
-                *[0] * (len(body.inputs) + len(body.outputs)),
-            ]
+            [*node.attributes.get_ints(f"scan_{name}", ()), *zeros]
             for name in ("input_axes", "input_directions", "output_axes", "output_directions")
         )
         scanned = context.tensor(node.inputs[carried]) or TensorType(DataType.UNDEFINED)
         (trips,) = static(scanned.extent(axes[0]))
-        context.require_room(trips * _size(body))
-        _require_stackable(context, trips, body.outputs[carried:])
+        _require_writable(context, body, trips, body.outputs[carried:])
 
         def write(copies: _Copies) -> list[Value]:
             state, steps = copies.inputs[:carried], []
@@ -186,15 +183,11 @@ class UnrollScan(Rewrite):
                 state = results[:carried]
                 steps.append(results[carried:])
             return state + [
-                copies.stacked(each[::-1] if output_backward[i] else each, output_axes[i])
+                stacked(copies.g, each[::-1] if output_backward[i] else each, output_axes[i])
                 for i, each in enumerate(zip(*steps, strict=True))
             ]
 
         return Edit(copy_body, context, node, body, write)
-
-
-def _size(body: ir.Graph) -> int:
-    return 1 + sum(1 for _ in all_nodes(body))
 
 
 def _require_sound(context: RuleContext, node: ir.Node) -> None:
@@ -202,7 +195,10 @@ def _require_sound(context: RuleContext, node: ir.Node) -> None:
         raise CannotRewrite("it is not valid")
 
 
-def _require_stackable(context: RuleContext, trips: int, results: Sequence[ir.Value]) -> None:
+def _require_writable(
+    context: RuleContext, body: ir.Graph, trips: int, results: Sequence[ir.Value]
+) -> None:
+    context.require_room(trips * (1 + len(all_nodes(body))))
     if results and not trips:
         raise CannotRewrite("it makes no trip, so its results are empty")
     if not all(map(context.tensor, results)):

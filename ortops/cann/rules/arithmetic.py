@@ -48,10 +48,8 @@ def _gemm_factors(n: RuleNode) -> Diagnostic | None:
 
     def scaled(g: Builder, n: RuleDraft) -> Results:
         alpha, bias = float(n["alpha"]), n.operand(2) * n["beta"]
-        return g.Add(
-            n.emit(n.x, n.operand(1), g.constant([0], n.x.dtype), alpha=None, beta=None)[0] * alpha,
-            bias,
-        )
+        (y,) = n.emit(n.x, n.operand(1), g.constant([0], n.x.dtype), alpha=None, beta=None)
+        return g.Add(y * alpha, bias)
 
     return Diagnostic("alpha and beta are dropped", n.rewrite(scaled))
 
@@ -72,6 +70,10 @@ def _pow_types(n: RuleNode) -> Diagnostic | None:
     return Diagnostic("its inputs must have one type", n.rewrite(FORMULAS["Pow"]))
 
 
+def _has_no_negatives(n: RuleNode) -> bool:
+    return all(map(n.context.signs.nonnegative, n.node.inputs))
+
+
 @node_rule(
     "mod-sign",
     "misread",
@@ -82,11 +84,7 @@ def _pow_types(n: RuleNode) -> Diagnostic | None:
 )
 def _mod(n: RuleNode) -> Diagnostic | None:
     """Integers with `fmod` = 0 may differ in sign. ATC always truncates, as with `fmod` = 1."""
-    if (
-        n["fmod"]
-        or not n.x.dtype.is_integer()
-        or all(map(n.context.signs.nonnegative, n.node.inputs))
-    ):
+    if n["fmod"] or not n.x.dtype.is_integer() or _has_no_negatives(n):
         return None
     a, b = n.array("A"), n.array("B")
     if b is not None and (np.abs(b) == 1).all():
@@ -138,7 +136,7 @@ def _div(n: RuleNode) -> Diagnostic | None:
         if np.array_equal(floored, np.trunc(a / b)):
             return None
     large = any(x is not None and np.abs(x.astype(np.int64)).max(initial=0) > 2**24 for x in (a, b))
-    if not large and all(map(n.context.signs.nonnegative, n.node.inputs)):
+    if not large and _has_no_negatives(n):
         return None
 
     what = "it divides in float32, and rounds a negative quotient down, not toward zero"

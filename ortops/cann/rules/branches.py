@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ortops.cann.context import RuleContext
 from ortops.cann.formulas.unroll import UnrollLoop, UnrollScan, copy_body
 from ortops.cann.node import Edit, RuleDraft, RuleNode, given_inputs
-from ortops.cann.rule import model_rule, node_rule
+from ortops.cann.rule import WITHOUT_IT, model_rule, node_rule
 from ortops.cann.rules.recurrent import neutral_input
 from ortops.definition import Builder, Value
 from ortops.definition.nesting import subgraphs
@@ -33,7 +33,7 @@ _BRANCHES = ("then_branch", "else_branch")
 def _loops(n: RuleNode) -> Diagnostic:
     """ATC reads no subgraphs but those of If."""
     way = {"Loop": UnrollLoop, "Scan": UnrollScan}.get(n.op_type)
-    fix = way(n.context, n.node) if way else Unfixable("export the model without it")
+    fix = way(n.context, n.node) if way else WITHOUT_IT
     return Diagnostic(f"there is no plugin for {n.op_type} (E13010)", fix)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
 from ortops.cann.node import RuleNode
-from ortops.cann.rule import KERNELS, NN, model_rule, node_rule
+from ortops.cann.rule import KERNELS, NN, WITHOUT_IT, model_rule, node_rule
 from ortops.definition import Dim, known, maximum
 from ortops.model.graph import label
 from ortops.rewrite.node_view import CannotRewrite, static
@@ -49,9 +49,7 @@ def _rank(n: RuleNode) -> Diagnostic | None:
     """It has more than three spatial axes."""
     if (rank := len(n["kernel_shape"] or (n.operand(1).shape or ())[2:])) <= 3:
         return None
-    return Diagnostic(
-        f"it has {rank} spatial axes, but ATC takes three", Unfixable("export the model without it")
-    )
+    return Diagnostic(f"it has {rank} spatial axes, but ATC takes three", WITHOUT_IT)
 
 
 @node_rule("conv-attributes", "refused", "Conv", fix=_KERNEL, source=NN)

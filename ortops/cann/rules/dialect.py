@@ -13,7 +13,7 @@ from onnx_ir import DataType
 from ortops.cann import plugins
 from ortops.cann.node import Edit, OldOpset, RuleDraft, RuleNode, given_inputs, is_unparsed
 from ortops.cann.plugins import LAST_OPSET, format_runs, plugin_for
-from ortops.cann.rule import node_rule
+from ortops.cann.rule import WITHOUT_IT, node_rule
 from ortops.definition import Builder, Note, Operator
 from ortops.definition.attributes import attributes_of
 from ortops.definition.base import LeaveAsIs
@@ -114,7 +114,7 @@ def _no_plugin(n: RuleNode) -> Diagnostic:
     own = definition is not None and not definition.is_built_in()
     if engine or own:
         what += f", unless {'the inference engine' if engine else 'your own code'} adds one"
-    fix = Lower(n) if definition else Unfixable("export the model without it")
+    fix = Lower(n) if definition else WITHOUT_IT
     return Diagnostic(what, fix, likely=engine or own)
 
 

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.releases import RELEASES, Releases, shared_releases, span
-from ortops.cann.rule import LIST, MATH, NN, TREE_OF_2022, node_rule
+from ortops.cann.rule import LIST, MATH, NN, TREE_OF_2022, WITHOUT_IT, node_rule
 from ortops.definition import Builder, ceil_div, known
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import CannotRewrite, fixed, static
@@ -372,7 +372,5 @@ def _unique(n: RuleNode) -> Diagnostic | None:
     if n.gives(1):
         return Diagnostic("its indices are all zeros", Unfixable("export the model without them"))
     if n.has("axis") and n.x.rank != 1:
-        return Diagnostic(
-            "axis is dropped: it works on single elements", Unfixable("export the model without it")
-        )
+        return Diagnostic("axis is dropped: it works on single elements", WITHOUT_IT)
     return None

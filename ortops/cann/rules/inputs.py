@@ -37,9 +37,8 @@ def _other_inputs(context: RuleContext) -> Iterator[Diagnostic]:
 @file_rule("shape-options", "refused", source=_OPTIONS)
 def _options(file: LoadedFile) -> Iterator[Diagnostic]:
     """`--input_shape` or another option is malformed, or does not fit the model's inputs or the chip."""
-    for fault in option_faults(file.options, file.model.graph) or line_faults(
-        file.options, file.model
-    ):
+    options, model = file.options, file.model
+    for fault in option_faults(options, model.graph) or line_faults(options, model):
         yield Diagnostic(fault, Unfixable("correct the option"))
 
 

@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from ortops.cann.formulas.padding import by_concat, constant_pads
+from ortops.cann.formulas.padding import by_concat, constant_pads, spatially_padded
 from ortops.cann.kernels.ge_types import is_large_pool
 from ortops.cann.kernels.matching import read_only_by
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.releases import span
 from ortops.cann.rule import KERNELS, LIST, NN, TREE_OF_2022, node_rule
-from ortops.definition import Builder, Dim, Value, ceil_div, known, maximum
+from ortops.definition import Builder, Dim, ceil_div, known, maximum
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import FIX_THE_SIZES, CannotRewrite, static
 from ortops.rewrite.opsets.formulas.windows import summing_pool, without_same
@@ -66,10 +66,7 @@ def _max_of_slices(g: Builder, n: RuleDraft) -> Results:
     window = SlidingWindow(n)
     if n.gives(1):
         raise CannotRewrite("the model reads its indices")
-    y, pads = n.x, window.whole_pads
-    if any(each != 0 for each in pads):
-        lowest = g.constant(y.dtype.min, y.dtype)
-        y = g.Pad(y, [0, 0, *pads[: window.rank], 0, 0, *pads[window.rank :]], lowest)
+    y = spatially_padded(g, n.x, window.whole_pads, lowest=True)
     steps = zip(window.spans, window.dilations, window.strides, window.counts, strict=True)
     for axis, (reach, dilation, stride, count) in enumerate(steps, 2):
         taps = [
@@ -152,14 +149,9 @@ def _same_in_3d(n: RuleNode) -> Diagnostic | None:
 def _by_whole_windows(g: Builder, n: RuleDraft) -> Results:
     # One formula serves the node, and this rule comes first. So it has the spare windows too.
     window = SlidingWindow(n)
-    spare, x = _spare_windows(window), _spatially_padded(g, n.x, window.whole_pads)
+    spare, x = _spare_windows(window), spatially_padded(g, n.x, window.whole_pads)
     (y,) = n.emit(x, pads=None, auto_pad=None, ceil_mode=None)
-    return _spatially_padded(g, y, [0] * window.rank + spare)
-
-
-def _spatially_padded(g: Builder, x: Value, pads: list[Dim]) -> Value:
-    rank = len(pads) // 2
-    return g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]]) if any(p != 0 for p in pads) else x
+    return spatially_padded(g, y, [0] * window.rank + spare)
 
 
 @node_rule(
@@ -183,7 +175,7 @@ def _divisor(n: RuleNode) -> Diagnostic | None:
         if not known(*window.overhangs):
             return summing_pool(g, n)
         pads = [0] * window.rank + static(*window.overhangs)
-        x = _spatially_padded(g, n.x, window.pads)
+        x = spatially_padded(g, n.x, window.pads)
         return n.emit(x, pads=pads, auto_pad=None, ceil_mode=None, count_include_pad=None)
 
     what = "a window that reaches beyond the pads is divided by its whole size"
@@ -201,7 +193,7 @@ def _spare_windows(window: SlidingWindow) -> list[Dim]:
 
 def _with_spare_windows(g: Builder, n: RuleDraft) -> Results:
     spare = _spare_windows(window := SlidingWindow(n))
-    return _spatially_padded(g, n.emit()[0], [0] * window.rank + spare)
+    return spatially_padded(g, n.emit()[0], [0] * window.rank + spare)
 
 
 @node_rule(
@@ -223,9 +215,8 @@ def _last_window(n: RuleNode) -> Diagnostic | None:
     fix = _padded(n, window)
     if isinstance(fix, Unfixable):
         fix = n.rewrite(_max_of_slices if is_max else summing_pool)
-    found = _unless_zero(
-        "it keeps a window that starts behind the input", _spare_windows(window), fix
-    )
+    what = "it keeps a window that starts behind the input"
+    found = _unless_zero(what, _spare_windows(window), fix)
     return found and found._replace(likely=is_max, releases=span(last="8.3") if is_max else ())
 
 

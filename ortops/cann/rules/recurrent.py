@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from onnx_ir import DataType
 
+from ortops.cann.formulas.unroll import stacked
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.rule import NN, TREE_OF_2022, node_rule
 from ortops.definition import Builder, Value
@@ -84,9 +85,8 @@ def _time_first(
 def _attributes(n: RuleNode) -> Diagnostic | None:
     """`activations` with their parameters, `clip` and `input_forget` are dropped."""
     dropped = ["activations"] if _names(n) != _USUAL[n.op_type] * len(_directions(n)) else []
-    dropped += (["clip"] if n["clip"] is not None else []) + (
-        ["input_forget"] if n["input_forget"] else []
-    )
+    dropped += ["clip"] if n["clip"] is not None else []
+    dropped += ["input_forget"] if n["input_forget"] else []
     return Diagnostic(f"it drops {' and '.join(dropped)}", n.rewrite(unrolled)) if dropped else None
 
 
@@ -119,9 +119,9 @@ def _reset(n: RuleNode) -> Diagnostic | None:
 )
 def _reverse(n: RuleNode) -> Diagnostic | None:
     """`direction` is reverse. It runs forward; a bidirectional one is right."""
-    return (
-        Diagnostic("it runs forward", n.rewrite(unrolled)) if n["direction"] == "reverse" else None
-    )
+    if n["direction"] != "reverse":
+        return None
+    return Diagnostic("it runs forward", n.rewrite(unrolled))
 
 
 @node_rule(
@@ -196,13 +196,9 @@ def _steps(g: Builder, n: RuleDraft) -> list[Value]:
             state = new
         if lengths:  # ONNX Runtime ends an empty sequence with zeros, not with the initial state.
             state = [g.Where(g.Unsqueeze(lengths > 0, axes=[1]), each, 0.0) for each in state]
-        results.append([_stacked(g, [outputs[step] for step in range(steps)], 0), *state])
+        results.append([stacked(g, [outputs[step] for step in range(steps)], 0), *state])
     sides = enumerate(zip(*results, strict=True))
-    return [g.cast(_stacked(g, list(each), int(place == 0)), dtype) for place, each in sides]
-
-
-def _stacked(g: Builder, pieces: list[Value], axis: int) -> Value:
-    return g.Concat(*(g.Unsqueeze(each, axes=[axis]) for each in pieces), axis=axis)
+    return [g.cast(stacked(g, each, int(place == 0)), dtype) for place, each in sides]
 
 
 class _Cell:

@@ -25,7 +25,7 @@ _LOGARITHMS = ("ReduceLogSum", "ReduceLogSumExp")
 _POOLED = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16)
 
 
-def _over_nothing(g: Builder, n: RuleDraft) -> Results:
+def _over_nothing(g: Builder, n: RuleDraft) -> Value:
     return g.Log(n.x) if n.op_type == "ReduceLogSum" else g.Identity(n.x)
 
 
@@ -185,7 +185,7 @@ def safe_reduction(g: Builder, n: RuleDraft) -> Value:
     if axes:
         return _reduced(g, n, x, axes, keep)
     if n["noop_with_empty_axes"] or x.rank == 0:
-        return g.Log(x) if n.op_type == "ReduceLogSum" else g.Identity(x)
+        return _over_nothing(g, n)
     if x.shape is not None:
         return _reduced(g, n, x, list(range(n.rank)), keep)
     y = _reduced(g, n, _shaped(g, g.Reshape(x, [-1]), [x.size]), [0], keep=False)

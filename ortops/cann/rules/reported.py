@@ -28,11 +28,8 @@ _REPORTED = "one user's report"
 def _small_average(n: RuleNode) -> Diagnostic | None:
     """A pool of 2 by 2 with stride 1 gave wrong numbers on a 310P3."""
     window = SlidingWindow(n)
-    if (
-        n.chip.family != "310P"
-        or n.is_dialect
-        or (window.kernel, window.strides) != ([2, 2], [1, 1])
-    ):
+    is_small = (window.kernel, window.strides) == ([2, 2], [1, 1])
+    if n.chip.family != "310P" or n.is_dialect or not is_small:
         return None
 
     def depthwise(g: Builder, n: RuleDraft) -> Results:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ortops.cann.formulas.resampling import (
     with_pytorch_coordinates,
 )
 from ortops.cann.node import RuleDraft, RuleNode
-from ortops.cann.rule import CV, NN, node_rule
+from ortops.cann.rule import CV, NN, WITHOUT_IT, node_rule
 from ortops.definition import Builder, TensorType, known
 from ortops.rewrite.draft import Results
 from ortops.rewrite.patterns import Diagnostic, Unfixable
@@ -28,6 +29,12 @@ _GATHERS = "gathers and weighs the elements itself"
 _FROM_SIZES = "its coordinates follow from the sizes, not from the scales"
 _FUSION = "`ops-cv`, `resize_fusion_pass.cpp`"
 _LATER = range(11, 19)
+
+
+def _to_gather(resize: Resizing, what: str, *, likely: bool = False) -> Diagnostic:
+    """A diagnostic whose rewrite gathers the elements itself."""
+    fix = resize.n.rewrite(gathered, at_any_size=True)
+    return Diagnostic(what, fix, likely=likely, open=resize.is_open)
 
 
 def _compared(
@@ -44,22 +51,20 @@ def _compared(
         ways += [taps(intended(axis), resize.settings, np.float64)] if intended else []
         return not any(each.matches(on_chip(axis), axis.before) for each in ways)
 
-    if not resize.any_axis(on_chip.__code__, differs):
-        return None
-    return Diagnostic(what, resize.n.rewrite(gathered, at_any_size=True), open=resize.is_open)
+    return _to_gather(resize, what) if resize.any_axis(on_chip.__code__, differs) else None
 
 
 @node_rule("resize-inputs", "refused", "Resize", source=NN)
 def _malformed(n: RuleNode) -> Diagnostic | None:
     """From opset 11 on, it has fewer than three inputs, or an unknown `mode`."""
-    if n.version >= 11 and len(n.inputs) < 3:
-        return Diagnostic(
-            "the parser needs scales or sizes, as the third or fourth input", Unfixable("add one")
-        )
-    if n.version >= 11 and n["mode"] not in ("nearest", "linear", "cubic"):
-        return Diagnostic(
-            f"the parser knows no mode '{n['mode']}'", Unfixable("use nearest, linear or cubic")
-        )
+    if n.version < 11:
+        return None
+    if len(n.inputs) < 3:
+        what = "the parser needs scales or sizes, as the third or fourth input"
+        return Diagnostic(what, Unfixable("add one"))
+    if n["mode"] not in ("nearest", "linear", "cubic"):
+        what = f"the parser knows no mode '{n['mode']}'"
+        return Diagnostic(what, Unfixable("use nearest, linear or cubic"))
     return None
 
 
@@ -82,11 +87,7 @@ def _symmetric(n: RuleNode) -> Diagnostic | None:
     whole = (scale and math.isclose(a.before * scale, a.after, rel_tol=1e-6) for scale, a in axes)
     if not resize.policy and (resize.by == "sizes" or all(whole)):
         return None
-    return Diagnostic(
-        "opset 18 has no half_pixel_symmetric",
-        n.rewrite(gathered, at_any_size=True),
-        open=resize.is_open,
-    )
+    return _to_gather(resize, "opset 18 has no half_pixel_symmetric")
 
 
 @node_rule(
@@ -103,8 +104,7 @@ def _axes(n: RuleNode) -> Diagnostic | None:
         return None
     resize = Resizing(n)
     if resize.policy and (resize.is_open or not _stretches(resize)):
-        what = "keep_aspect_ratio_policy is dropped: it stretches to the sizes"
-        return Diagnostic(what, n.rewrite(gathered, at_any_size=True), open=resize.is_open)
+        return _to_gather(resize, "keep_aspect_ratio_policy is dropped: it stretches to the sizes")
     if resize.axes == list(range(n.rank)):
         return None
 
@@ -220,6 +220,11 @@ def _as_sizes(axis: ResizedAxis) -> ResizedAxis:
     return axis._replace(scale=axis.after / axis.before)
 
 
+def _by_sizes(axis: ResizedAxis, settings: dict[str, Any]) -> ResizeTaps:
+    """The exact taps, with coordinates that follow from the two sizes."""
+    return taps(_as_sizes(axis), settings, np.float64)
+
+
 @node_rule("resize-filter", "misread", "Resize", fix=_GATHERS, source=NN, computes=as_on_chip)
 def _filter(n: RuleNode) -> Diagnostic | None:
     """`cubic_coeff_a`, `exclude_outside`, `antialias` and `extrapolation_value` are dropped."""
@@ -228,11 +233,9 @@ def _filter(n: RuleNode) -> Diagnostic | None:
         return None
     resize = Resizing(n)
     axes = (axis for trial in resize.trials() for axis in trial.values())
-    if n["extrapolation_value"] and any(
-        taps(a, resize.settings, np.float32).outside.any() for a in axes
-    ):
-        what = f"extrapolation_value = {n['extrapolation_value']:g} is dropped"
-        return Diagnostic(what, n.rewrite(gathered, at_any_size=True), open=resize.is_open)
+    outside = (taps(axis, resize.settings, np.float32).outside.any() for axis in axes)
+    if (fill := n["extrapolation_value"]) and any(outside):
+        return _to_gather(resize, f"extrapolation_value = {fill:g} is dropped")
     what = f"{' and '.join(f'{name} = {n[name]:g}' for name in changed)} is dropped"
     return _compared(
         resize, what, lambda axis: taps(axis, resize.settings | PLAIN_FILTER, np.float64)
@@ -246,15 +249,11 @@ def _fractional_scales(n: RuleNode) -> Diagnostic | None:
     """A scale does not give a whole size. ATC computes its coordinates from the two sizes instead."""
     if not _is_modern(n) or (resize := Resizing(n)).by != "scales":
         return None
-    what = _FROM_SIZES
-    if resize.nearest:
-        explained = _nearest.match(n) is not None
-        return (
-            None
-            if explained
-            else _compared(resize, what, lambda axis: nearest_on_chip(axis, n[MODE]))
-        )
-    return _compared(resize, what, lambda axis: taps(_as_sizes(axis), resize.settings, np.float64))
+    if not resize.nearest:
+        return _compared(resize, _FROM_SIZES, lambda axis: _by_sizes(axis, resize.settings))
+    if _nearest.match(n):  # That explains it.
+        return None
+    return _compared(resize, _FROM_SIZES, lambda axis: nearest_on_chip(axis, n[MODE]))
 
 
 @node_rule(
@@ -282,10 +281,9 @@ def _linear(n: RuleNode) -> Diagnostic | None:
             return Diagnostic(what, n.rewrite(_of_the_first)) if _to_one(n) else None
     else:
         what = f"its coordinates are computed as asymmetric, not {mode}"
-    unfiltered = resize.settings | PLAIN_FILTER
 
     def differs(axis: ResizedAxis) -> bool:
-        intended = taps(_as_sizes(axis), unfiltered, np.float64)
+        intended = _by_sizes(axis, resize.settings | PLAIN_FILTER)
         return not intended.matches(linear_on_chip(axis, mode), axis.before)
 
     if not resize.any_axis(differs.__code__, differs):
@@ -294,7 +292,7 @@ def _linear(n: RuleNode) -> Diagnostic | None:
     if mode == "half_pixel" or (mode == "half_pixel_symmetric" and not _symmetric.match(n)):
         is_open = resize.is_open and (resize.by == "sizes" or None in resize.wanted.values())
         return Diagnostic(what, n.rewrite(with_pytorch_coordinates), open=is_open)
-    return Diagnostic(what, n.rewrite(gathered, at_any_size=True), likely=True, open=resize.is_open)
+    return _to_gather(resize, what, likely=True)
 
 
 def _to_one(n: RuleNode) -> list[int]:
@@ -325,22 +323,19 @@ def _old_coordinates(n: RuleNode) -> Diagnostic | None:
     keeps those, but takes them from the sizes, which matters if a scale gives no whole size. Any
     other linear one, and a nearest Upsample, gets `half_pixel` coordinates.
     """
-    if n.version >= 11 or not (
-        n["mode"] == "linear" or (n.op_type, n["mode"]) == ("Upsample", "nearest")
-    ):
+    is_linear = n["mode"] == "linear"
+    if n.version >= 11 or not (is_linear or (n.op_type, n["mode"]) == ("Upsample", "nearest")):
         return None
-    if n["mode"] == "linear" and n.rank == 4:
-        if leading := _leading_axes(resize := Resizing(n)):
+    resize = Resizing(n)
+    if is_linear and n.rank == 4:
+        if leading := _leading_axes(resize):
             return _unresized(resize, leading[0])
         return _compared(resize, _FROM_SIZES, lambda axis: linear_on_chip(axis, "asymmetric"))
-    resize, centred = Resizing(n), {MODE: "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    centred = {MODE: "half_pixel", "nearest_mode": "round_prefer_ceil"}
     what = "its coordinates are taken for half_pixel, not asymmetric"
-    diagnostic = _compared(
-        resize, what, lambda axis: taps(_as_sizes(axis), resize.settings | centred, np.float64)
-    )
-    return diagnostic and diagnostic._replace(
-        fix=Unfixable("export the model at opset 11 or later"), opsets=_LATER
-    )
+    diagnostic = _compared(resize, what, lambda axis: _by_sizes(axis, resize.settings | centred))
+    fix = Unfixable("export the model at opset 11 or later")
+    return diagnostic and diagnostic._replace(fix=fix, opsets=_LATER)
 
 
 @node_rule(
@@ -374,10 +369,7 @@ def _upsample(n: RuleNode) -> Diagnostic | None:
 def _grid_sample(n: RuleNode) -> Diagnostic | None:
     """`mode` or `padding_mode` is absent, and is passed on as an empty text. Or it has five axes."""
     if n.x.rank == 5:
-        return Diagnostic(
-            "it has five axes, but ATC samples only images",
-            Unfixable("export the model without it"),
-        )
+        return Diagnostic("it has five axes, but ATC samples only images", WITHOUT_IT)
     if not (absent := {name: n[name] for name in ("mode", "padding_mode") if not n.has(name)}):
         return None
     return Diagnostic(

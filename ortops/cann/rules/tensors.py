@@ -11,7 +11,7 @@ from ortops.cann.folding import Fold
 from ortops.cann.node import Edit, RuleDraft, RuleNode
 from ortops.cann.options import fed_inputs
 from ortops.cann.releases import span
-from ortops.cann.rule import MATH, NN, model_rule, node_rule
+from ortops.cann.rule import MATH, NN, WITHOUT_IT, model_rule, node_rule
 from ortops.cann.rules.dialect import notes
 from ortops.definition import Builder, TensorType, known
 from ortops.definition.builder import Fragment
@@ -202,7 +202,7 @@ def _without(context: RuleContext, value: ir.Value, x: TensorType) -> Rewrite:
         return not value.is_graph_output() and all(each and value not in each for each in left)
 
     if (node := value.producer()) is None or not (known(*x.shape or ()) or is_idle()):
-        return Unfixable("export the model without it")
+        return WITHOUT_IT
     return Edit(_drop_empty, context, node, value, x)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.formulas.padding import constant_pads
+from ortops.cann.formulas.padding import margins, spatially_padded
 from ortops.cann.kernels.ge_types import is_large_pool
 from ortops.cann.kernels.matching import need
 from ortops.cann.node import RuleDraft
@@ -157,7 +157,7 @@ def _in_pieces(g: Builder, n: RuleDraft) -> Results:
         raise CannotRewrite("its weights are not constant")
     pads, length = static(*window.pads), max(window.kernel)
     axis = window.kernel.index(length)
-    x = g.Pad(n.x, [0, 0, *pads[: window.rank], 0, 0, *pads[window.rank :]]) if any(pads) else n.x
+    x = spatially_padded(g, n.x, pads)
     step, terms = window.dilations[axis], list[Value]()
     for taps in np.array_split(np.arange(length), math.ceil(length / _LONG_KERNEL)):
         first, rest = int(taps[0]), int(length - 1 - taps[-1])
@@ -209,10 +209,8 @@ def _large_average(at: Candidate) -> Diagnostic | None:
 
 
 def _mirrored(g: Builder, n: RuleDraft) -> Results:
-    if (pads := constant_pads(n)) is None or min(pads) < 0:
-        raise CannotRewrite("it crops, or its pads are computed in the run")
     y = n.x
-    for axis, (before, after) in enumerate(zip(pads, pads[n.rank :], strict=False)):
+    for axis, (before, after) in enumerate(margins(n)):
         if known(n.shape[axis]) and max(before, after) >= n.shape[axis]:
             raise CannotRewrite("it reflects more than once")
         whole, pieces = [slice(None)] * axis, []
