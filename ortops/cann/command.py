@@ -83,7 +83,7 @@ MODEL = "MODEL.onnx"
 def cut_command(model: str, result: str, **flags: Iterable[str | None]) -> str:
     """The line of `ortops cut` with these flags, which writes a file that does not exist yet."""
     words = (f"--{flag}={name}" for flag, names in flags.items() for name in names)
-    output = vacant_path(Path(f"{result}.onnx"), lambda _: False)
+    output = vacant_path(Path(f"{result}.onnx"))
     return shlex.join(["ortops", "cut", model, *words, "-o", str(output)])
 
 
@@ -94,14 +94,14 @@ def fix_command(model: Path, options: Options, *flags: str) -> str:
     }
     given["input_shape"] = format_shapes(options.ranges) or None
     given |= {**options.further, **option_files(options)}
-    output = vacant_path(model.with_name(f"{model.stem}_fixed.onnx"), lambda _: False)
+    output = vacant_path(model.with_name(f"{model.stem}_fixed.onnx"))
     target = (f"--{name}={value}" for name, value in given.items() if value is not None)
     return shlex.join(["ortops", "fix", operand(model), "-o", operand(output), *target, *flags])
 
 
 def with_model(advice: str, path: Path | None) -> str:
     """The advice, with the model's path in its command of `ortops cut`."""
-    own = shlex.quote(f"./{path}" if str(path).startswith("-") else str(path or MODEL))
+    own = shlex.quote(operand(path) if path else MODEL)
     return advice.replace(f"ortops cut {MODEL} ", f"ortops cut {own} ")
 
 
@@ -121,14 +121,12 @@ def warn_of_folder(folder: Path) -> None:
 def option_file_stem(stem: str) -> str:
     """A name that ATC takes for an option's file. A checksum stands for letters that it has none for."""
     plain = _NOT_IN_OPTION_PATHS.sub("_", stem)
-    return (
-        plain
-        if stem.isascii()
-        else f"{plain.strip('_') or 'model'}_{zlib.crc32(os.fsencode(stem)):08x}"
-    )
+    if stem.isascii():
+        return plain
+    return f"{plain.strip('_') or 'model'}_{zlib.crc32(os.fsencode(stem)):08x}"
 
 
-def vacant_path(path: Path, serves: Callable[[Path], bool]) -> Path:
+def vacant_path(path: Path, serves: Callable[[Path], bool] = lambda _: False) -> Path:
     """The first of NAME, NAME_2 and so on that does not exist, or is a file that `serves` as it is."""
     numbered = (path.with_stem(f"{path.stem}_{n}") for n in itertools.count(2))
     return next(
@@ -152,10 +150,10 @@ class _Steps:
         stem = model_file_stem(path.stem)
         copy = _place_for(path, f"{stem}.onnx")
         if is_text:
-            copy = copy or vacant_path(path.with_suffix(".onnx"), lambda _: False)
+            copy = copy or vacant_path(path.with_suffix(".onnx"))
             self.commands.append(["python3", "-c", _TO_BINARY, operand(path), operand(copy)])
         elif copy and not movable and copy.parent != path.parent:
-            weights = vacant_path(copy.with_suffix(".data"), lambda _: False).name
+            weights = vacant_path(copy.with_suffix(".data")).name
             operands = operand(path), operand(copy), weights
             self.commands.append(["python3", "-c", _WITH_WEIGHTS, *operands])
         elif copy:

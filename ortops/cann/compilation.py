@@ -84,11 +84,8 @@ class Compilation:
         return [x for x in self.matches if not self._placed.get((x.diagnostic.node, x.pattern))]
 
     def _sizes_to_try(self, samples: Iterable[Mapping[str, Array]]) -> list[InputSizes]:
-        names = [
-            x.name
-            for x in fed_inputs(self._graph)
-            if not (x.shape is not None and x.shape.is_static())
-        ]
+        inputs = fed_inputs(self._graph)
+        names = [x.name for x in inputs if x.shape is None or not x.shape.is_static()]
         shapes = (
             {
                 name: list(x.shape)
@@ -122,10 +119,8 @@ class Compilation:
         except InputError:
             return False
         certain = tuple(rule.name for rule in rules if not rule.by_values)
-        inputs, outputs = (
-            [x.name if x else None for x in each] for each in (node.inputs, node.outputs)
-        )
-        self._instead[node, key] = _Instead(Misreading(fragment, certain), inputs, outputs[0])
+        inputs, output = [x.name if x else None for x in node.inputs], node.outputs[0].name
+        self._instead[node, key] = _Instead(Misreading(fragment, certain), inputs, output)
         return True
 
     @functools.cached_property
@@ -168,8 +163,9 @@ class _Widened(RuleNode):
         return list(map(self._wide, super().output_types))
 
     def _wide(self, x: Type | None) -> Type | None:
-        is_half = isinstance(x, TensorType) and x.dtype in HALVES and not self.is_dialect
-        return TensorType(DataType.FLOAT, x.shape) if is_half and isinstance(x, TensorType) else x
+        if isinstance(x, TensorType) and x.dtype in HALVES and not self.is_dialect:
+            return TensorType(DataType.FLOAT, x.shape)
+        return x
 
 
 def _as_compiled(view: RuleNode, rules: Sequence[Rule], opset: int) -> Fragment:

@@ -33,7 +33,9 @@ def apply_fixes(analysis: Analysis, *, speeds_up: bool = True) -> tuple[Counter[
     applied, spared, visited = dict[Observed, None](), unread(model), {model.opset_imports[""]}
     rounds = 0
     while True:
-        done = _round(analysis, visited) or (_speed_round(analysis) if speeds_up else [])
+        done = _round(analysis, visited)
+        if not done and speeds_up:
+            done = _lowest_stage(analysis.speed, analysis.slow)
         if not done and (options.gears or options.ends):  # One gear alone may show something.
             analysis = Analysis(model, options, observed=analysis.observed)
             done = _round(analysis, visited) if options.gears else []
@@ -117,20 +119,14 @@ def _round(analysis: Analysis, visited: set[int]) -> list[Observed]:
         is_safer = analysis.context.options.releases[0] in span(last="9.0") or bool(plans)
         if is_safer and (move := safer_move(analysis.context)):
             move.make(model)
-            return [
-                place_in_source(each) for each in analysis.found if each.diagnostic.easier_at
-            ] or [_OPSET]
+            done = [place_in_source(each) for each in analysis.found if each.diagnostic.easier_at]
+            return done or [_OPSET]
     return _apply(model, plans)
 
 
 def _staged_round(analysis: Analysis) -> list[Observed]:
-    return _lowest_stage(
-        analysis.target, [x for x in analysis.found if x.diagnostic.stage is not None]
-    )
-
-
-def _speed_round(analysis: Analysis) -> list[Observed]:
-    return _lowest_stage(analysis.speed, analysis.slow)
+    staged = [each for each in analysis.found if each.diagnostic.stage is not None]
+    return _lowest_stage(analysis.target, staged)
 
 
 def _lowest_stage(target: AtcTarget, found: Sequence[RuleMatch]) -> list[Observed]:

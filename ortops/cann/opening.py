@@ -67,9 +67,8 @@ def original(source: ModelSource, options: Options) -> ir.Model:
     override_sizes(model.graph, options.sizes)
     # Saving drops a last output that has no name, but a Split counts its parts by its outputs.
     names = Splicer(model).value_names
-    for y in (
-        y for node in all_nodes(model.graph) if node.op_type == "Split" for y in node.outputs
-    ):
+    splits = (node for node in all_nodes(model.graph) if node.op_type == "Split")
+    for y in (y for node in splits for y in node.outputs):
         y.name = y.name or names.fresh("unused")
     return model
 

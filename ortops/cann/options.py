@@ -89,13 +89,10 @@ class Options:
                 given[name] = value
         further = {name: _as_text(given.pop(name)) for name in FURTHER if name in given}
         warn_of_values(further)
-        keep, mixlist = (
-            read_keep_list(given.pop("keep_dtype", None)),
-            read_mixlist(given.pop("modify_mixlist", None)),
-        )
-        return cls(
-            keep=keep, mixlist=mixlist, further={k: x for k, x in further.items() if x}, **given
-        )
+        keep = read_keep_list(given.pop("keep_dtype", None))
+        mixlist = read_mixlist(given.pop("modify_mixlist", None))
+        further = {name: text for name, text in further.items() if text}
+        return cls(keep=keep, mixlist=mixlist, further=further, **given)
 
     def __post_init__(self) -> None:
         chip, mode, _ = self.chip, self.mode, self.releases

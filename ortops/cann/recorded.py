@@ -50,9 +50,8 @@ def with_recorded(options: Options, model: ir.Model) -> Options:
 
 def _require_own_sizes(options: Options, graph: ir.Graph) -> None:
     for name, shape in input_shapes(graph).items():
-        for axis, (own, given) in enumerate(
-            zip(shape or (), options.ranges.get(name, ()), strict=False)
-        ):
+        pairs = zip(shape or (), options.ranges.get(name, ()), strict=False)
+        for axis, (own, given) in enumerate(pairs):
             if isinstance(own, int) and given != (own, own):
                 raise InputError(
                     f"`fix` has rewritten this model for the size {own} on axis {axis} of '{name}', "

@@ -31,10 +31,8 @@ def part_namesakes(model: ir.Model) -> None:
 
 def sums_of_bools(model: ir.Model) -> list[ir.Node]:
     types = EvidentTypes(model.opset_imports[""])
-    sums = (
-        x for x in all_nodes(model.graph) if (x.domain, x.op_type) == ("", "CumSum") and x.inputs
-    )
-    return [node for node in sums if types.of(node.inputs[0]) == ir.DataType.BOOL]
+    sums = (x for x in all_nodes(model.graph) if (x.domain, x.op_type) == ("", "CumSum"))
+    return [node for node in sums if node.inputs and types.of(node.inputs[0]) == ir.DataType.BOOL]
 
 
 def newer_nodes(model: ir.Model) -> dict[ir.Node, int]:
@@ -52,12 +50,8 @@ def newer_nodes(model: ir.Model) -> dict[ir.Node, int]:
 
 
 def _standard(model: ir.Model) -> Iterator[ir.Node]:
-    nodes = all_nodes(model.graph)
-    return (
-        x
-        for x in nodes
-        if is_standard(x) and not marks(x).definition and x.op_identifier() not in model.functions
-    )
+    nodes = (x for x in all_nodes(model.graph) if is_standard(x) and not marks(x).definition)
+    return (x for x in nodes if x.op_identifier() not in model.functions)
 
 
 def mend_slips(model: ir.Model) -> None:
@@ -68,9 +62,8 @@ def mend_slips(model: ir.Model) -> None:
     """
     for node in sums_of_bools(model):
         y = node.outputs[0]
-        cast_input(
-            Splicer(model), node, 0, y.dtype if y.dtype == ir.DataType.INT32 else ir.DataType.INT64
-        )
+        dtype = y.dtype if y.dtype == ir.DataType.INT32 else ir.DataType.INT64
+        cast_input(Splicer(model), node, 0, dtype)
         y.type = None if y.dtype == ir.DataType.BOOL else y.type
     if not (newer := newer_nodes(model)):
         return

@@ -45,9 +45,8 @@ class AtcTarget(Target[Rule]):
         """The matches on the model first, then node by node, and for each node in the order of the rules."""
         context, on_model = self.context, filter(self._rules.__contains__, MODEL_RULES)
         found = [Match(rule, each) for rule in on_model for each in listed(rule.match(context))]
-        found = in_releases(
-            [*found, *self.matches(context.nodes if nodes is None else nodes)], context.options
-        )
+        found += self.matches(context.nodes if nodes is None else nodes)
+        found = in_releases(found, context.options)
         places: dict[ir.Node | None, int] = {node: at for at, node in enumerate(context.nodes)}
         order = {rule: place for place, rule in enumerate(RULES.values())}
         return sorted(found, key=lambda x: (places.get(x.diagnostic.node, -1), order[x.pattern]))
@@ -65,11 +64,8 @@ class AtcTarget(Target[Rule]):
         # The advice to declare it is of no use here: declared shapes of inner values are not trusted.
         what = f"ortops cannot tell, as {str(reason).partition(';')[0]}"
         remedy = f"hold the node against the rule yourself: {pattern.summary}"
-        return [
-            Diagnostic(
-                what, Unfixable(remedy if self.context.is_static else FIX_THE_SIZES), open=True
-            )
-        ]
+        fix = Unfixable(remedy if self.context.is_static else FIX_THE_SIZES)
+        return [Diagnostic(what, fix, open=True)]
 
     def plan(self, found: RuleMatch) -> Change | InputError:
         """The change that fixes a match at the model's present opset, or why there is none."""
@@ -111,10 +107,6 @@ class AtcTarget(Target[Rule]):
         return InputError("its attributes do not fit its inputs")
 
 
-def without_a_run(rule: Rule) -> bool:
-    return not rule.by_values
-
-
 def in_gears(context: RuleContext, general: list[RuleMatch]) -> list[RuleMatch]:
     """The matches in all gears. There all sizes are known, which decides what `general` leaves open."""
     fixes = {_key(each): each.diagnostic.fix for each in general}
@@ -123,9 +115,8 @@ def in_gears(context: RuleContext, general: list[RuleMatch]) -> list[RuleMatch]:
     for sizes in context.options.gears:
         for each in _at(context, sizes):
             if each.pattern.effect != "tidy" and _key(each) not in seen:
-                found.append(
-                    _placed(each, sizes, fix=fixes.get(_key(each), _for_all_sizes(each, context)))
-                )
+                fix = fixes.get(_key(each), _for_all_sizes(each, context))
+                found.append(_placed(each, sizes, fix=fix))
                 seen.add(_key(each))
     return found
 
@@ -165,8 +156,12 @@ def at_sizes(
     return found
 
 
+def _without_a_run(rule: Rule) -> bool:
+    return not rule.by_values
+
+
 def _at(
-    context: RuleContext, sizes: InputSizes, chosen: Callable[[Rule], bool] = without_a_run
+    context: RuleContext, sizes: InputSizes, chosen: Callable[[Rule], bool] = _without_a_run
 ) -> list[RuleMatch]:
     model, options, cache = context.model, context.options, context.inference.cache
     with resized(context.graph, sizes):

@@ -80,10 +80,9 @@ class _Fuser(Matcher):
         need(centre.inputs == (mean.inputs[0], mean.outputs[0]))
         readers = sorted(centre.outputs[0].consumers(), key=lambda node: node.op_type == "Div")
         need(len(readers) == 2 and not centre.outputs[0].is_graph_output())
-        squaring = [
-            readers[0],
-            *([only_reader(readers[0], "Pow")] if readers[0].op_type == "Cast" else []),
-        ]
+        squaring = readers[:1]
+        if readers[0].op_type == "Cast":
+            squaring.append(only_reader(readers[0], "Pow"))
         need(squaring[-1].op_type == "Pow" and self.number(squaring[-1].inputs[1]) == 2)
         variance = only_reader(squaring[-1], "ReduceMean")
         shifted = only_reader(variance, "Add")

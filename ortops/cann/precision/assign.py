@@ -14,7 +14,7 @@ from ortops.cann.kernels.ge_types import CUBE, UNFUSED, parsed_types
 from ortops.cann.kernels.matching import input_of
 from ortops.cann.options import Options
 from ortops.cann.plugins import plugin_for
-from ortops.cann.precision.files import BY_TYPE, Colour, is_malformed
+from ortops.cann.precision.files import BY_TYPE, Colour, Mixlist, is_malformed
 from ortops.cann.precision.modes import Mode
 from ortops.definition.dtypes import HALVES, SINGLE_OR_HALF
 from ortops.definition.nesting import subgraphs
@@ -75,11 +75,10 @@ class Chooser:
         """The nodes that the settings name."""
         self._beside_casts = self._cast_neighbours()
         if options.mixlist:
-            self._warn_of_idle_types(
-                {*options.mixlist.added, *(x for x, _ in options.mixlist.removed)}
-            )
+            self._warn_of_idle_types(options.mixlist)
 
-    def _warn_of_idle_types(self, named: set[str]) -> None:
+    def _warn_of_idle_types(self, mixlist: Mixlist) -> None:
+        named = {*mixlist.added, *(name for name, _ in mixlist.removed)}
         present = {name for unit in self.units.values() for name in unit.types}
         if idle := sorted(named - present):
             fused = (x for x in sorted(present) if UNFUSED.get(x) in idle)
@@ -100,12 +99,9 @@ class Chooser:
 
     def is_pinned(self, unit: Unit) -> bool:
         """Whether the options forbid ATC to narrow the unit."""
-        mode, is_kept = self.options.mode, self.kept.issuperset(unit.nodes)
-        return (
-            is_kept
-            or mode == "must_keep_origin_dtype"
-            or ("mix" in mode and self._colour(unit) == "black")
-        )
+        mode = self.options.mode
+        is_black = "mix" in mode and self._colour(unit) == "black"
+        return is_black or mode == "must_keep_origin_dtype" or self.kept.issuperset(unit.nodes)
 
     def _kept(self) -> set[ir.Node]:
         by_entry: dict[str, list[ir.Node]] = {}
@@ -215,12 +211,10 @@ class Chooser:
         return next((mixlist.added[name] for name in unit.types if name in mixlist.added), own)
 
     def _format(self, dtype: DataType | None, *, may_be_nan: bool = True) -> Format | None:
+        if not dtype or dtype not in HALVES:
+            return None
         saturates = self.family in SATURATING
-        return (
-            Format(dtype, saturates, saturates and may_be_nan)
-            if dtype and dtype in HALVES
-            else None
-        )
+        return Format(dtype, saturates, saturates and may_be_nan)
 
     def _of_own_type(self, node: ir.Node, unit: Unit, held: dict[ir.Value, DataType]) -> Rounding:
         # A Cast keeps its types, and what follows from constants is computed in them.
@@ -253,25 +247,19 @@ class Chooser:
         inputs: list[Format | None] = []
         for at, x in enumerate(node.inputs):
             dtype = port(x, types[0]) if at < SIZING.get(node.op_type, len(node.inputs)) else None
-            if (
-                x is None
-                or dtype is None
-                or self._is_empty(x)
-                or (dtype in HALVES and held.get(x) == dtype)
-            ):
+            is_rounded = x and dtype in HALVES and held.get(x) == dtype
+            if x is None or dtype is None or is_rounded or self._is_empty(x):
                 inputs.append(None)
             elif dtype == SINGLE:
                 conv = node.op_type in ("Conv", "ConvTranspose") and at < 2
                 inputs.append(Format(HF32) if conv and self.family in WITH_HF32 else None)
-            elif self.is_constant(x):
-                # A constant is clamped on every chip, if it is cast.
-                inputs.append(
-                    Format(dtype, True)
-                    if dtype != self.declared_dtype(x)
-                    else self._format(dtype, may_be_nan=False)
-                )
-            else:
+            elif not self.is_constant(x):
                 inputs.append(self._format(dtype))
+            elif dtype != self.declared_dtype(x):
+                # A constant is clamped on every chip, if it is cast.
+                inputs.append(Format(dtype, True))
+            else:
+                inputs.append(self._format(dtype, may_be_nan=False))
         exact = node.op_type in _EXACT and not definition_of(node) and not node.domain
         outputs: list[Format | None] = []
         for y in node.outputs:

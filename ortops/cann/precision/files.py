@@ -21,11 +21,8 @@ def read_text(path: Path, role: str, *, errors: str = "strict", encoding: str = 
     try:
         return path.read_text(encoding, errors)
     except (OSError, ValueError) as error:
-        cause = (
-            "it is not UTF-8"
-            if isinstance(error, UnicodeError)
-            else getattr(error, "strerror", error)
-        )
+        is_garbled = isinstance(error, UnicodeError)
+        cause = "it is not UTF-8" if is_garbled else getattr(error, "strerror", error)
         raise InputError(f"{role} {path} cannot be read: {cause}") from error
 
 
@@ -52,9 +49,8 @@ def read_keep_list(given: KeepSource | None) -> KeepList:
     """Reads `--keep_dtype` from a path, or from the lines themselves."""
     path, lines = None, list(given) if isinstance(given, Iterable) else [given or ""]
     if given and isinstance(given, str | os.PathLike):
-        if (
-            text := read_text(path := Path(given), "the keep_dtype file", encoding="utf-8")
-        ).startswith(_MARK):
+        text = read_text(path := Path(given), "the keep_dtype file", encoding="utf-8")
+        if text.startswith(_MARK):
             warn(
                 f"{path} starts with a byte order mark, which ATC may take as part of the first name"
             )
@@ -124,7 +120,5 @@ def mixlist_text(mixlist: Mixlist) -> str:
         name: {how: [x for x, own in pairs if own == colour] for how, pairs in changes.items()}
         for name, colour in _LISTS.items()
     }
-    return json.dumps(
-        {k: {how: x for how, x in v.items() if x} for k, v in lists.items() if any(v.values())},
-        indent=2,
-    )
+    used = {k: {how: x for how, x in v.items() if x} for k, v in lists.items() if any(v.values())}
+    return json.dumps(used, indent=2)

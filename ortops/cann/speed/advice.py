@@ -26,10 +26,8 @@ _LARGE_OUTPUT = 10_000
 )
 def _box_decoding(at: Candidate) -> Diagnostic | None:
     """YOLO's boxes are decoded by a Transpose, a Softmax over 16 values, and a Conv with one result."""
-    turn, reader = (
-        maker_of(at.node.inputs[0], "Transpose"),
-        only_reader(at.node, "Conv", "Transpose"),
-    )
+    turn = maker_of(at.node.inputs[0], "Transpose")
+    reader = only_reader(at.node, "Conv", "Transpose")
     conv = reader if reader.op_type == "Conv" else only_reader(reader, "Conv")
     need(at.shape(conv.inputs[1]) == (1, 16, 1, 1))
     command = cut_command(MODEL, "front", outputs=[operand(turn).name])
@@ -61,10 +59,8 @@ def _image(context: RuleContext) -> Iterator[Diagnostic]:
     """An input is a float32 image of three channels, which the chip must cast and lay out anew."""
     is_seen_to = context.options.further.keys() & {"insert_op_conf", "input_fp16_nodes"}
     for x in () if is_seen_to else fed_inputs(context.graph):
-        shape = context.inference.shape(x) or ()
-        is_image = (
-            context.inference.dtype(x) == DataType.FLOAT and len(shape) == 4 and shape[1] == 3
-        )
+        dtype, shape = context.inference.dtype(x), context.inference.shape(x) or ()
+        is_image = dtype == DataType.FLOAT and len(shape) == 4 and shape[1] == 3
         # A cache of three heads has such a shape too.
         if is_image and not any(each.op_type == "Concat" for each in x.consumers()):
             remedy = "feed it as uint8, and let AIPP normalise it (--insert_op_conf)"
@@ -78,12 +74,8 @@ def _outputs(context: RuleContext) -> Iterator[Diagnostic]:
     """In float16, an output of 10,000 values or more is cast back to float32."""
     is_cast = context.options.mode == "force_fp16" and "output_type" not in context.options.further
     for y in context.graph.outputs if is_cast else ():
-        found = context.tensor(y)
-        if (
-            found
-            and found.dtype == DataType.FLOAT
-            and context.extents.greatest(found.size) >= _LARGE_OUTPUT
-        ):
+        x = context.tensor(y)
+        if x and x.dtype == DataType.FLOAT and context.extents.greatest(x.size) >= _LARGE_OUTPUT:
             remedy = "if your program can read float16, give --output_type=FP16"
             yield Diagnostic(f"the output '{y.name}' is cast to float32", Unfixable(remedy))
             return

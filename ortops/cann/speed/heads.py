@@ -73,10 +73,8 @@ def _of_readers(at: Candidate, heads: ir.Value, value: ir.Value, form: _Form) ->
             case "Reshape":  # PyTorch's newer exporter turns the keys with three axes.
                 turn = only_reader(node, "Transpose")
                 back = only_reader(turn, "Reshape").outputs[0]
-                need(
-                    at.shape(y)[1:] == shape[2:]
-                    and list(turn.attributes.get_ints("perm", ())) == [0, 2, 1]
-                )
+                need(at.shape(y)[1:] == shape[2:])
+                need(list(turn.attributes.get_ints("perm", ())) == [0, 2, 1])
                 need(at.shape(back) == (*shape[:2], shape[3], shape[2]))
                 yield from _of_readers(at, heads, back, turned)
             case _:

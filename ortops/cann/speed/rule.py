@@ -58,11 +58,9 @@ def slow_rule(
                 found = match(Candidate(n)) if not n.is_dialect and n.context.runs(n.node) else None
             except NoMatch:
                 return None
-            if (
-                found
-                and not isinstance(found.fix, Unfixable)
-                and (why := _no_gain(n.context, n.node))
-            ):
+            if not found or isinstance(found.fix, Unfixable):
+                return found
+            if why := _no_gain(n.context, n.node):
                 return found._replace(fix=Unfixable(why))
             return found
 

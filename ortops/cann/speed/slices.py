@@ -112,10 +112,8 @@ def _vector_of(
     if (node := source.producer()) and node.op_type == "Expand":
         need(at.shape(source) == shape)
         own = at.shape(node.inputs[0])
-        source, shape = (
-            _without_reshaping(at, node.inputs[0]),
-            (*[1] * (len(grid) - len(own)), *own),
-        )
+        source = _without_reshaping(at, node.inputs[0])
+        shape = (*[1] * (len(grid) - len(own)), *own)
     axes = [axis for axis, extent in enumerate(shape) if extent != 1]
     need(len(axes) <= 1 and all(shape[axis] == grid[axis] for axis in axes))
     return source, next(iter(axes), None)
@@ -143,9 +141,8 @@ def _as_concat(at: Candidate, runs: list[_Run]) -> Rewrite:
     grid, lengths = at.shape(node.inputs[1])[:-1], tuple(each.length for each in runs)
     need(all(known(n) or n in grid for n in lengths))
     axes = list(range(len(at.shape(data))))
-    with suppress(
-        NoMatch
-    ):  # PyTorch's newer exporter turns the sliced axis to the front, and back.
+    # PyTorch's newer exporter turns the sliced axis to the front, and back.
+    with suppress(NoMatch):
         turns = [maker_of(x, "Transpose") for x in (data, updates)]
         back = only_reader(node, "Transpose")
         order, other, inverse = (list(x.attributes.get_ints("perm", ())) for x in (*turns, back))

@@ -74,22 +74,17 @@ def _uncast(at: Candidate, value: ir.Value) -> ir.Value:
 def _centred(at: Candidate, value: ir.Value) -> tuple[ir.Value, int]:
     """For x less its mean: x, and the number of last axes that the mean is over."""
     difference = maker_of(_uncast(at, value), "Sub")
-    x, mean = (
-        _uncast(at, operand(difference)),
-        maker_of(_uncast(at, operand(difference, 1)), "ReduceMean"),
-    )
+    x = _uncast(at, operand(difference))
+    mean = maker_of(_uncast(at, operand(difference, 1)), "ReduceMean")
     need(_uncast(at, operand(mean)) is x)
     return x, at.trailing_axes(mean)
 
 
 def _squared(at: Candidate, value: ir.Value) -> ir.Value:
     node = maker_of(value, "Mul", "Pow")
-    need(
-        at.number(node.inputs[1]) == 2
-        if node.op_type == "Pow"
-        else node.inputs[0] is node.inputs[1]
-    )
-    return operand(node)
+    x, other = operand(node), node.inputs[1]
+    need(at.number(other) == 2 if node.op_type == "Pow" else other is x)
+    return x
 
 
 def _quotient(at: Candidate) -> tuple[ir.Node, ir.Value]:
@@ -121,9 +116,8 @@ def _layer_norm(at: Candidate) -> Diagnostic | None:
     variance, epsilon = sorted(map(operand, [shifted] * 2, (0, 1)), key=at.constants.__contains__)
     mean, (last, centred) = maker_of(variance, "ReduceMean"), _quotient(at)
     x, count = _centred(at, centred)
-    need(
-        _centred(at, _squared(at, operand(mean))) == (x, count) and at.trailing_axes(mean) == count
-    )
+    need(_centred(at, _squared(at, operand(mean))) == (x, count))
+    need(at.trailing_axes(mean) == count)
     need(0 <= at.number(epsilon) <= 0.1 and at.tensor(x).dtype in SINGLE_OR_HALF)
     need(len(at.shape(last.outputs[0])) == len(at.shape(x)))  # Its constants are single numbers.
     if at.context.units[at.node].types == ("LayerNorm",):
