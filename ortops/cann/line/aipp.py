@@ -10,7 +10,8 @@ import onnxruntime
 from onnx_ir import DataType
 
 from ortops.cann.line.aipp_file import BYTES_PER_PIXEL, MATRIX, SIDES, Settings, format_of, numbered
-from ortops.definition import Array
+from ortops.definition import Array, Builder, TensorType, Value
+from ortops.definition.builder import BuildOptions
 from ortops.errors import InputError
 from ortops.model.ort_probe import quiet_options
 from ortops.runtime.feeds import Input, fits
@@ -75,11 +76,8 @@ class Aipp:
         if not self.wanted.dtype.is_floating_point():
             yield "ortops computes it only for an input of floats"
         for place, (axis, called) in enumerate({"h": "height", "w": "width"}.items()):
-            source, (start, size), wanted = (
-                self._source(axis),
-                self.window(axis),
-                self._of_model(axis),
-            )
+            source, wanted = self._source(axis), self._of_model(axis)
+            start, size = self.window(axis)
             if not (isinstance(source, int) and isinstance(size, int)):
                 if self.settings.crop:
                     yield f"the crop needs crop_size_{axis}, as the model's {called} is open"
@@ -97,33 +95,32 @@ class Aipp:
         return [next(iter(getattr(self.settings, name)), default) for name, default in pairs]
 
     def _opened(self, shape: tuple[int, ...]) -> onnxruntime.InferenceSession:
-        proto = ir.to_proto(ir.Model(self.subgraph(shape), ir_version=10))
+        proto = ir.to_proto(ir.Model(self._graph(shape), ir_version=10))
         return onnxruntime.InferenceSession(proto.SerializeToString(), quiet_options())
 
-    def subgraph(self, shape: tuple[int, ...]) -> ir.Graph:
+    def _graph(self, shape: tuple[int, ...]) -> ir.Graph:
         """The steps in the chip's order, for an image of this shape. Channels are last until the end."""
-        g, settings = _Nodes(), self.settings
-        image = ir.val("image", DataType.UINT8, shape)
+        g, settings = Builder(13, BuildOptions()), self.settings
+        image = g.adopt(ir.val("image", DataType.UINT8, shape), TensorType(DataType.UINT8))
         x = _pixels(g, image, shape) if self.is_planar else image
-        x = g("Gather", x, self._channels(), axis=3)
+        x = g.Gather(x, self._channels(), axis=3)
         if settings.crop:
             (top, height), (left, width) = map(self.window, "hw")
-            x = g("Slice", x, [top, left], [top + int(height or 0), left + int(width or 0)], [1, 2])
+            x = g.Slice(x, [top, left], [top + int(height or 0), left + int(width or 0)], [1, 2])
         if settings.csc_switch:
-            x = self._converted(g, g("Cast", x, to=DataType.INT32))
+            x = self._converted(g, g.cast(x, DataType.INT32))
         count = int((self.wanted.shape or [])[1] or 0)
-        x = g("Cast", g("Slice", x, [0], [count], [3]), to=DataType.FLOAT)
-        for op_type, numbers in (
-            ("Sub", [getattr(settings, name) for name in numbered("mean_chn", count)]),
-            ("Sub", [getattr(settings, name) for name in numbered("min_chn", count)]),
-            ("Mul", self._numbers(numbered("var_reci_chn", count), [1] * count)),
+        x = g.Cast(g.Slice(x, [0], [count], [3]), to=DataType.FLOAT)
+        for step, numbers in (
+            (g.Sub, [getattr(settings, name) for name in numbered("mean_chn", count)]),
+            (g.Sub, [getattr(settings, name) for name in numbered("min_chn", count)]),
+            (g.Mul, self._numbers(numbered("var_reci_chn", count), [1] * count)),
         ):
-            exact = g(op_type, x, _halves(numbers))
-            x = g("Cast", g("Cast", exact, to=DataType.FLOAT16), to=DataType.FLOAT)
+            x = g.cast(g.cast(step(x, _halves(numbers)), DataType.FLOAT16), DataType.FLOAT)
         top, left, bottom, right = self._pads()
-        x = g("Pad", x, [0, top, left, 0, 0, bottom, right, 0], _halves(settings.padding_value))
-        (y := g("Transpose", x, perm=[0, 3, 1, 2])).type = ir.TensorType(DataType.FLOAT)
-        return ir.Graph([image], [y], nodes=g.nodes, name="aipp", opset_imports={"": 13})
+        x = g.Pad(x, [0, top, left, 0, 0, bottom, right, 0], _halves(settings.padding_value))
+        (y := g.Transpose(x, perm=[0, 3, 1, 2]).handle).type = ir.TensorType(DataType.FLOAT)
+        return ir.Graph([image.handle], [y], nodes=g.nodes, name="aipp", opset_imports={"": 13})
 
     def _channels(self) -> list[int]:
         """Which bytes of a pixel are read, and in which order."""
@@ -133,45 +130,26 @@ class Aipp:
         swapped = [0, 2, 1] if self.is_planar else [2, 1, 0]
         return [first + each for each in (swapped if self.settings.rbuv_swap_switch else range(3))]
 
-    def _converted(self, g: "_Nodes", x: ir.Value) -> ir.Value:
+    def _converted(self, g: Builder, x: Value) -> Value:
         """The other colour space. The matrix is in 256ths, and halves round upward."""
         matrix = self._numbers(MATRIX, _YUV_TO_BGR if self.is_planar else _RGB_TO_YUV)
         side = "input_bias" if self.is_planar else "output_bias"
-        biases = np.array(self._numbers(numbered(side), _BIASES), np.int32)
-        x = g("Sub", x, biases) if self.is_planar else x
-        sums = g("MatMul", x, np.array(matrix, np.int32).reshape(3, 3).T.copy())
-        half = g("Add", g("Cast", sums, to=DataType.FLOAT), np.float32(128))
-        y = g("Floor", g("Div", half, np.float32(256)))
-        y = y if self.is_planar else g("Add", y, biases.astype(np.float32))
-        return g("Clip", y, np.float32(0), np.float32(255))
-
-
-class _Nodes:
-    """Collects the nodes that are called for. An operand that is no tensor becomes a constant."""
-
-    def __init__(self) -> None:
-        self.nodes: list[ir.Node] = []
-
-    def __call__(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
-        inputs = [
-            x if isinstance(x, ir.Value) else self("Constant", value=ir.Tensor(np.asarray(x)))
-            for x in operands
-        ]
-        self.nodes.append(ir.node(op_type, inputs, attributes))
-        return self.nodes[-1].outputs[0]
+        biases = np.array(self._numbers(numbered(side), _BIASES))
+        x = x - biases if self.is_planar else x
+        sums = g.MatMul(x, np.reshape(matrix, (3, 3)).T)
+        y = g.Floor((g.cast(sums, DataType.FLOAT) + 128.0) / 256.0)
+        return g.Clip(y if self.is_planar else y + biases, 0.0, 255.0)
 
 
 def _halves(numbers: Any) -> Array:
     return np.asarray(numbers, np.float16).astype(np.float32)
 
 
-def _pixels(g: _Nodes, planes: ir.Value, shape: tuple[int, ...]) -> ir.Value:
+def _pixels(g: Builder, planes: Value, shape: tuple[int, ...]) -> Value:
     """Y, U and V for each pixel. Two by two pixels share one U and one V."""
     height, width = shape[1] * 2 // 3, shape[2]
-    y = g("Unsqueeze", g("Slice", planes, [0], [height], [1]), [3])
-    uv = g(
-        "Reshape", g("Slice", planes, [height], [shape[1]], [1]), [0, height // 2, width // 2, 2]
-    )
+    y = g.Unsqueeze(g.Slice(planes, [0], [height], [1]), axes=[3])
+    uv = g.Reshape(g.Slice(planes, [height], [shape[1]], [1]), [0, height // 2, width // 2, 2])
     for axis, size in ((1, height), (2, width)):
-        uv = g("Gather", uv, np.arange(size) // 2, axis=axis)
-    return g("Concat", y, uv, axis=3)
+        uv = g.Gather(uv, np.arange(size) // 2, axis=axis)
+    return g.Concat(y, uv, axis=3)
