@@ -1,9 +1,11 @@
 """Which integer tensors of a model can hold no negative number, and which are made to hold one."""
 
+import itertools
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ortops.cann.kernels.matching import input_of, made_by
 from ortops.definition import known
 from ortops.definition.dims import never_below
 from ortops.definition.dtypes import INDICES
@@ -87,8 +89,8 @@ class Signs:
             case "Range":  # One that counts down to 0 has the limit -1.
                 limit = self._constants.of(node.inputs[1]) if node.inputs[1] else None
                 return node.inputs[: 1 if limit is not None and (limit >= -1).all() else 2]
-            case "Add" if _is_wrap(node):
-                return ()
+            case "Add" if settings := _wrap_settings(node):
+                return settings
             case name if name in _LIKE_ALL:
                 return node.inputs
         return node.inputs[:1] if node.op_type in (*_MOVERS, "Sub") else ()
@@ -120,13 +122,18 @@ def _is_tested(value: ir.Value | None, condition: ir.Value | None) -> bool:
     return bool(test and any(x in test.inputs for x in (value, *summands)))
 
 
-def _is_wrap(add: ir.Node) -> bool:
-    """Whether it is `i + (i < 0) * n`, with or without casts."""
-    terms = [x.producer() for x in add.inputs if x]
-    factors = [x for term in terms if term and term.op_type == "Mul" for x in term.inputs]
-    tests = [x.producer() for x in map(_before_casts, factors) if x]
+def _wrap_settings(add: ir.Node) -> list[ir.Value | None]:
+    """The bound and the length of `i + (i < bound) * length`, with or without casts. Empty for another sum.
+
+    It is taken to wrap all negative numbers, unless one of these two is negative.
+    """
     summands = list(map(_before_casts, add.inputs))
-    return any(t and t.op_type == "Less" and _before_casts(t.inputs[0]) in summands for t in tests)
+    for product in filter(None, (made_by(x, "Mul") for x in add.inputs)):
+        for mask, length in itertools.permutations(product.inputs, 2):
+            test = made_by(_before_casts(mask), "Less")
+            if test and _before_casts(test.inputs[0]) in summands:
+                return [input_of(test, 1), length]
+    return []
 
 
 def _before_casts(value: ir.Value | None) -> ir.Value | None:

@@ -315,6 +315,12 @@ def test_a_string_that_is_not_utf8_keeps_its_bytes():
     assert node.attribute[0].t.string_data == [b"\xffa\0"]
 
 
+def shifted_below(bound, step):
+    """`s + (s < bound) * step` for numbers from -1 on, which wraps them only with 0 and a length."""
+    return f"""r = Range(zero, n, one) s = Sub(r, one) l = Less(s, {bound}) c = Cast <to = 7> (l)
+        m = Mul(c, {step}) i = Add(s, m)"""
+
+
 @pytest.mark.parametrize(
     ("nodes", "is_negative"),
     [
@@ -323,6 +329,9 @@ def test_a_string_that_is_not_utf8_keeps_its_bytes():
         ("m = Neg(n) i = Range(zero, m, minus)", True),
         ("r = Range(zero, n, one) m = Neg(r) i = Sub(m, one)", True),
         ("r = Range(zero, n, one) i = Mul(r, one)", False),
+        (shifted_below("zero", "n"), False),
+        (shifted_below("minus", "n"), True),
+        (shifted_below("zero", "minus"), True),
     ],
 )
 def test_computed_negative_indices(nodes, is_negative):
