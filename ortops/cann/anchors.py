@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
-from ortops.cann.kernels.matching import input_of
 from ortops.definition.builder import Fragment
 from ortops.definition.nesting import all_nodes
+from ortops.model.graph import input_of
 from ortops.rewrite.patterns import Change, Rewrite
 from ortops.rewrite.rewriter import Rewriter
 

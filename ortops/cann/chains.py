@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ortops.cann.kernels.matching import input_of
 from ortops.definition import Array, Note, known, warning
-from ortops.model.graph import stored
+from ortops.model.graph import input_of, stored
 from ortops.model.metadata import marks
 from ortops.ops.quant.layer import Weighted
 from ortops.shapes.inference import Inference

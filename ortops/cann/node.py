@@ -3,25 +3,21 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.kernels.matching import input_of
 from ortops.cann.plugins import LAST_OPSET, is_parsed
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import Fragment
 from ortops.definition.schemas import standard_schema
-from ortops.model.graph import opset_of
+from ortops.model.graph import input_of, opset_of
 from ortops.rewrite.draft import Draft, Results
 from ortops.rewrite.node_view import CannotRewrite, NodeView, Operand, fixed, is_stored
 from ortops.rewrite.opsets.convert import fragment_of
 from ortops.rewrite.patterns import Change, Rewrite, SetAttributes, replacement
-from ortops.rewrite.rewriter import Rewriter
-
-P = ParamSpec("P")
 
 
 class OldOpset(CannotRewrite):
@@ -113,18 +109,6 @@ class WriteOut(Rewrite):
             return fragment_of(n, results, n.opset)
         except CannotRewrite as error:
             raise OldOpset(error) from error
-
-
-class Edit(Change):
-    """Changes the model by a function, which gets the Rewriter and then these arguments."""
-
-    def __init__(
-        self, function: Callable[Concatenate[Rewriter, P], None], *args: P.args, **kwargs: P.kwargs
-    ) -> None:
-        self._function, self._args, self._kwargs = function, args, kwargs
-
-    def apply(self, rewriter: Rewriter) -> None:
-        self._function(rewriter, *self._args, **self._kwargs)
 
 
 def is_unparsed(n: RuleNode) -> bool:

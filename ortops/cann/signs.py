@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortops.cann.kernels.matching import input_of, made_by
 from ortops.definition import known
 from ortops.definition.dims import never_below
 from ortops.definition.dtypes import INDICES
 from ortops.definition.nesting import all_nodes, subgraphs
+from ortops.model.graph import input_of, made_by
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
 from ortops.shapes.standard.values import mostly_negative

@@ -53,6 +53,17 @@ def every_node(model: ir.Model) -> list[ir.Node]:
     return all_nodes([*model.graph, *functions])
 
 
+def input_of(node: ir.Node, place: int = 0) -> ir.Value | None:
+    """An input, or None if the node omits it."""
+    return node.inputs[place] if place < len(node.inputs) else None
+
+
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that gives the value, if it is of one of these standard operators."""
+    node = value.producer() if value else None
+    return node if node and not node.domain and node.op_type in op_types and node.inputs else None
+
+
 def reads_of(node: ir.Node) -> list[ir.Value]:
     """The values from outside the node that it or its subgraphs read.
 

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
+from ortops.definition import Array
 from ortops.definition.builder import Fragment
 from ortops.definition.nesting import all_nodes, cut_loose, needed, subgraphs
 from ortops.definition.roles import role_of
@@ -41,6 +43,13 @@ class Splicer:
         """The value itself, or what has taken its place."""
         while value in self._successors:
             value = self._successors[value]
+        return value
+
+    def store(self, graph: ir.Graph, stem: str, array: Array) -> ir.Value:
+        """A new initializer of the graph."""
+        name = self.value_names.fresh(stem)
+        value = ir.Value(name=name, const_value=ir.Tensor(np.asarray(array, order="C"), name=name))
+        graph.register_initializer(value)
         return value
 
     def after(self, x: ir.Value, *nodes: ir.Node) -> ir.Value:

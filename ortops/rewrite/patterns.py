@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -80,6 +80,7 @@ def dialect_operators(n: NodeView) -> bool:
 
 
 P = TypeVar("P", bound=Pattern)
+A = ParamSpec("A")
 
 
 class Match(NamedTuple, Generic[P]):
@@ -108,6 +109,18 @@ class _NoChange(Change):
 
 
 NO_CHANGE = _NoChange()
+
+
+class Edit(Change):
+    """Changes the model by a function, which gets the Rewriter and then these arguments."""
+
+    def __init__(
+        self, function: Callable[Concatenate[Rewriter, A], None], *args: A.args, **kwargs: A.kwargs
+    ) -> None:
+        self._function, self._args, self._kwargs = function, args, kwargs
+
+    def apply(self, rewriter: Rewriter) -> None:
+        self._function(rewriter, *self._args, **self._kwargs)
 
 
 @dataclass

@@ -49,7 +49,8 @@ class Rewriter(Splicer):
             key = None if form is None else (old.graph, form)
             if (results := self._done.get(key)) is None:
                 if key and stores and (tensor := self._constant(node, given)) is not None:
-                    results = [self._store(tensor, label(old))]
+                    value = self.store(self.model.graph, f"{label(old)}/Constant", tensor.numpy())
+                    results, self._stored[value] = [value], tensor
                 else:
                     nodes.append(_copy(node, values))
                     results = nodes[-1].outputs
@@ -94,13 +95,6 @@ class Rewriter(Splicer):
             if plain and data and 0 < data.size <= _MAX_FOLDED and data.dtype in NUMBERS:
                 return ir.Tensor(data.numpy().reshape(shape))
         return None
-
-    def _store(self, tensor: ir.TensorProtocol, origin: str) -> ir.Value:
-        name = self.value_names.fresh(f"{origin}/Constant")
-        value = ir.Value(name=name, const_value=ir.Tensor(tensor.numpy(), tensor.dtype, name=name))
-        self.model.graph.register_initializer(value)
-        self._stored[value] = tensor
-        return value
 
 
 def _setting(attribute: ir.Attr) -> Hashable:

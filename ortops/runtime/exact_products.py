@@ -6,9 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from onnxruntime import SessionOptions
 
-from ortops.definition import Array
 from ortops.definition.nesting import all_nodes
-from ortops.model.graph import stored
+from ortops.model.graph import input_of, stored
 from ortops.model.splice import Splicer, drop_if_constant
 from ortops.names import INTEGER_LAYERS
 from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
@@ -55,13 +54,7 @@ def make_products_exact(model: ir.Model) -> None:
 
 def _unsigned(splicer: Splicer, x: ir.Value | None, graph: ir.Graph) -> ir.Value:
     """An int8 constant plus 128. An absent one counts as 0."""
-
-    def initializer(array: Array) -> ir.Value:
-        name = splicer.value_names.fresh(f"{x.name if x else 'zero'}/unsigned")
-        value = ir.Value(name=name, const_value=ir.Tensor(np.asarray(array), name=name))
-        graph.register_initializer(value)
-        return value
-
+    initializer = functools.partial(splicer.store, graph, f"{x.name if x else 'zero'}/unsigned")
     if x and x.is_graph_input():  # A run may feed other weights.
         wide = ir.node("Cast", [x], {"to": ir.DataType.INT32})
         total = ir.node("Add", [*wide.outputs, initializer(np.array(128, np.int32))])
@@ -74,8 +67,6 @@ def _unsigned(splicer: Splicer, x: ir.Value | None, graph: ir.Graph) -> ir.Value
 
 def _has_int8(node: ir.Node) -> bool:
     """Whether its weights, and their zero point if it has one, are int8 constants."""
-    weights, zero = (
-        dict(enumerate(node.inputs)).get(place) for place in INTEGER_LAYERS[node.op_type]
-    )
+    weights, zero = (input_of(node, place) for place in INTEGER_LAYERS[node.op_type])
     tensors = [stored(x) for x in (weights, zero) if x]
     return weights is not None and all(x and x.dtype == ir.DataType.INT8 for x in tensors)

@@ -18,11 +18,10 @@ from ortops.cann.chains import (
     layer_weights,
     stored_array,
 )
-from ortops.cann.kernels.matching import made_by
 from ortops.definition import Array
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError
-from ortops.model.graph import definition_of, label
+from ortops.model.graph import definition_of, label, made_by
 from ortops.model.metadata import ancestor
 from ortops.shapes.inference import Inference
 

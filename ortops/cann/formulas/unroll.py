@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from ortops.cann.command import MODEL, cut_command
 from ortops.cann.context import RuleContext
-from ortops.cann.node import Edit, OldOpset
+from ortops.cann.node import OldOpset
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import BuildOptions, Fragment
 from ortops.definition.nesting import all_nodes
@@ -17,7 +17,7 @@ from ortops.definition.roles import Role
 from ortops.model.graph import label
 from ortops.model.metadata import descend
 from ortops.rewrite.node_view import CannotRewrite, static
-from ortops.rewrite.patterns import Change, Rewrite
+from ortops.rewrite.patterns import Change, Edit, Rewrite
 from ortops.rewrite.rewriter import Rewriter
 from ortops.shapes.control_flow import runs_to_the_end
 

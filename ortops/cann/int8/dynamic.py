@@ -6,7 +6,8 @@ from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.int8.writing import ToFloat
-from ortops.cann.kernels.matching import input_of, made_by, read_only_by
+from ortops.cann.kernels.matching import read_only_by
+from ortops.model.graph import input_of, made_by
 from ortops.rewrite.patterns import Change
 
 _REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

@@ -9,8 +9,8 @@ from onnx_ir import DataType
 from ortops.cann.anchors import Grid
 from ortops.cann.context import RuleContext
 from ortops.cann.int8.writing import Rounded, channel_axis
-from ortops.cann.kernels.matching import input_of, made_by
 from ortops.definition import Array
+from ortops.model.graph import input_of, made_by
 from ortops.model.metadata import ancestor
 
 _BYTES = (DataType.INT8, DataType.UINT8)

@@ -40,10 +40,7 @@ def why_not_int8(layer: ir.Node, weights: Array) -> str:
 def stored_in(rewriter: Rewriter, node: ir.Node, name: str, array: Array) -> ir.Value:
     """A new initializer for a node."""
     assert node.graph is not None
-    name = rewriter.value_names.fresh(f"{label(node)}/{name}")
-    value = ir.Value(name=name, const_value=ir.Tensor(np.asarray(array, order="C"), name=name))
-    node.graph.register_initializer(value)
-    return value
+    return rewriter.store(node.graph, f"{label(node)}/{name}", array)
 
 
 @dataclass

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ortops.cann.chips import Family
-from ortops.cann.kernels.matching import input_of
 from ortops.definition import Dim
-from ortops.model.graph import definition_of
+from ortops.model.graph import definition_of, input_of
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
 

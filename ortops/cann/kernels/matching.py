@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 import onnx_ir as ir
 
 from ortops.definition import Array, Dim, TensorType
+from ortops.model.graph import input_of, made_by
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
 
@@ -24,17 +25,6 @@ def _present(found: T | None) -> T:
     if found is None:
         raise NoMatch
     return found
-
-
-def input_of(node: ir.Node, place: int = 0) -> ir.Value | None:
-    """An input, or None if the node omits it."""
-    return node.inputs[place] if place < len(node.inputs) else None
-
-
-def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """The node that gives the value, if it is of one of these standard operators."""
-    node = value.producer() if value else None
-    return node if node and not node.domain and node.op_type in op_types and node.inputs else None
 
 
 def read_only_by(node: ir.Node, *op_types: str) -> ir.Node | None:

@@ -11,7 +11,6 @@ from ortops.cann.kernels.dynamic import DynamicShapes
 from ortops.cann.kernels.engines import kernels_of, place, types_to_try
 from ortops.cann.kernels.fusion import Unit, units
 from ortops.cann.kernels.ge_types import CUBE, UNFUSED, parsed_types
-from ortops.cann.kernels.matching import input_of
 from ortops.cann.options import Options
 from ortops.cann.plugins import plugin_for
 from ortops.cann.precision.files import BY_TYPE, Colour, Mixlist, is_malformed
@@ -19,7 +18,7 @@ from ortops.cann.precision.modes import Mode
 from ortops.definition.dtypes import HALVES, SINGLE_OR_HALF
 from ortops.definition.nesting import subgraphs
 from ortops.errors import InputError, suggestion, warn
-from ortops.model.graph import definition_of
+from ortops.model.graph import definition_of, input_of
 from ortops.model.metadata import marks, origin_of
 from ortops.runtime.rounding import HF32, Format, Rounding
 from ortops.runtime.stepping.constants import Constants

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
 from ortops.cann.formulas.unroll import UnrollLoop, UnrollScan, copy_body
-from ortops.cann.node import Edit, RuleDraft, RuleNode, given_inputs
+from ortops.cann.node import RuleDraft, RuleNode, given_inputs
 from ortops.cann.rule import WITHOUT_IT, model_rule, node_rule
 from ortops.cann.rules.recurrent import neutral_input
 from ortops.definition import Builder, Value
@@ -16,7 +16,7 @@ from ortops.definition.schemas import standard_schema
 from ortops.model.graph import definition_of, label
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import CannotRewrite, static
-from ortops.rewrite.patterns import Diagnostic, Rewrite, SetInputs, Unfixable
+from ortops.rewrite.patterns import Diagnostic, Edit, Rewrite, SetInputs, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 _ADAPTER = "`ge`, `if_subgraph_adapter.cc`"

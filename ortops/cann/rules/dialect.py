@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann import plugins
-from ortops.cann.node import Edit, OldOpset, RuleDraft, RuleNode, given_inputs, is_unparsed
+from ortops.cann.node import OldOpset, RuleDraft, RuleNode, given_inputs, is_unparsed
 from ortops.cann.plugins import LAST_OPSET, format_runs, plugin_for
 from ortops.cann.rule import WITHOUT_IT, node_rule
 from ortops.definition import Builder, Note, Operator
@@ -32,6 +32,7 @@ from ortops.rewrite.opsets.convert import converted
 from ortops.rewrite.patterns import (
     Change,
     Diagnostic,
+    Edit,
     Rewrite,
     SetAttributes,
     SetInputs,

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ortops.cann.context import LoadedFile, RuleContext
-from ortops.cann.node import Edit, RuleNode
+from ortops.cann.node import RuleNode
 from ortops.cann.plugins import is_parsed
 from ortops.cann.releases import span
 from ortops.cann.rule import PARSER, file_rule, model_rule
@@ -21,7 +21,7 @@ from ortops.model.io.sparse import bodies, sparse_initializers
 from ortops.model.metadata import file_imports
 from ortops.model.splice import Names
 from ortops.model.tensors import stored_tensors, tensors_of
-from ortops.rewrite.patterns import NO_CHANGE, Diagnostic, Unfixable
+from ortops.rewrite.patterns import NO_CHANGE, Diagnostic, Edit, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 MAX_FILE_BYTES = 2**31 - 1

@@ -9,7 +9,6 @@ from ortops.cann import plugins
 from ortops.cann.anchors import Anchored
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import Fold
-from ortops.cann.kernels.matching import input_of
 from ortops.cann.node import OldOpset, RuleDraft, RuleNode, is_unparsed
 from ortops.cann.plugins import FIRST_OPSET, format_runs, is_parsed, plugin_for
 from ortops.cann.releases import span
@@ -19,7 +18,7 @@ from ortops.cann.rules.quantised import Stage, anchors_for
 from ortops.cann.rules.recurrent import unrolled
 from ortops.definition import Builder, Value
 from ortops.definition.schemas import standard_schema
-from ortops.model.graph import definition_of, is_standard, label, opset_of
+from ortops.model.graph import definition_of, input_of, is_standard, label, opset_of
 from ortops.rewrite.contrib import is_contrib, spelt_out
 from ortops.rewrite.draft import Results
 from ortops.rewrite.opsets.formulas.table import FORMULAS

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.node import Edit, RuleDraft, RuleNode, given_inputs
+from ortops.cann.node import RuleDraft, RuleNode, given_inputs
 from ortops.cann.releases import span
 from ortops.cann.rule import CV, KERNELS, LIST, MATH, NN, TREE_OF_2022, model_rule, node_rule
 from ortops.definition import Builder
@@ -15,7 +15,7 @@ from ortops.model.graph import label, output_count
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import CannotRewrite
 from ortops.rewrite.opsets.formulas.table import FORMULAS
-from ortops.rewrite.patterns import Diagnostic, SetInputs, Unfixable
+from ortops.rewrite.patterns import Diagnostic, Edit, SetInputs, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 
 _COUNTING = """

@@ -29,15 +29,15 @@ from ortops.cann.int8.writing import (
     stored_in,
     why_not_int8,
 )
-from ortops.cann.kernels.matching import input_of, made_by, maker_of
-from ortops.cann.node import Edit, RuleNode
+from ortops.cann.kernels.matching import maker_of
+from ortops.cann.node import RuleNode
 from ortops.cann.rule import node_rule
 from ortops.definition import Array
 from ortops.definition.builder import Fragment
 from ortops.definition.roles import Role
-from ortops.model.graph import label
+from ortops.model.graph import input_of, label, made_by
 from ortops.model.metadata import ancestor
-from ortops.rewrite.patterns import Change, Diagnostic
+from ortops.rewrite.patterns import Change, Diagnostic, Edit
 from ortops.rewrite.rewriter import Rewriter
 
 _AMCT = "the deploy files of AMCT and msModelSlim"

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import Fold
-from ortops.cann.node import Edit, RuleDraft, RuleNode
+from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.options import fed_inputs
 from ortops.cann.releases import span
 from ortops.cann.rule import MATH, NN, WITHOUT_IT, model_rule, node_rule
@@ -26,6 +26,7 @@ from ortops.rewrite.opsets.window import SlidingWindow
 from ortops.rewrite.patterns import (
     Change,
     Diagnostic,
+    Edit,
     PinExtents,
     Replace,
     Rewrite,

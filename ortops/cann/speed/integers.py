@@ -7,9 +7,9 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
-from ortops.cann.kernels.matching import input_of
 from ortops.cann.speed.stretch import Ports, Stretch, reached
 from ortops.definition import Array, Builder, Dim, Value
+from ortops.model.graph import input_of
 
 _INT32 = 2**31 - 1
 _EXACT = 2**24

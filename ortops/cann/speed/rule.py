@@ -12,12 +12,12 @@ from ortops.cann.chips import STATIC
 from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
 from ortops.cann.kernels.matching import Matcher, NoMatch
-from ortops.cann.node import Edit, RuleNode
+from ortops.cann.node import RuleNode
 from ortops.cann.rule import About, Rule, node_rule
 from ortops.definition import Builder, Dim, Value
 from ortops.definition.builder import BuildOptions, Fragment
 from ortops.rewrite.node_view import as_run
-from ortops.rewrite.patterns import Change, Diagnostic, Rewrite, Together, Unfixable
+from ortops.rewrite.patterns import Change, Diagnostic, Edit, Rewrite, Together, Unfixable
 from ortops.rewrite.rewriter import Rewriter
 from ortops.shapes.inference import UNTYPED
 

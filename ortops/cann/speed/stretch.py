@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.node import Edit
 from ortops.cann.speed.rule import builder
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import Fragment
 from ortops.definition.roles import Role
-from ortops.rewrite.patterns import Change
+from ortops.rewrite.patterns import Change, Edit
 from ortops.rewrite.rewriter import Rewriter
 
 

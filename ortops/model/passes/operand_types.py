@@ -7,7 +7,7 @@ from onnx_ir import DataType
 
 from ortops.definition.dtypes import schema_type
 from ortops.definition.schemas import standard_schema
-from ortops.model.graph import definition_of, label, opset_of, stored
+from ortops.model.graph import definition_of, input_of, label, opset_of, stored
 from ortops.model.metadata import descend, marks
 from ortops.model.splice import Splicer, drop_if_constant
 from ortops.model.tensors import reading
@@ -21,10 +21,10 @@ def cast_operands(model: ir.Model, nodes: list[ir.Node]) -> None:
     evident = EvidentTypes(opset)
     for node in (each for each in nodes if not each.domain):
         for place in _int64_places(node.op_type, opset):
-            x = node.inputs[place] if place < len(node.inputs) else None
+            x = input_of(node, place)
             if x and evident.of(x) == DataType.INT32 and not definition_of(node):
                 cast_input(splicer(), node, place, DataType.INT64)
-        if node.op_type == "Pad" and (fill := evident.of((*node.inputs, None, None, None)[2])):
+        if node.op_type == "Pad" and (fill := evident.of(input_of(node, 2))):
             data = evident.of(node.inputs[0])
             if (
                 data
