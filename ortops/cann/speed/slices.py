@@ -42,6 +42,9 @@ def _assignment(at: Candidate) -> Diagnostic | None:
     """Its indices follow from constants and shapes, as where PyTorch assigns to a slice."""
     if at.node.inputs[1] in at.context.dynamic.varying or at.n["reduction"] not in (None, "none"):
         return None
+    if 0 in (at.context.inference.shape(operand(at.node, 2)) or ()):
+        unchanged = Respell(at.context, at.node, [operand(at.node)], lambda _, x: x)
+        return Diagnostic("it assigns to a slice that is always empty", unchanged)
     fix: Rewrite = Unfixable("it writes no single block; build the result with Concat or Where")
     for reading in (_runs_in_the_graph, _runs_in_a_constant):
         with suppress(NoMatch):
