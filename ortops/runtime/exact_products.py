@@ -4,30 +4,36 @@ import functools
 
 import numpy as np
 import onnx_ir as ir
-from onnxruntime import SessionOptions
 
 from ortops.definition.nesting import all_nodes
-from ortops.model.graph import input_of, stored
+from ortops.errors import InputError
+from ortops.model.graph import every_node, input_of, stored
+from ortops.model.io.load import ModelSource, load
 from ortops.model.splice import Splicer, drop_if_constant
 from ortops.names import INTEGER_LAYERS
 from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
 from ortops.shapes.inference import Inference
-from ortops.versions import set_default
+
+QDQ_FUSIONS = ("QDQSelectorActionTransformer", "WeightBiasQuantization")
+"""The optimisers that make integer layers of a QDQ model."""
 
 
 def may_saturate(model: ir.Model) -> bool:
-    """Whether a session might, on this CPU. Its optimiser makes integer layers of a QDQ model."""
-    operators = {node.op_type for node in all_nodes(model.graph)}
-    return (
-        not operators.isdisjoint((*INTEGER_LAYERS, "DequantizeLinear"))
-        and not mixed_signs_are_exact()
+    """Whether a session might, on this CPU. Its optimiser makes integer layers where activations are dequantised."""
+    layers = (
+        node.op_type in INTEGER_LAYERS
+        or (node.op_type == "DequantizeLinear" and stored(input_of(node)) is None)
+        for node in every_node(model)
     )
+    return any(layers) and not mixed_signs_are_exact()
 
 
-def avoid_integer_fusion(model: ir.Model, options: SessionOptions) -> None:
-    """Keep the optimiser from making integer layers of a QDQ model, where they would saturate."""
-    if may_saturate(model):
-        set_default(options, "session.disable_quant_qdq", "1")
+def optimizers_to_avoid(source: ModelSource) -> tuple[str, ...]:
+    """Those that would make a plain model's layers saturate. One with only its weights in few bits needs them."""
+    try:
+        return QDQ_FUSIONS if not mixed_signs_are_exact() and may_saturate(load(source)) else ()
+    except InputError:  # ONNX Runtime may open it all the same.
+        return QDQ_FUSIONS
 
 
 def make_products_exact(model: ir.Model) -> None:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import secrets
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
+from google.protobuf.message import EncodeError
 from onnxruntime import SessionOptions
 
 from ortops.definition import Array
@@ -14,15 +16,16 @@ from ortops.definition.nesting import all_nodes
 from ortops.definition.roles import role_of
 from ortops.errors import InputError
 from ortops.model.graph import definition_of, every_node, is_read
+from ortops.model.io.external import FileTensor
 from ortops.model.io.large_files import LARGE_FILE, LARGE_TENSOR, PLAIN_TYPES
 from ortops.model.io.save import to_proto
 from ortops.model.ort_probe import require_runnable_opset
-from ortops.model.tensors import external_tensors, reading
+from ortops.model.tensors import PROTOBUF_LIMIT, external_tensors, reading
 from ortops.names import BOUND_DOMAIN
 from ortops.rewrite.decompose import Emit, accelerated, decomposed
 from ortops.rewrite.dialect import Fuse, rewrite
 from ortops.rewrite.opsets.convert import ConversionError
-from ortops.runtime.exact_products import avoid_integer_fusion, make_products_exact
+from ortops.runtime.exact_products import QDQ_FUSIONS, make_products_exact, may_saturate
 from ortops.runtime.options import copied, holds_library, knows, share_external_data
 from ortops.runtime.pyop.failures import Failures
 from ortops.runtime.pyop.kernel import Kernel, pin
@@ -38,7 +41,12 @@ from ortops.runtime.pyop.spec import ATTRIBUTE, Spec
 from ortops.runtime.scalars import guard_scalars
 from ortops.runtime.user_initializers import Loaded, keep_supplied
 from ortops.shapes.inference import Inference
-from ortops.versions import TAKES_FILES_IN_MEMORY, avoid_faulty_optimizers, has_providers
+from ortops.versions import (
+    TAKES_FILES_IN_MEMORY,
+    avoid_faulty_optimizers,
+    disable_optimizers,
+    has_providers,
+)
 
 _EMITTERS: dict[str, Emit] = {"auto": accelerated, "graph": decomposed, "python": computed}
 
@@ -63,7 +71,8 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
     make_products_exact(model)
     foreign = _foreign_operators(model)
     given, options = options, _own_options(options, foreign)
-    avoid_integer_fusion(model, options)
+    if may_saturate(model):
+        disable_optimizers(options, QDQ_FUSIONS)
     closed = backend == "auto" and options is given and not takes_python_ops(options)
     try:
         emit = decomposed if closed else _EMITTERS[backend]
@@ -87,11 +96,10 @@ def prepare(loaded: Loaded, options: onnxruntime.SessionOptions | None, backend:
     load_library(options, specs)
     avoid_faulty_optimizers(options)
     share_external_data(external := external_tensors(model), options)
-    # With external data, ONNX Runtime would look for its files in memory too.
-    weights = [] if options is given or external else hand_over(model, options)
+    weights = [] if options is given else hand_over(model, options, external)
     try:
         content = to_proto(model, self_contained=False, for_session=True).SerializeToString()
-    except ValueError as error:
+    except (ValueError, EncodeError) as error:
         raise InputError("the model exceeds protobuf's 2 GB; save it with external data") from error
     nodes = {node.name: (origin, role_of(node).guard) for node, origin in rewritten.origins.items()}
     return Prepared(content, options, Failures(nodes), weights, kernels)
@@ -136,7 +144,9 @@ def _foreign_operators(model: ir.Model) -> set[tuple[str, str, int]]:
     }
 
 
-def hand_over(model: ir.Model, options: SessionOptions) -> list[Array]:
+def hand_over(
+    model: ir.Model, options: SessionOptions, external: Sequence[ir.ExternalTensor]
+) -> list[Array]:
     """Move large weights from the model to the options. What this gives must live as long as the session."""
     large = {
         value: tensor
@@ -148,10 +158,12 @@ def hand_over(model: ir.Model, options: SessionOptions) -> list[Array]:
         and is_read(value)
         and not (value.is_graph_input() or value.is_graph_output())
     }
-    is_worth_it = sum(tensor.nbytes for tensor in large.values()) >= LARGE_FILE
+    size = sum(tensor.nbytes for tensor in large.values())
+    is_worth_it = size >= (PROTOBUF_LIMIT if external else LARGE_FILE)
     if options.optimized_model_filepath or not (is_worth_it and TAKES_FILES_IN_MEMORY):
         return []
-    files: dict[str, Array] = {}
+    # Once one file is in memory, ONNX Runtime looks for all of them there.
+    files = {str(x.location): x.whole_file() for x in external if isinstance(x, FileTensor)}
     for value, tensor in large.items():
         file, shape = f"ortops-{len(files)}.memory", ir.Shape(tensor.shape.numpy())
         with reading(tensor):

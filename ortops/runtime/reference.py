@@ -30,16 +30,17 @@ class Runner(NamedTuple):
 def open_reference(path: ModelSource, backend: Backend, precision: Rounder | None) -> Runner:
     """A float16 model runs node by node, as in a dump, since a session hides its overflows.
 
-    So does one whose integer layers would saturate in a session.
+    So does a quantised one: a session may fuse its layers into kernels that round or saturate.
     """
     if not isinstance(path, Path):
         return _stepping(Executor(path, backend, precision))
     will_read(path, MODEL)
     model = _readable(path)
     halves = bool(model and precision is None and holds_float16(model))
-    steps = model and (halves or may_saturate(model))
+    operators = {node.op_type for node in all_nodes(model.graph)} if model else set()
+    steps = halves or "DequantizeLinear" in operators or (model and may_saturate(model))
     # What a SequenceMap gives has no known type, which the next step would need.
-    if model and steps and all(node.op_type != "SequenceMap" for node in all_nodes(model.graph)):
+    if model and steps and "SequenceMap" not in operators:
         return _stepping(Executor(model, backend, precision))
     kind, is_unread = reference_session(model) if model else InferenceSession, model is None
     del model  # Its weights would be in memory twice.

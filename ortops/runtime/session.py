@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 import numpy as np
 import onnxruntime
 
-from ortops.errors import InputError, is_runtime_error
+from ortops.errors import InputError, Unsupported, is_runtime_error, warn
 from ortops.model.collector import collector_paused
 from ortops.model.io.byte_order import in_native_order
-from ortops.model.io.scan import Plain, as_plain
+from ortops.model.io.scan import as_plain
 from ortops.names import INTEGER_LAYERS
 from ortops.runtime.folders import is_misled
 from ortops.runtime.pyop.failures import Failures, as_both
@@ -34,8 +34,6 @@ Backend = Literal["auto", "graph", "python"]
 BACKENDS = get_args(Backend)
 
 _ML_DTYPE = re.compile(r"tensor\((bfloat16|float8\w+|u?int[24])\)")
-_UNOPTIMISED = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-_MAPS = {"CastMap", "DictVectorizer", "ZipMap"}  # ortops cannot load a model with maps.
 _Base = onnxruntime.InferenceSession
 
 
@@ -92,7 +90,16 @@ class InferenceSession(StockSession):
         )
         misled = is_misled(sess_options, model)
         shortcut = self._takes_shortcut and precision is None and not misled
-        if shortcut and (plain := _as_exact_and_plain(model, sess_options)) is not None:
+        plain = as_plain(model, (*INTEGER_LAYERS, "DequantizeLinear")) if shortcut else None
+        if plain and plain.has and (off := _to_disable(model, sess_options, kwargs)):
+            start = functools.partial(start, disabled_optimizers=off)
+            if not plain.has.isdisjoint(INTEGER_LAYERS):
+                try:
+                    open_rewritten(self, model, sess_options, start, backend)
+                    return
+                except Unsupported as error:
+                    warn(f"{error}; its layers of uint8 by int8 may saturate on this CPU")
+        if plain:
             try:
                 start(plain.argument, sess_options)
             except Exception as error:
@@ -181,18 +188,16 @@ class InferenceSession(StockSession):
         )
 
 
-def _as_exact_and_plain(model: object, options: onnxruntime.SessionOptions | None) -> Plain | None:
-    """A plain model, unless it has integer layers that this CPU may saturate."""
-    plain = as_plain(model, (*INTEGER_LAYERS, "DequantizeLinear", *_MAPS))
-    if not (plain and plain.has and _MAPS.isdisjoint(plain.has)):
-        return plain
-    # The optimiser makes an integer layer of a product whose two inputs are dequantised.
-    fuses = options is None or options.graph_optimization_level != _UNOPTIMISED
-    if INTEGER_LAYERS.keys().isdisjoint(plain.has) and not (fuses and plain.has[1:]):
-        return plain
-    from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
+def _to_disable(
+    model: ModelSource, options: onnxruntime.SessionOptions | None, keywords: Mapping[str, Any]
+) -> set[str]:
+    """The optimisers that a quantised model must do without, with the user's. Empty if it is exact here."""
+    from ortops.runtime.exact_products import optimizers_to_avoid
+    from ortops.versions import disabled_optimizers
 
-    return plain if mixed_signs_are_exact() else None
+    if not (ours := optimizers_to_avoid(model)):
+        return set()
+    return {*ours, *disabled_optimizers(options), *(keywords.get("disabled_optimizers") or ())}
 
 
 class _StandardSession(InferenceSession):

@@ -1,6 +1,7 @@
 """`fix` on what ONNX Runtime's quantisers write. Its kernels are the oracle."""
 
 import functools
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -11,6 +12,7 @@ from onnxruntime.quantization import QuantType
 
 import ortops
 from ortops.cann.int8 import writing
+from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
 from tests.support.atc import found, model, stock_results
 from tests.support.command import ortops_command
 from tests.support.quantisers import (
@@ -222,9 +224,33 @@ def test_a_session_on_a_qdq_model_is_exact_on_any_cpu(zero):
     assert (result(source, {"x": np.full((3, 64), 255, np.float32)}) == 64 * 255 * 127).all()
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMulInteger(x, w)",
+        "s = Constant <value_float = 1.0> () a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)",
+    ],
+)
+def test_a_layer_in_a_local_function_is_exact_on_any_cpu(body):
+    source = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17, "own": 1]>
+        g (uint8[3, 64] x) => (y) {{ y = own.Layer(x, w) }}
+        <domain: "own", opset_import: ["": 17]> Layer (x, w) => (y) {{ {body} }}""")
+    weights = onnx.numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
+    source.graph.initializer.append(weights)
+    assert (result(source, {"x": np.full((3, 64), 255, np.uint8)}) == 64 * 255 * 127).all()
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = MatMulInteger(x, w)",
+        "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)",
+        "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) m = MatMul(a, b) y = PhonyConcat(m)",
+    ],
+)
 @pytest.mark.parametrize("supplier", [None, "add_initializer", "add_external_initializers"])
-def test_external_int8_weights_are_exact_whoever_supplies_them(tmp_path, supplier):
-    source = model("uint8[3, 64] x", "y = MatMulInteger(x, w)", "", 13)
+def test_external_int8_weights_are_exact_whoever_supplies_them(tmp_path, supplier, nodes):
+    source = model("uint8[3, 64] x", nodes, "float s = {1}", 13)
     weights = np.full((64, 32), 127, np.int8)
     source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True)
@@ -236,6 +262,17 @@ def test_external_int8_weights_are_exact_whoever_supplies_them(tmp_path, supplie
     session = ortops.InferenceSession(tmp_path / "m.onnx", options)
     (y,) = session.run(None, {"x": np.full((3, 64), 255, np.uint8)})
     assert (y == 64 * 255 * (126 if supplier else 127)).all()
+
+
+def test_run_does_not_round_what_meets_dequantised_weights(tmp_path):
+    nodes = "d = DequantizeLinear(w, s) y = MatMul(x, d)"
+    source, rng = model("float[3, 64] x", nodes, "float s = {0.5}", 21), np.random.default_rng(0)
+    x, w = rng.normal(size=(3, 64)).astype("f"), rng.integers(-127, 128, (64, 32), np.int8)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(source, path := tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", x)
+    ortops_command("run", path, "--input", tmp_path / "x.npy", "-o", tmp_path / "y.npz")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["y"], x @ (w / 2), atol=1e-3)
 
 
 def test_int8_weights_that_are_fed_count(tmp_path):
@@ -254,4 +291,7 @@ def test_an_integer_layer_beside_a_map_still_runs():
     source = model("uint8[1, 2] x", nodes, "int8[2, 1] w = {1, 2}", 13, imports='"ai.onnx.ml": 1')
     maps = onnx.helper.make_map_type_proto(7, onnx.helper.make_tensor_type_proto(1, []))
     source.graph.output[0].type.CopyFrom(onnx.helper.make_sequence_type_proto(maps))
-    assert result(source, {"x": np.uint8([[3, 4]])}) == [{7: 11}]
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        assert result(source, {"x": np.uint8([[3, 4]])}) == [{7: 11}]
+    assert any("saturate" in str(each.message) for each in seen) != mixed_signs_are_exact()

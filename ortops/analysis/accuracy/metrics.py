@@ -220,7 +220,7 @@ def _sums(a: Array, b: Array, ends: list[float], atol: float, rtol: float) -> tu
     else:
         relative = _dot(error / (sizes + _TINY**2), (sizes > _TINY).astype(error.dtype))
     q, p = _weights(a, error, *ends[:2]), _weights(b, sizes, *ends[2:])
-    totals = _dot(p, ones), _dot(q, ones)
+    totals = p.sum(), q.sum()  # A dot product would lose the digits in which they differ.
     logs = _dot(p, np.log(np.divide(p, q, out=q), out=q))
     return apart, norm(b), largest, relative, outliers, logs, *totals
 

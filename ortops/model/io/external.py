@@ -55,6 +55,9 @@ class FileTensor(FetchedTensor):
             return ir.PackedTensor(data, self.dtype, shape=self.shape).numpy()
         return data.view(self.dtype.numpy().newbyteorder("<")).reshape(self.shape.numpy())
 
+    def whole_file(self) -> Array:
+        return self._file.read(0, self._file.size)
+
     def as_written(self) -> ir.ExternalTensor:
         """The tensor with the location that the model gave."""
         return ir.ExternalTensor(self._written, **_described(self))

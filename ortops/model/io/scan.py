@@ -25,8 +25,8 @@ class Plain(NamedTuple):
     argument: str | bytes
     """For ONNX Runtime's own constructor."""
     bound: bool
-    has: list[str]
-    """The type of each node that may be of an operator asked for."""
+    has: set[str]
+    """Those of the operators asked for that it may have."""
 
 
 def as_plain(model: Any, asked: tuple[str, ...] = ()) -> Plain | None:
@@ -36,14 +36,14 @@ def as_plain(model: Any, asked: tuple[str, ...] = ()) -> Plain | None:
             model = model.SerializeToString()
     with _content(model) as content:
         if is_ort_format(content[:8]):
-            return Plain(os.fspath(model), _may_be_bound(content), [])
+            return Plain(os.fspath(model), _may_be_bound(content), set())
         if not is_binary(content[:1]):
             return None
-        found, pattern = list[str](), _pattern(len(of_users), asked)
+        found, pattern = set[str](), _pattern(len(of_users), asked)
         try:
             for span in _node_spans(content):
                 for match in pattern.finditer(content, *span):
-                    found.append(name := match[0][2:].decode())
+                    found.add(name := match[0][2:].decode())
                     if name not in asked:
                         return None
         except (IndexError, ValueError):

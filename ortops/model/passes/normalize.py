@@ -30,6 +30,7 @@ from ortops.model.passes.operand_types import cast_operands
 from ortops.model.passes.validate import depends_on_caller, refuse_fatal_nodes
 from ortops.model.passes.yolo import link_heads
 from ortops.model.tensors import reading, tensors_of
+from ortops.names import INTEGER_LAYERS
 
 LEAST_OPSET = 11
 
@@ -65,6 +66,7 @@ def tidy(model: ir.Model) -> None:
             definition_of(node)
             or is_early(node, opset)
             or may_deviate(node)
+            or node.op_type in INTEGER_LAYERS
             or depends_on_caller(node)
             or node.op_identifier() in holders
             for node in all_nodes(function.graph)
