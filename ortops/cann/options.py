@@ -153,13 +153,17 @@ class Options:
     @functools.cached_property
     def gears(self) -> list[InputSizes]:
         """The shapes of the inputs in each gear."""
+        count = len(self.open_axes)
+        if self.dynamic_dims is None:  # Its numbers hold for each input.
+            return [self._filled(row * (count // len(row))) for row in self.gear_numbers]
+        return list(map(self._filled, self.gear_numbers))
+
+    @property
+    def gear_numbers(self) -> list[list[int]]:
+        """What the gear option lists for each gear."""
         if self.dynamic_batch_size is not None:
-            rows = [[size] * len(self.open_axes) for row in self.rows for size in row]
-        elif self.dynamic_image_size is not None:
-            rows = [row * (len(self.open_axes) // 2) for row in self.rows]
-        else:
-            rows = self.rows
-        return list(map(self._filled, rows))
+            return [[size] for row in self.rows for size in row]
+        return self.rows
 
     @property
     def ends(self) -> list[InputSizes]:

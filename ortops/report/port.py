@@ -10,6 +10,7 @@ from ortops.analysis.port import folder as files
 from ortops.analysis.port.steps import Port
 from ortops.analysis.precision.criteria import Goal
 from ortops.cann.command import operand
+from ortops.cann.options import format_shapes
 from ortops.report import fixed as fixing
 from ortops.report import precision
 from ortops.report.findings import as_data, basis, by_rule, counts, findings_tables, outlook
@@ -24,7 +25,7 @@ def port_report(port: Port, folder: Path, *flags: str) -> Report:
     if goal.metric is None and (limit := goal.max_error or 0) > MAX_ERROR:
         flags = (*flags, f"--max-error={limit}")
     compare = files.compare_command(
-        folder, f"{port.name}.onnx", port.options, port.has_inputs, *flags
+        folder, f"{port.name}.onnx", port.options, bool(port.input_shapes), *flags
     )
     data = {
         "passed": port.passed,
@@ -95,6 +96,11 @@ def _notes(port: Port) -> Iterator[str]:
         yield f"Note: {port.fixed.growth}."
     if port.planned:
         yield from precision.caveats(port.planned.plan)
+    if port.after and any(node.op_type == "AscendQuant" for node in port.model.graph.node):
+        yield (
+            "In int8, a changed last bit tips some roundings, and later layers amplify that. So this error may "
+            "reach that of the quantisation itself without adding to it; if it does, allow that with --max-error."
+        )
     if _goal(port).metric is not None:
         yield "`ortops compare` has no metric, and may fail outputs that yours accepts; it takes --max-error."
     if precision.has_open_axes(port.command, port.options):
@@ -106,7 +112,9 @@ def _next_steps(port: Port, folder: Path, compare: str) -> Iterator[str]:
     yield f"{'Once that is seen to, compile' if port.failed else 'Compile'} it on a machine with CANN:"
     yield f"  {shlex.join(['sh', operand(folder / files.SCRIPT)])}"
     yield f"That runs, in {place}:\n  {port.command}"
-    inputs = f"the files in {files.INPUTS}/" if port.has_inputs else "an input of yours"
+    inputs = f"the files in {files.INPUTS}/" if port.input_shapes else "an input of yours"
+    if port.input_shapes and port.options.open_axes:
+        inputs += f" ({format_shapes(port.input_shapes)})"
     yield f"There, run {port.name}.om once on {inputs}, with {files.ACL} given to aclInit or ais_bench. Then:"
     yield f"  {compare}"
 
@@ -129,7 +137,9 @@ def _verdict(port: Port) -> str:
             " Precision was not judged: give real samples with --input, at a size that is compiled."
         )
     else:
-        before = f", and was {precision.size(port.before)}" if port.before is not None else ""
+        before = "" if port.before is None else f", and was {precision.size(port.before)}"
+        if any("shape" in each.failures for each in port.before or ()):
+            before = "; unfixed, ATC's misreadings would change or break an output's shape"
         outcome += f" The error to expect on the chip is {precision.size(port.after)}{before}."
         if _goal(port).metric is not None:
             outcome += " That is by your metric."

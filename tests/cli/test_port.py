@@ -275,6 +275,23 @@ def test_a_sample_off_the_gears_is_left_out_and_a_gear_without_one_is_named():
     assert "whose precision was not judged: 4." in " ".join(done.stdout.split())
 
 
+@pytest.mark.parametrize(
+    ("shape", "gears", "unjudged"),
+    [
+        ("-1,3,4,6", "--dynamic_batch_size=1,2,4", "2;4"),
+        ("1,3,-1,-1", "--dynamic_image_size=4,6;8,8", "8,8"),
+        ("-1,3,-1,6", "--dynamic_dims=1,4;2,8", "2,8"),
+    ],
+)
+def test_each_kind_of_gear(shape, gears, unjudged):
+    onnx.save(model("float[n, 3, h, w] x", "y = Relu(x)", opset=17), "m.onnx")
+    done = ortops_command("port", "m.onnx", f"--input_shape=x:{shape}", gears, "-i", "x.npy")
+    text = " ".join(done.stdout.split())
+    assert done.exit_code == 0, done.output
+    assert f"was not judged: {unjudged}." in text
+    assert "inputs/ (x:1,3,4,6)" in text
+
+
 def test_an_input_that_input_shape_leaves_out_is_dynamic():
     source = model("float[n, 8] x, float[m, 8] z", "y = Concat <axis = 0> (x, z)", opset=17)
     sample = dict.fromkeys("xz", np.ones((2, 8), np.float32))

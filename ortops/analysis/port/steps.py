@@ -28,7 +28,7 @@ from ortops.cann.line.inputs import half_inputs, has_dynamic_aipp, in_halves
 from ortops.cann.line.outputs import in_output_types, output_names
 from ortops.cann.line.table import NOT_SIMULATED
 from ortops.cann.opening import original
-from ortops.cann.options import Options, fed_inputs
+from ortops.cann.options import InputSizes, Options, fed_inputs
 from ortops.cann.recorded import with_recorded
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError, warn
@@ -63,8 +63,8 @@ class Port:
     """Of the original, compiled with the given options. None if it does not run here."""
     after: Errors | None
     """Of the result, compiled with the final ones, against the original."""
-    has_inputs: bool
-    """Whether the folder has any for the board."""
+    input_shapes: InputSizes
+    """Of those that the folder has for the board, if it has any."""
     unjudged_gears: list[str]
     """Those that no sample has."""
 
@@ -168,7 +168,7 @@ def ported(
         plan,
         before,
         after,
-        bool(inputs),
+        {name: list(np.shape(x)) for name, x in inputs.items()},
         unjudged,
     )
 
@@ -196,7 +196,8 @@ def _samples(model: ir.Model, read: SampleReader, given: Options) -> tuple[Sampl
 
 def _fitting(options: Options, samples: Samples) -> tuple[list[int], list[str]]:
     """The places of the samples that the compiled model takes, and the gears that none has."""
-    gears = dict(zip((",".join(map(str, row)) for row in options.rows), options.gears, strict=True))
+    names = (",".join(map(str, row)) for row in options.gear_numbers)
+    gears = dict(zip(names, options.gears, strict=True))
     fitting = []
     for place, feeds in enumerate(samples.each()):
         fitting += [place] if _takes(options, feeds) else []
