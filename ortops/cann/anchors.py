@@ -78,6 +78,24 @@ class Anchored(Change):
         record.float_layers |= self.float_layer
 
 
+def kept_quantisers(original: ir.Model, fixed: ir.Model) -> list[Anchor]:
+    """An anchor for each AscendQuant that both models have. A rewrite before it may tip its ties."""
+
+    def quantisers(model: ir.Model) -> dict[str, ir.Node]:
+        nodes = (x for x in all_nodes(model.graph) if x.op_type == "AscendQuant" and x.outputs)
+        return {node.outputs[0].name or "": node for node in nodes}
+
+    anchors, before = [], quantisers(original)
+    for name, node in quantisers(fixed).items():
+        settings = {key: each.value for key, each in node.attributes.items()}
+        scale, x = settings.get("scale"), input_of(node)
+        is_usual = settings.get("round_mode", "Round") == "Round" and not settings.get("sqrt_mode")
+        if name in before and x and isinstance(scale, float) and scale and is_usual:
+            grid = Grid(1 / scale, settings.get("offset", 0), ir.DataType.INT8)
+            anchors.append(Anchor("steps", name, name, grid, x.name or ""))
+    return anchors
+
+
 def _placeholders(model: ir.Model, *kinds: str) -> list[ir.Node]:
     """The Identity nodes that stand at the anchors of these kinds."""
     names = {x.name for x in record_of(model).anchors if x.kind in kinds}

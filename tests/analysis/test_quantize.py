@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import ortops
+from ortops.model.ort_probe import quiet_options
 from tests.support.atc import found, model, stock_results
 from tests.support.command import ortops_command
 from tests.support.quantisers import images, network, relative_error, statically
@@ -104,3 +105,31 @@ def test_weights_that_are_listed_as_inputs():
         onnx.helper.make_tensor_value_info(x.name, 1, x.dims) for x in source.graph.initializer
     )
     assert len(int8_layers(ortops.quantize(source, images()))) == 4
+
+
+def test_fix_takes_a_deploy_model_whose_ties_a_rewrite_tips():
+    nodes = """g = Gelu(x) q = AscendQuant <scale = 50000.0, offset = -42170.0> (g)
+        y = AscendAntiQuant <scale = 1.0, offset = 0.0> (q)"""
+    deploy = model("float[32768] x", nodes, opset=20)
+    feeds = {"x": 1 + np.arange(32768, dtype=np.float32) / 2**23}
+    fixed = ortops.fix(deploy, inputs=feeds)
+    sessions = (ortops.InferenceSession(x, quiet_options()) for x in (deploy, fixed))
+    (before,), (after,) = (each.run(None, feeds) for each in sessions)
+    assert np.abs(after - before).max() == 1  # Some ties have tipped.
+
+
+def test_a_layer_that_errs_much_and_harms_little_stays_in_int8():
+    rng = np.random.default_rng(0)
+    terms = " ".join(f"[l{i}] m{i} = MatMul(x{i}, w{i}) t{i} = Mul(m{i}, k{i})" for i in range(4))
+    shares = "float k0 = {1e-3}, float k1 = {1e-3}, float k2 = {1e-3}, float k3 = {1}"
+    inputs = ", ".join(f"float[64, 32] x{i}" for i in range(4))
+    source = model(inputs, f"{terms} y = Sum(t0, t1, t2, t3)", shares, opset=13)
+    weights = rng.standard_normal((4, 32, 32), np.float32)
+    source.graph.initializer.extend(
+        onnx.numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(weights)
+    )
+    feeds = {f"x{i}": rng.standard_normal((64, 32), np.float32) for i in range(3)}
+    feeds["x3"] = rng.uniform(-1, 1, (64, 32)).astype(np.float32)  # This errs least.
+    deploy = ortops.quantize(source, [feeds], max_error=0.5)
+    ranking = ortops.rank_layers(source, deploy, [feeds], max_error=0.004)
+    assert (ranking[-1].node, ranking.leave_in_float) == ("l3", ["l3"])

@@ -15,7 +15,7 @@ from ortops.analysis.accuracy.outputs import Tolerance, largest, tolerance_of
 from ortops.analysis.fix.anchored import AnchoredRuns, Deviation
 from ortops.analysis.samples import Feeds
 from ortops.analysis.summaries import tensors
-from ortops.cann.anchors import record_of
+from ortops.cann.anchors import kept_quantisers, record_of
 from ortops.cann.options import InputSizes, Options
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError, InternalError, is_runtime_error, suggestion
@@ -69,8 +69,9 @@ def require_equivalence(
     redrawn, inputs = _behind_other_draws(original, fixed), declared_inputs(fixed)
     if name := next((each for each in given if each not in inputs), None):
         raise InputError(f"the model has no input '{name}'{suggestion(name, inputs)}")
-    anchors = record_of(fixed).anchors
-    spare = original.clone() if anchors or any(map(is_random, all_nodes(original.graph))) else None
+    anchors, kept = record_of(fixed).anchors, kept_quantisers(original, fixed)
+    draws = any(map(is_random, all_nodes(original.graph)))
+    spare = original.clone() if anchors or kept or draws else None
     session = _attempt(_session, original)
     if isinstance(session, InputError):
         return Equivalence(not_compared=f"the original does not open here: {session}")
@@ -95,16 +96,17 @@ def require_equivalence(
     fed, expected = [feeds for feeds, _ in runs], [outputs for _, outputs in runs]
     del runs
     # A draw of inputs that was refused may have used up random numbers.
-    if spare is not None and not anchors:
-        expected = _runs(spare, fed)
+    if spare is not None and draws and not anchors:
+        expected = _runs(spare.clone(), fed)
     results = _attempt(_runs, fixed.clone(), fed)
     if isinstance(results, InputError):
         raise _different(f"it does not run: {results}")
     names, errors, unheld = [value.name or "" for value in fixed.graph.outputs], [0.0], None
-    if spare is not None and anchors:
+    if anchors or (kept and not _are_equal(expected, results)):
+        assert spare is not None
         unheld = max(_unheld(names, *each, redrawn) for each in zip(expected, results, strict=True))
         try:
-            pairs = list(map(AnchoredRuns(spare, fixed.clone(), anchors).outputs, fed))
+            pairs = list(map(AnchoredRuns(spare, fixed.clone(), anchors + kept).outputs, fed))
         except Deviation as deviation:
             raise _different(f"{deviation}; {_WAYS_OUT}") from None
         expected, results = [old for old, _ in pairs], [new for _, new in pairs]
@@ -120,6 +122,11 @@ def require_equivalence(
 
 def has_sizes(feeds: Feeds, sizes: InputSizes) -> bool:
     return all(np.shape(x) == tuple(sizes[name]) for name, x in feeds.items() if name in sizes)
+
+
+def _are_equal(old: list[list[Any]], new: list[list[Any]]) -> bool:
+    a, b = ([y for _, y in tensors({"": runs})] for runs in (old, new))
+    return len(a) == len(b) and all(map(np.array_equal, a, b))
 
 
 def _unheld(names: list[str], old: list[Any], new: list[Any], redrawn: set[str]) -> float:

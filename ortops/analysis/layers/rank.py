@@ -2,6 +2,7 @@
 
 import bisect
 import statistics
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from ortops.runtime.feeds import Input, declared_inputs
 from ortops.runtime.stepping.executor import Executor, pin_seeds
 
 MAX_ERROR = 0.05
+_MOST_TRIALS = 30
 _OUTLYING = 3
 """A layer is to blame by itself if its error is this many times the median, and above the limit."""
 
@@ -173,4 +175,24 @@ def _to_leave(
 
     count = 0 if suffice(0) else bisect.bisect_left(range(len(others)), True, key=suffice)
     suffice(count)
-    return bad + others[:count], largest(errors[count])
+    left, least = _needed(others[:count], lambda x: models.hybrid_errors(bad + x), errors[count])
+    return bad + left, largest(least)
+
+
+def _needed(
+    layers: list[LayerPair], errors_with: Callable[[list[LayerPair]], Errors], errors: Errors
+) -> tuple[list[LayerPair], Errors]:
+    """The layers that the outputs need in float, and their errors then.
+
+    A large own error need not reach the outputs. So ever smaller groups are tried in int8 again.
+    """
+    groups, trials = deque([layers] if passes(errors) and layers[1:] else []), 0
+    while groups and trials < _MOST_TRIALS:
+        group = groups.popleft()
+        for half in (group[len(group) // 2 :], group[: len(group) // 2]):
+            rest, trials = [x for x in layers if not any(x is y for y in half)], trials + 1
+            if passes(found := errors_with(rest)):
+                layers, errors = rest, found
+            elif half[1:]:
+                groups.append(half)
+    return layers, errors
