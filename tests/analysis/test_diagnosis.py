@@ -40,6 +40,23 @@ def test_different_inputs_that_were_not_dumped(tmp_path):
     assert ortops.compare(CHAIN, tmp_path, inputs={"x": X}).cause_kind == "inputs"
 
 
+def test_a_dump_at_another_gear(tmp_path):
+    source = parse(
+        "g (float[n] x) => (y) { [first] a = Neg(x) [abs] b = Abs(a) [last] y = Exp(b) }", 13
+    )
+    write_chip_dump(tmp_path, source, {"x": normal(64)}, data=False)
+    assert ortops.compare(source, tmp_path, inputs={"x": normal(16)}).cause_kind == "inputs"
+
+
+def test_an_overflow_in_a_node_that_was_to_be_kept(tmp_path):
+    ortops.dump(CHAIN, {"x": X * 300}, tmp_path, precision=ortops.Precision())
+    found = ortops.compare(
+        CHAIN, tmp_path, precision=ortops.Precision(keep_dtype=["square", "root"])
+    )
+    assert found.cause_kind == "overflow"
+    assert "compiled with this keep file" in found.advice
+
+
 def test_different_inputs_of_two_dumps_of_ours(tmp_path):
     for name, x in (("a", X), ("b", 2 * X)):
         ortops.dump(CHAIN, {"x": x}, tmp_path / name)

@@ -195,3 +195,29 @@ def test_compare_finds_a_swapped_channel(given):
     done = ortops_command("compare", "m.onnx", "chip", AIPP, *given)
     assert done.exit_code == 1
     assert "AIPP" in done.output
+
+
+@pytest.mark.parametrize(("half", "passes"), [(128, True), (0, True), (-512, False)])
+def test_compare_takes_either_rounding_of_a_converted_colour(half, passes):
+    written(
+        f"{RGB} csc_switch: true mean_chn_0: 120 mean_chn_1: 128 mean_chn_2: 128",
+        nodes="y = Neg(x)",
+    )
+    np.save("image.npy", image := pixels(1, 4, 6, 3))
+    matrix = np.array([[66, 129, 25], [-38, -74, 112], [112, -94, -18]])
+    Path("chip").mkdir()
+    np.save("chip/y.npy", -planes(((image @ matrix.T + half) >> 8) + np.array([16 - 120, 0, 0])))
+    done = ortops_command("compare", "m.onnx", "chip", AIPP, "-i", "image.npy")
+    assert (done.exit_code == 0, "rounds converted" in done.output) == (passes, half == 0)
+
+
+def test_aipp_is_not_the_first_suspect_behind_many_nodes():
+    steps = " ".join(f"[n{i}] v{i + 1} = Neg(v{i})" for i in range(8))
+    written(RGB, nodes=f"v0 = Relu(x) {steps} y = Abs(v8)")
+    np.save("image.npy", image := pixels(1, 4, 6, 3))
+    Path("chip").mkdir()
+    np.save("chip/y.npy", planes(image) * 1.5)
+    done = ortops_command("compare", "m.onnx", "chip", AIPP, "-i", "image.npy", "--json")
+    data = json.loads(done.stdout)
+    assert (data["cause_kind"], "n3" in data["suspects"]) == ("node", True)
+    assert "Or the chip's AIPP" in data["cause"]

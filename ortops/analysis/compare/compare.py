@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from ortops.analysis.accuracy.metrics import NO_LIMITS, Thresholds
 from ortops.analysis.accuracy.outputs import tolerance_of
+from ortops.analysis.check.check import quietly
 from ortops.analysis.compare import neighbours
 from ortops.analysis.compare.advice import Advice, argument
 from ortops.analysis.compare.comparator import Comparator
@@ -29,7 +30,7 @@ from ortops.analysis.compare.request import Request
 from ortops.analysis.compare.result import Comparison
 from ortops.analysis.compare.rule import LocalRule
 from ortops.analysis.tensor_keys import key_of, results_by_key
-from ortops.cann.line.inputs import ChipInputs
+from ortops.cann.line.inputs import ChipInputs, converts_colours
 from ortops.cann.options import Options
 from ortops.cann.precision.options import Precision
 from ortops.cann.recorded import with_recorded
@@ -90,6 +91,18 @@ def compare(
 
 @collector_paused()
 def compared(request: Request) -> Comparison:
+    found = _compared(request, rounds_down=False)
+    # How AIPP rounds a converted colour is not known for all chips, so either way may explain a dump.
+    if found.cause_kind == "inputs" and converts_colours(request.further):
+        with quietly():
+            other = _compared(request, rounds_down=True)
+        if other.cause_kind != "inputs":
+            note = "This chip's AIPP rounds converted colours down, and so does the reference here."
+            return replace(other, notes=(*other.notes, note))
+    return found
+
+
+def _compared(request: Request, *, rounds_down: bool) -> Comparison:
     folder, executor = request.folder, _executor(request)
     graph = executor.model.graph if executor else None
     tolerance = tolerance_of(
@@ -104,7 +117,7 @@ def compared(request: Request) -> Comparison:
     options, recorded = _options(request, compiled, executor), choice.matching.outputs
     rule, feeds, images, other_inputs = None, reference.inputs, list[str](), list[str]()
     if executor and (source := request.source) is not None:
-        chip = ChipInputs(request.further, declared_inputs(executor.model))
+        chip = ChipInputs(request.further, declared_inputs(executor.model), rounds_down=rounds_down)
         given = _feeds(executor, chip.inputs, reference, choice)
         images = list(chip.images)
         other_inputs = [name for name in images if not _drops_image(name, given[name], choice)]

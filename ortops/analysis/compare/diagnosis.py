@@ -33,7 +33,7 @@ from ortops.errors import InputError
 from ortops.model.graph import stored
 from ortops.model.metadata import marks
 
-_FEW = 10
+_FEW, _FUSED = 10, 4
 _WITH_STATE = ("GRU", "LSTM", "RNN")
 _ONE_ROUNDING = 2.0**-11
 _UNFUSED = "dump all layers of a build with --buffer_optimize=off_optimize, to tell them apart"
@@ -162,19 +162,22 @@ class Diagnosis:
         )
         unseen = [x for x in fed if (x, INPUT) not in self.matching.outputs]
         is_own = entry.tensor.kind == "ortops"
-        if image := next((x for x in unseen if x in self.images), None):
-            sentence = f"the chip's AIPP makes another '{image}' than this file does, or '{key[0]}' is wrong"
+        image = next((x for x in unseen if x in self.images), None)
+        if image and not names[_FUSED:]:
+            nodes = f"{'one of ' if names[1:] else ''}{_listed(names or key[:1])}"
+            sentence = (
+                f"the chip's AIPP makes another '{image}' than this file does, or {nodes} is wrong"
+            )
             advice = "check that the model was compiled with this file of --insert_op_conf"
             return Cause(
                 "inputs", sentence, advice, key=key, detail="it is wrong for what AIPP gives here"
             )
-        if (
-            unseen
-            and not is_own
-            and len(self._entries) > 1
-            and all(x.row.metrics.cosine < 0.9 for x in self._entries.values())
-        ):
-            return self._inputs(f"nothing agrees, and the dump does not hold '{unseen[0]}'", key)
+        if unseen and not is_own and len(entries := self._entries.values()) > 1:
+            lack = f"and the dump does not hold '{unseen[0]}'"
+            if all(x.row.metrics.cosine < 0.9 for x in entries):
+                return self._inputs(f"nothing agrees, {lack}", key)
+            if entry.is_reshaped and 2 * sum(x.is_reshaped for x in entries) > len(entries):
+                return self._inputs(f"most tensors have another shape, {lack}", key)
         amount = entry.own_detail
         sentence, detail = (
             f"'{key[0]}' is wrong by itself{amount}",
@@ -191,6 +194,8 @@ class Diagnosis:
             sentence += f". Or ATC reads '{key_of(node.outputs[0])[0]}' differently"
             sentence += f", which no simulation confirms: {unknown[0].diagnostic.what}"
             advice = self.advice.fix()
+        elif image:
+            sentence += f". Or the chip's AIPP makes another '{image}' than this file does"
         elif unseen and not is_own:
             sentence += f". Or the chip's '{unseen[0]}', which was not dumped, is another"
         elif self._lacks_origins:
@@ -424,7 +429,12 @@ class Diagnosis:
 
     def _overflow(self, sign: str, nodes: tuple[str, ...]) -> Cause:
         suspects = tuple(filter(None, nodes))
-        return Cause("overflow", f"float16 overflow: {sign}", self.advice.precision(), suspects)
+        advice = self.advice.precision()
+        if kept := [x for x in suspects if x in self.advice.request.options.keep.entries]:
+            advice = (
+                f"check that the model was compiled with this keep file, which lists '{kept[0]}'"
+            )
+        return Cause("overflow", f"float16 overflow: {sign}", advice, suspects)
 
     @property
     def _lacks_origins(self) -> bool:

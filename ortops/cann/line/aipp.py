@@ -24,9 +24,13 @@ Extent = int | str | None
 
 
 class Aipp:
-    """One block of the file, for the input of the model that it belongs to."""
+    """One block of the file, for the input of the model that it belongs to.
 
-    def __init__(self, settings: Settings, wanted: Input) -> None:
+    The Ascend 950 rounds a converted colour to the nearest. Huawei's manual says that it `rounds_down`.
+    """
+
+    def __init__(self, settings: Settings, wanted: Input, *, rounds_down: bool = False) -> None:
+        self._half = 0.0 if rounds_down else 128.0
         self.settings, self.wanted, self.format = settings, wanted, format_of(settings)
         self.is_planar = not BYTES_PER_PIXEL[self.format]
         self._session = functools.cache(self._opened)
@@ -131,13 +135,13 @@ class Aipp:
         return [first + each for each in (swapped if self.settings.rbuv_swap_switch else range(3))]
 
     def _converted(self, g: Builder, x: Value) -> Value:
-        """The other colour space. The matrix is in 256ths, and halves round upward."""
+        """The other colour space. The matrix is in 256ths."""
         matrix = self._numbers(MATRIX, _YUV_TO_BGR if self.is_planar else _RGB_TO_YUV)
         side = "input_bias" if self.is_planar else "output_bias"
         biases = np.array(self._numbers(numbered(side), _BIASES))
         x = x - biases if self.is_planar else x
         sums = g.MatMul(x, np.reshape(matrix, (3, 3)).T)
-        y = g.Floor((g.cast(sums, DataType.FLOAT) + 128.0) / 256.0)
+        y = g.Floor((g.cast(sums, DataType.FLOAT) + self._half) / 256.0)
         return g.Clip(y if self.is_planar else y + biases, 0.0, 255.0)
 
 

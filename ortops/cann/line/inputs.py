@@ -20,7 +20,9 @@ from ortops.runtime.feeds import Input, declared_inputs
 class ChipInputs:
     """The inputs as a chip takes them, and the way from those to the model's."""
 
-    def __init__(self, further: Further, inputs: Mapping[str, Input]) -> None:
+    def __init__(
+        self, further: Further, inputs: Mapping[str, Input], *, rounds_down: bool = False
+    ) -> None:
         self._inputs, self.images = inputs, dict[str, Aipp]()
         self._halves = half_inputs(further)
         taken: set[str] = set()
@@ -34,7 +36,7 @@ class ChipInputs:
                 )
             taken.add(wanted.name)
             if is_static(block):
-                self.images[wanted.name] = Aipp(block, wanted)
+                self.images[wanted.name] = Aipp(block, wanted, rounds_down=rounds_down)
 
     def _called(self, name: str, option: str) -> Input:
         if name not in (names := [x.name for x in self._inputs.values() if x.required]):
@@ -84,6 +86,10 @@ def half_inputs(further: Further) -> list[str]:
 
 def has_dynamic_aipp(further: Further) -> bool:
     return not all(map(is_static, _blocks(further)))
+
+
+def converts_colours(further: Further) -> bool:
+    return any(is_static(block) and block.csc_switch for block in _blocks(further))
 
 
 def _blocks(further: Further) -> list[Settings]:
