@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ortops.analysis.accuracy.causes import ReferenceCheck
 from ortops.analysis.accuracy.metrics import Distance
-from ortops.analysis.accuracy.outputs import Errors, tolerance_of, worst_of
+from ortops.analysis.accuracy.outputs import Errors, largest, tolerance_of, worst_of
 from ortops.analysis.accuracy.profile import ErrorProfile, error_profile
 from ortops.analysis.layers.pairing import LayerPair
 from ortops.analysis.samples import Feeds, Samples
@@ -163,12 +163,22 @@ class ModelPair:
         evidence.judge()
         return worst_of(errors)
 
-    def hybrid_errors(self, left: list[LayerPair]) -> Errors:
-        """The errors of the deploy model with the float model's layers in the place of these."""
+    def hybrid_errors(self, left: list[LayerPair], most: float = math.inf) -> Errors:
+        """The errors of the deploy model with the float model's layers in the place of these.
+
+        It stops at a sample whose error is above `most`.
+        """
         by_end, errors = {pair.quantised[-1]: pair for pair in left}, []
         for feeds in self.samples.each():
             exact = _finished(self._exact, feeds, _side_inputs(pair.exact for pair in left))
-            errors.append(self._errors(exact, self._hybrid(feeds, by_end, exact)))
+            errors.append(self._errors(exact, run := self._hybrid(feeds, by_end, exact)))
+            for each in (
+                run,
+                exact,
+            ):  # The policy refers to both, so only the collector frees them.
+                each.live.clear()
+            if largest(errors[-1]) > most:
+                break
         return worst_of(errors)
 
     def _hybrid(self, feeds: Feeds, by_end: dict[ir.Node, LayerPair], exact: Run) -> Run:

@@ -175,23 +175,25 @@ def _to_leave(
 
     count = 0 if suffice(0) else bisect.bisect_left(range(len(others)), True, key=suffice)
     suffice(count)
-    left, least = _needed(others[:count], lambda x: models.hybrid_errors(bad + x), errors[count])
+    left, least = _needed(others[:count], models, bad, errors[count], limit)
     return bad + left, largest(least)
 
 
 def _needed(
-    layers: list[LayerPair], errors_with: Callable[[list[LayerPair]], Errors], errors: Errors
+    layers: list[LayerPair], models: ModelPair, bad: list[LayerPair], errors: Errors, limit: float
 ) -> tuple[list[LayerPair], Errors]:
-    """The layers that the outputs need in float, and their errors then.
+    """The layers that the outputs need in float beside the `bad` ones, and their errors then.
 
     A large own error need not reach the outputs. So ever smaller groups are tried in int8 again.
+    A choice that is fitted so to the samples can err twice as much on others, and may use only half of the limit.
     """
     groups, trials = deque([layers] if passes(errors) and layers[1:] else []), 0
+    most = max(limit / 2, largest(errors))
     while groups and trials < _MOST_TRIALS:
         group = groups.popleft()
         for half in (group[len(group) // 2 :], group[: len(group) // 2]):
             rest, trials = [x for x in layers if not any(x is y for y in half)], trials + 1
-            if passes(found := errors_with(rest)):
+            if passes(found := models.hybrid_errors(bad + rest, most)) and largest(found) <= most:
                 layers, errors = rest, found
             elif half[1:]:
                 groups.append(half)

@@ -1,6 +1,7 @@
 """`quantize`: an int8 deploy model from a float one, with its worst layers left in float."""
 
 import functools
+import gc
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -197,6 +198,7 @@ class _Quantiser:
         return model
 
     def errors_of(self, deploy: ir.Model) -> Errors:
+        gc.collect()  # Earlier models and their sessions are cycles, and the collector is paused.
         executor = _executor(deploy)
         pairs = zip(self._references, self.samples.each(), strict=True)
         return worst_of(
