@@ -117,9 +117,8 @@ class Splicer:
         added = all_nodes(nodes)
         for node in added:
             descend(old, node)
-            inputs.difference_update(
-                node.inputs
-            )  # Listing a value's readers takes long if it has many.
+            # These are still read, and listing a value's readers takes long if it has many.
+            inputs.difference_update(node.inputs)
         for value in filter(None, inputs):
             drop_if_constant(value)
         return added

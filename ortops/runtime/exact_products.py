@@ -1,6 +1,8 @@
 """Keeps ONNX Runtime's own integer layers exact on a CPU that saturates uint8 by int8."""
 
+import contextlib
 import functools
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -28,12 +30,17 @@ def may_saturate(model: ir.Model) -> bool:
     return any(layers) and not mixed_signs_are_exact()
 
 
-def optimizers_to_avoid(source: ModelSource) -> tuple[str, ...]:
-    """Those that would make a plain model's layers saturate. One with only its weights in few bits needs them."""
-    try:
-        return QDQ_FUSIONS if not mixed_signs_are_exact() and may_saturate(load(source)) else ()
-    except InputError:  # ONNX Runtime may open it all the same.
-        return QDQ_FUSIONS
+def optimizers_to_avoid(source: ModelSource, operators: Collection[str]) -> tuple[str, ...]:
+    """Those that would make a plain model's layers saturate. One with only its weights in few bits needs them.
+
+    The model is loaded only if the `operators` that it is known to have do not tell.
+    """
+    if mixed_signs_are_exact():
+        return ()
+    with contextlib.suppress(InputError):  # ONNX Runtime may open it all the same.
+        if INTEGER_LAYERS.keys().isdisjoint(operators) and not may_saturate(load(source)):
+            return ()
+    return QDQ_FUSIONS
 
 
 def make_products_exact(model: ir.Model) -> None:

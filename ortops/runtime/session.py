@@ -91,7 +91,7 @@ class InferenceSession(StockSession):
         misled = is_misled(sess_options, model)
         shortcut = self._takes_shortcut and precision is None and not misled
         plain = as_plain(model, (*INTEGER_LAYERS, "DequantizeLinear")) if shortcut else None
-        if plain and plain.has and (off := _to_disable(model, sess_options, kwargs)):
+        if plain and plain.has and (off := _to_disable(model, plain.has, sess_options, kwargs)):
             start = functools.partial(start, disabled_optimizers=off)
             if not plain.has.isdisjoint(INTEGER_LAYERS):
                 try:
@@ -189,13 +189,16 @@ class InferenceSession(StockSession):
 
 
 def _to_disable(
-    model: ModelSource, options: onnxruntime.SessionOptions | None, keywords: Mapping[str, Any]
+    model: ModelSource,
+    operators: set[str],
+    options: onnxruntime.SessionOptions | None,
+    keywords: Mapping[str, Any],
 ) -> set[str]:
     """The optimisers that a quantised model must do without, with the user's. Empty if it is exact here."""
     from ortops.runtime.exact_products import optimizers_to_avoid
     from ortops.versions import disabled_optimizers
 
-    if not (ours := optimizers_to_avoid(model)):
+    if not (ours := optimizers_to_avoid(model, operators)):
         return set()
     return {*ours, *disabled_optimizers(options), *(keywords.get("disabled_optimizers") or ())}
 

@@ -31,6 +31,7 @@ def repair_declarations(inference: Inference, replaced: Collection[ir.Node | Non
         for graph in graphs_in(inference.model.graph)
         for value in values_of(graph)
         if (found := inference.types.get(value)) and not (graph is main and value.is_graph_input())
+        # No other value has a declaration to repair, or needs one.
         if value.shape is not None
         or value.producer() in replaced
         or graph is not main

@@ -5,10 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 import ortops
-from tests.support.atc import model
+from tests.support.atc import model, with_arrays
 from tests.support.command import ortops_command
 from tests.support.integers import pack
 
@@ -24,11 +23,6 @@ FLOAT = f"""["/a/Conv"] ca = Conv {PADS} (x, wa, ba)
     na = BatchNormalization <epsilon = 0.0> (ca, gamma, ones, ones, ones)
     ib = Relu(na) ["/b/Conv"] ic = Conv {PADS} (ib, wb, bb) ["/c/Conv"] oc = Conv {PADS} (ic, wc, bc)
     id = ReduceMean <axes = [2, 3], keepdims = 0> (oc) ["/d/MatMul"] m = MatMul(id, wd) y = Add(bd, m)"""
-
-
-def with_arrays(source, arrays):
-    source.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in arrays.items())
-    return source
 
 
 def float_model(outputs="y", weights=W):

@@ -13,7 +13,7 @@ from onnxruntime.quantization import QuantType
 import ortops
 from ortops.cann.int8 import writing
 from ortops.rewrite.fuse_int8 import mixed_signs_are_exact
-from tests.support.atc import found, model, stock_results
+from tests.support.atc import found, model, stock_results, with_arrays
 from tests.support.command import ortops_command
 from tests.support.quantisers import (
     as_operators,
@@ -24,6 +24,7 @@ from tests.support.quantisers import (
     statically,
 )
 
+LARGEST_WEIGHTS = {"w": np.full((64, 16), 127, np.int8)}
 FORMS = {
     "QDQ": lambda: statically(network(), images()),
     "unsigned": lambda: statically(network(), images(), activation_type=QuantType.QUInt8),
@@ -203,9 +204,7 @@ def test_uint8_by_int8_is_exact_on_any_cpu(tmp_path, zero):
     source = model(
         "uint8[3, 64] x", f"y = MatMulInteger(x, w{zero})", "int8 z = {0}" * bool(zero), 13
     )
-    source.graph.initializer.append(
-        onnx.numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
-    )
+    with_arrays(source, LARGEST_WEIGHTS)
     onnx.save(source, path := tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", x := np.full((3, 64), 255, np.uint8))
     ortops_command("run", path, "--input", tmp_path / "x.npy", "-o", tmp_path / "y.npz")
@@ -219,8 +218,7 @@ def test_a_session_on_a_qdq_model_is_exact_on_any_cpu(zero):
     nodes = """q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
         b = DequantizeLinear(w, s) y = MatMul(a, b)"""
     source = model("float[3, 64] x", nodes, f"float s = {{1}}, {zero}", 13)
-    weights = onnx.numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
-    source.graph.initializer.append(weights)
+    with_arrays(source, LARGEST_WEIGHTS)
     assert (result(source, {"x": np.full((3, 64), 255, np.float32)}) == 64 * 255 * 127).all()
 
 
@@ -235,8 +233,7 @@ def test_a_layer_in_a_local_function_is_exact_on_any_cpu(body):
     source = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17, "own": 1]>
         g (uint8[3, 64] x) => (y) {{ y = own.Layer(x, w) }}
         <domain: "own", opset_import: ["": 17]> Layer (x, w) => (y) {{ {body} }}""")
-    weights = onnx.numpy_helper.from_array(np.full((64, 16), 127, np.int8), "w")
-    source.graph.initializer.append(weights)
+    with_arrays(source, LARGEST_WEIGHTS)
     assert (result(source, {"x": np.full((3, 64), 255, np.uint8)}) == 64 * 255 * 127).all()
 
 
@@ -252,7 +249,7 @@ def test_a_layer_in_a_local_function_is_exact_on_any_cpu(body):
 def test_external_int8_weights_are_exact_whoever_supplies_them(tmp_path, supplier, nodes):
     source = model("uint8[3, 64] x", nodes, "float s = {1}", 13)
     weights = np.full((64, 32), 127, np.int8)
-    source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    with_arrays(source, {"w": weights})
     onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True)
     options, other = SessionOptions(), OrtValue.ortvalue_from_numpy(weights := weights - 1)
     if supplier:
@@ -268,7 +265,7 @@ def test_run_does_not_round_what_meets_dequantised_weights(tmp_path):
     nodes = "d = DequantizeLinear(w, s) y = MatMul(x, d)"
     source, rng = model("float[3, 64] x", nodes, "float s = {0.5}", 21), np.random.default_rng(0)
     x, w = rng.normal(size=(3, 64)).astype("f"), rng.integers(-127, 128, (64, 32), np.int8)
-    source.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    with_arrays(source, {"w": w})
     onnx.save(source, path := tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", x)
     ortops_command("run", path, "--input", tmp_path / "x.npy", "-o", tmp_path / "y.npz")

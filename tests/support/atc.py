@@ -157,3 +157,10 @@ class Case:
                 yield self.model(opset=miss.get("opset")), self.options | others
             else:
                 yield self.model(*miss), self.options
+
+
+def with_arrays(source, arrays):
+    source.graph.initializer.extend(
+        onnx.numpy_helper.from_array(a, name) for name, a in arrays.items()
+    )
+    return source
