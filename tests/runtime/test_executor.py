@@ -1,5 +1,6 @@
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
 from ortops.errors import NodeError
@@ -84,3 +85,23 @@ def test_looking_ahead_blames_the_node_that_fails_after_the_results_before_it():
     assert next(outputs).computed.tolist() == [1.25, -2.5]
     with pytest.raises(NodeError, match="node 'pick'"):
         next(outputs)
+
+
+@pytest.mark.parametrize("operator", ["Add", "Sub", "Mul", "Div"])
+@pytest.mark.parametrize("shapes", [((11, 1), (11,)), ((11,), ()), ((), ()), ((0, 1), (11,))])
+def test_arithmetic_without_a_session_gives_the_bits_of_onnx_runtime(operator, shapes):
+    numbers = np.float32([7, 0, -0.0, 1e-42, 1 / 3, -3, 3e38, 1e-30, np.inf, -np.inf, np.nan])
+    feeds = {name: np.resize(numbers, shape) for name, shape in zip("ab", shapes, strict=True)}
+    a, b = (f"float{list(shape) or ''}" for shape in shapes)
+    model = parse(f"g ({a} a, {b} b) => (y) {{ y = {operator}(a, b) }}")
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (y,) = Executor(model, reused=True).run(feeds)
+    np.testing.assert_array_equal(y.computed, expected, strict=True)
+    assert (np.signbit(y.computed) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+def test_arithmetic_on_shapes_that_do_not_fit_is_refused_with_its_node():
+    model = parse("g (float[m] a, float[n] b) => (y) { [sum] y = Add(a, b) }")
+    feeds = {"a": np.ones(2, np.float32), "b": np.ones(3, np.float32)}
+    with pytest.raises(NodeError, match=r"'sum'.*broadcast"):
+        Executor(model, reused=True).run(feeds).finished()

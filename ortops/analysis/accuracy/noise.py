@@ -99,6 +99,10 @@ def excess(reference: Array, other: Array, numbers: Numbers, *, first_only: bool
     return Excess(math.hypot(*norms), peak, unlike, count)
 
 
+def is_within_floor(reference: Array, other: Array, numbers: Numbers) -> bool:
+    return excess(reference, other, numbers, first_only=True) == NO_EXCESS
+
+
 def is_explained(
     reference: Array, found: Array, rounded: Iterable[Array], numbers: Numbers
 ) -> bool:

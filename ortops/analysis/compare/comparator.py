@@ -63,7 +63,7 @@ class Comparator(ThreadPoolExecutor):
     """
 
     def __init__(self, reference: Reference, tolerance: Tolerance, rule: LocalRule | None) -> None:
-        super().__init__(_THREADS)
+        super().__init__(1 if rule else _THREADS)  # With reruns to make, the caller is the slower.
         self.entries: dict[Key, Entry] = {}
         self.left: list[str] = []
         self.skipped: dict[Key, str] = {}

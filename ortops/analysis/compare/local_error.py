@@ -17,6 +17,7 @@ from ortops.analysis.accuracy.noise import (
     Numbers,
     excess,
     is_explained,
+    is_within_floor,
     numbers_in,
 )
 from ortops.analysis.compare.as_compiled import AsCompiled, Misread
@@ -105,7 +106,7 @@ class Case:
         base = Explanation(
             "right", tuple(dict.fromkeys(self._ran)), tuple(names[x] for x in self._group.sources)
         )
-        if self.found is not None and self._excess(self.exact, self.found) == NO_EXCESS:
+        if self.found is not None and is_within_floor(self.exact, self.found, self._numbers):
             return base
         drawing = (key_of(y)[0] for x in self._group.nodes if draws(x) for y in x.outputs[:1])
         if name := next((each for each in drawing if each in base.nodes), None):
@@ -286,7 +287,7 @@ def is_copy(original: Array, copy: Array) -> bool:
     numbers = numbers_in(original, quantised=False)
     if numbers == "floats" and is_narrow(copy):
         original, copy = _clamped(original), _clamped(copy)
-    return excess(original, copy, numbers, first_only=True) == NO_EXCESS
+    return is_within_floor(original, copy, numbers)
 
 
 def _in_float16(overflow: Format, x: Array) -> Array:

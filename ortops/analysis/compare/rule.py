@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortops.analysis.accuracy.causes import NanWeight, NanWeights
 from ortops.analysis.accuracy.metrics import is_text
-from ortops.analysis.accuracy.noise import NO_EXCESS, excess, numbers_in
+from ortops.analysis.accuracy.noise import is_within_floor, numbers_in
 from ortops.analysis.check.check import quietly
 from ortops.analysis.compare.as_compiled import AsCompiled
 from ortops.analysis.compare.local_error import Case, Explanation, is_copy
@@ -106,11 +106,7 @@ class LocalRule:
         if key[1] == INPUT:
             is_same = found is not None and is_copy(expected, found)
             judged = Judgement(Explanation("right" if is_same else "unexplained"), found, None)
-        elif (
-            not self.isolate
-            and found is not None
-            and excess(expected, found, numbers, first_only=True) == NO_EXCESS
-        ):
+        elif not self.isolate and found is not None and is_within_floor(expected, found, numbers):
             judged = Judgement(Explanation("right"), found, None)
         else:
             case = Case(name, tensor, recorded, lambda: self.compiled, found)

@@ -1,4 +1,4 @@
-"""Two ways to open fewer sessions: share one among equal nodes, or run the next nodes in one."""
+"""Ways to open fewer sessions: share one among equal nodes, do without, or run the next nodes in one."""
 
 import contextlib
 import itertools
@@ -26,6 +26,8 @@ _MOST_POOLS = 8
 _WORTH_A_POOL = 2**25
 """Multiplications that take one core about as long as it takes to open a session."""
 _MOST_NODES, _MOST_BYTES = 200, 2**27
+_ARITHMETIC = {"Add": np.add, "Div": np.divide, "Mul": np.multiply, "Sub": np.subtract}
+"""IEEE 754 fixes each bit of their results, so NumPy gives ONNX Runtime's."""
 
 
 class _Opened(NamedTuple):
@@ -62,6 +64,8 @@ class SharingRunner(NodeRunner):
         inputs: Mapping[ir.Value, Any],
         roundings: Roundings = UNROUNDED,
     ) -> dict[int, Any]:
+        if not self.simulation and (result := self._in_numpy(node, inputs)) is not None:
+            return {0: result}
         nested, places = (all_nodes([node]), [i for i, y in enumerate(node.outputs) if y.name])
         if not places or any(map(is_random, nested)):
             return super().run(node, reads, inputs, roundings)
@@ -81,6 +85,19 @@ class SharingRunner(NodeRunner):
         results = session.run(None, dict(zip(opened.names, fed.values(), strict=True)))
         return dict(zip(places, results, strict=True))
 
+    def _in_numpy(self, node: ir.Node, inputs: Mapping[ir.Value, Any]) -> Array | None:
+        """The result of plain arithmetic on float32. A session is left to refuse what is invalid."""
+        function, is_plain = _ARITHMETIC.get(node.op_type), not (node.domain or node.attributes)
+        if not (function and is_plain and node.outputs[0].name):
+            return None
+        arrays: list[Any] = [
+            inputs[x] if x in inputs else self._weight(x) for x in node.inputs if x
+        ]
+        if [getattr(x, "dtype", None) for x in arrays] == [np.float32] * 2:
+            with contextlib.suppress(ValueError), np.errstate(all="ignore"):
+                return np.asarray(function(arrays[0], arrays[1], order="C"))
+        return None
+
     def _with_pool(self, content: bytes, node: ir.Node) -> InferenceSession:
         """The newest session makes room: runs go round, so the oldest is the next to be needed."""
         if content not in self._pooled:
@@ -92,9 +109,12 @@ class SharingRunner(NodeRunner):
     def _fed(self, value: ir.Value, inputs: Mapping[ir.Value, Any]) -> Any:
         if value in inputs or (tensor := stored(value)) is None or tensor.size <= MAX_FOLLOWED:
             return inputs.get(value)
-        if value not in self._weights:
-            self._weights[value] = np.ascontiguousarray(tensor.numpy())
-        return self._weights[value]
+        return self._weight(value)
+
+    def _weight(self, value: ir.Value) -> Array | None:
+        if value not in self._weights and (tensor := stored(value)) is not None:
+            self._weights[value] = np.asarray(tensor.numpy(), order="C")
+        return self._weights.get(value)
 
     def _opened(
         self,
