@@ -89,7 +89,7 @@ def unexpected(part: str, error: Exception, *, ours: bool = True) -> OrtOpsError
     elif ours:
         found = InternalError(f"{part} raised {error!r}{_last_own_line(error)}")
     else:
-        found = InputError(f"{part} raised {error!r}")
+        found = InputError(f"{part} raised {type(error).__name__}({str(error)!r})")
     found.__cause__ = error
     return found
 

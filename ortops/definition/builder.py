@@ -17,7 +17,7 @@ from ortops.definition.base import Operator, as_list
 from ortops.definition.dims import Condition, Dim, Requirement, known
 from ortops.definition.dtypes import CARRIED, SUB_BYTE, movable, type_name
 from ortops.definition.guards import ShapeCode
-from ortops.definition.schemas import NeedsOpset, signature
+from ortops.definition.schemas import NeedsOpset, in_todays_meaning, signature
 from ortops.definition.tensor_type import TensorType
 from ortops.definition.value import Value
 from ortops.errors import InputError
@@ -78,6 +78,7 @@ class Builder:
     def several(self, op_type: str, count: int, *operands: Any, **keywords: Any) -> list[Value]:
         """Emit a standard node with `count` outputs. `results` gives types that its inputs do not."""
         keywords = {name: value for name, value in keywords.items() if value is not None}
+        keywords = in_todays_meaning(op_type, self.opset, keywords)
         stated, result = keywords.pop("results", None), _stated_type(keywords)
         dtypes = tuple(each.dtype if isinstance(each, Value) else None for each in operands)
         computed = frozenset(name for name, value in keywords.items() if _is_computed(value))
@@ -128,6 +129,8 @@ class Builder:
         if isinstance(operand, Value):
             return operand
         if isinstance(operand, sympy.Expr) and not known(operand):
+            if dtype and dtype.is_floating_point():
+                return self.shapes.as_float(operand, dtype)
             value = self.Squeeze(self.shapes.vector([operand]), axes=[0])
         elif isinstance(operand, list | tuple) and not all(map(_is_number, operand)):
             value = self.shapes.vector(operand)

@@ -153,7 +153,7 @@ class ShapeCode:
             return self.evaluate(e.func((e.lhs - e.rhs).as_numer_denom()[0], 0, evaluate=False))
         if _is_fraction(e):
             return self._quotient(e)
-        if e.is_Pow:
+        if e.is_Pow and e.exp.is_Integer:
             return functools.reduce(g.Mul, [self.evaluate(e.base)] * int(e.exp))
         if isinstance(e, sympy.Mod):
             return self.evaluate(e.args[0]) % self._divisor(e.args[1])
@@ -178,6 +178,22 @@ class ShapeCode:
         if combine is None:
             raise InputError(f"the dimension {e} cannot be computed in a graph")
         return functools.reduce(combine, operands)
+
+    def as_float(self, e: sympy.Expr, dtype: DataType) -> Value:
+        """A scalar that follows from dimensions. Unlike a dimension, it keeps its fraction."""
+        g = self.g
+        if e.is_number:
+            return g.constant(float(e), dtype)
+        combine = {
+            sympy.Add: g.Add,
+            sympy.Mul: g.Mul,
+            sympy.Pow: g.Pow,
+            sympy.Min: g.Min,
+            sympy.Max: g.Max,
+        }.get(e.func)
+        if e.is_integer or combine is None:
+            return g.cast(g.tensor(e), dtype)
+        return functools.reduce(combine, (self.as_float(each, dtype) for each in e.args))
 
     def _quotient(self, fraction: sympy.Expr) -> Value:
         top, bottom = fraction.as_numer_denom()

@@ -8,7 +8,7 @@ import importlib
 import importlib.metadata
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple, TypeVar, dataclass_transform
 
 from ortops.catalogue import MODULES
@@ -142,6 +142,12 @@ def operator(domain: str = "", also: Sequence[str] = ()) -> Callable[[Definition
 def _check(definition: type[Operator], domain: str, new_names: Sequence[str]) -> None:
     if not issubclass(definition, Operator):
         raise InputError(f"{definition.__name__} must subclass Formula or Operator")
+    for name in (each.name for each in fields(definition)):
+        if name in ("name", "domains") or callable(getattr(Operator, name, None)):
+            raise InputError(
+                f"{definition.__name__}: its field '{name}' would hide a member of Operator; "
+                f"call it '{name}_', and add attribute_names = {{'{name}_': '{name}'}}"
+            )
     try:
         definition.validate_definition()
     except DefinitionError as error:

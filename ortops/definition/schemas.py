@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import onnx
 from onnx.defs import OpSchema
@@ -117,6 +117,20 @@ def signature(
                 raise NeedsOpset(version, feature)
             return found
     raise InputError(f"no ONNX opset from {opset} on has {feature}, given {sorted(keywords)}")
+
+
+def in_todays_meaning(op_type: str, opset: int, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that give an operator at an old opset the meaning that it has had since."""
+    if op_type in ("Hardmax", "LogSoftmax", "Softmax") and opset < 13:
+        if keywords.get("axis", -1) != -1:
+            raise NeedsOpset(13, f"{op_type} along one axis")
+        return keywords | {"axis": -1}
+    if op_type == "RoiAlign" and opset < 16:
+        rest = dict(keywords)
+        if rest.pop("coordinate_transformation_mode", None) != "output_half_pixel":
+            raise NeedsOpset(16, "RoiAlign with half pixels")
+        return rest
+    return keywords
 
 
 def _is_variadic(op_type: str, opset: int) -> bool:

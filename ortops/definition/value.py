@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ortops.definition.dims import INT64_MAX
 from ortops.definition.tensor_type import TensorType
+from ortops.errors import DefinitionError
 
 if TYPE_CHECKING:
     from ortops.definition.builder import Builder
@@ -41,6 +44,7 @@ class Value(TensorType):
     def __getitem__(self, key: Any) -> Value:
         """Index as in NumPy, with numbers, extents, slices, None, `...` and one tensor of indices."""
         entries = key if isinstance(key, tuple) else (key,)
+        _require_plain_indexing(entries)
         cut = next((i for i, each in enumerate(entries) if each is ...), len(entries))
         y, g = self, self.graph
         # From the inside out, so that no step moves an axis that a later one names.
@@ -57,12 +61,17 @@ class Value(TensorType):
         return y
 
     def _sliced(self, part: slice, axis: int) -> Value:
-        far = (0, INT64_MAX) if (part.step or 1) > 0 else (-1, -INT64_MAX)
+        start, stop, step = part.start, part.stop, part.step or 1
+        if step < 0 and not (start is None or (isinstance(start, int) and start >= -1)):
+            # Going backward from before the first element, ONNX would take that element.
+            mirrored = slice(-1 - start, None if stop is None else -1 - stop, -step)
+            return self._sliced(slice(None, None, -1), axis)._sliced(mirrored, axis)
+        far = (0, INT64_MAX) if step > 0 else (-1, -INT64_MAX)
         start, stop = (
             self.graph.Reshape(end, [1])
             if isinstance(end, Value)
             else [usual if end is None else end]
-            for end, usual in zip((part.start, part.stop), far, strict=True)
+            for end, usual in zip((start, stop), far, strict=True)
         )
         steps = part.step and [part.step]
         return self.graph.Slice(self, starts=start, ends=stop, axes=[axis], steps=steps)
@@ -89,11 +98,24 @@ class Value(TensorType):
         return self.graph.Div(other, self)
 
     def __floordiv__(self, other: Any) -> Value:
+        if _is(other, 1):
+            return self
         # ONNX's integer Div rounds toward zero, but its Mod takes the sign of the divisor.
-        return self if _is(other, 1) else self.graph.Div(self - self % other, other)
+        rest, g = self % other, self.graph
+        # Shape rules follow the short form, but in a narrower type its difference may overflow.
+        if self.dtype == ir.DataType.INT64:
+            return g.Div(self - rest, other)
+        quotient = g.Div(self, other)
+        return quotient - abs(g.Div(self - quotient * other - rest, other))
+
+    def __rfloordiv__(self, other: Any) -> Value:
+        return self.graph.tensor(other, self.dtype) // self
 
     def __mod__(self, other: Any) -> Value:
         return self.graph.Mod(self, other)
+
+    def __rmod__(self, other: Any) -> Value:
+        return self.graph.Mod(other, self)
 
     def __neg__(self) -> Value:
         return self.graph.Neg(self)
@@ -136,6 +158,18 @@ class Value(TensorType):
     __rmul__ = __mul__
     __rand__ = __and__
     __ror__ = __or__
+
+
+def _require_plain_indexing(entries: tuple[Any, ...]) -> None:
+    """Refuse the keys for which NumPy pairs indices, or moves their axes to the front."""
+    picking = [
+        at for at, x in enumerate(entries) if not isinstance(x, slice | NoneType | EllipsisType)
+    ]
+    tensors = sum(x.shape != () if isinstance(x, Value) else np.ndim(x) > 0 for x in entries)
+    if tensors > 1 or (tensors and picking[-1] - picking[0] >= len(picking)):
+        raise DefinitionError(
+            "an index has two tensors, or a tensor and a number apart; index in two steps, as in x[0][:, i]"
+        )
 
 
 def _is(operand: object, number: int) -> bool:

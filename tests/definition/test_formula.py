@@ -179,3 +179,58 @@ def test_a_users_formula_runs_lowers_and_has_its_hook():
                 with pytest.raises(ortops.OrtOpsError, match=f"'own'.*{says}"):
                     run(backend, faulty, {"x": limit})
     """)
+
+
+def test_formulas_mean_the_same_at_every_opset_and_for_open_extents():
+    python("""
+        import numpy as np, pytest
+        from ortops.definition import Formula, operator
+        from ortops.testing import check_operator
+
+        def check(function, x, expected):
+            members = {"signature": "any -> any", "decompose": lambda self, g, x: function(g, x)}
+            op = operator(domain="mine")(type("Own", (Formula,), members))
+            check_operator(op(), x, expected=[np.asarray(expected, x.dtype)])
+
+        v, cube = np.float32([1, 2, 4]), np.arange(8, dtype=np.float32).reshape(2, 2, 2)
+        for factor in (lambda n: 1 / n, lambda n: 3 * n / 2 + 1, lambda n: n**-0.5, lambda n: n // 2 * 0.5):
+            check(lambda g, x: x * factor(x.extent(0)), v, v * factor(3))
+        powers = np.exp(cube)
+        check(lambda g, x: g.Softmax(x), cube, powers / powers.sum(-1, keepdims=True))
+        check(lambda g, x: g.Softmax(x, axis=1), cube, powers / powers.sum(1, keepdims=True))
+        for part in np.s_[-10::-1, -2::-1, -2:-10:-2, -2:0:-1, 7:-3:-1]:
+            check(lambda g, x: x[part], v, v[part])
+        check(lambda g, x: x[0, g.constant([1, 0])], cube, cube[0, [1, 0]])
+        for whole in (np.int8([-128, -127, 127, 5]), np.int32([-(2**31), 2**31 - 1, -4])):
+            check(lambda g, x: x // 3, whole, whole // 3)
+            check(lambda g, x: x // -3, whole, whole // -3)
+            check(lambda g, x: 7 // x + 7 % x, whole, 7 // whole + 7 % whole)
+    """)
+
+
+@pytest.mark.parametrize(
+    "key", [lambda i: (0, slice(None), i), lambda i: (0, ..., i), lambda i: (i, i)]
+)
+def test_an_index_that_numpy_reads_otherwise_is_refused(key):
+    with pytest.raises(OrtOpsError, match="index in two steps"):
+        evaluated(lambda g, x, y: x[key(y)], np.ones((2, 2, 2), np.float32), np.int64([0, 1]))
+
+
+def test_a_field_that_would_hide_a_member_is_refused_with_a_way_out():
+    python("""
+        import numpy as np, pytest, ortops
+        from ortops.definition import Formula, operator
+        from tests.support.routes import parse
+
+        def defined(field, **more):
+            members = {"signature": "any -> any", "decompose": lambda self, g, x: x * self.kind_}
+            members |= {"__annotations__": {field: float}, **more}
+            return operator(domain="mine")(type("Own", (Formula,), members))
+
+        with pytest.raises(ortops.OrtOpsError, match="add attribute_names = {'kind_': 'kind'}"):
+            defined("kind")
+        defined("kind_", attribute_names={"kind_": "kind"})
+        model = parse("g (float x) => (y) { y = mine.Own <kind = 3.0> (x) }", imports='"mine": 1')
+        for backend in ("graph", "python"):
+            assert ortops.InferenceSession(model, backend=backend).run(None, {"x": np.ones((), "f")}) == [3]
+    """)

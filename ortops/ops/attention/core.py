@@ -139,7 +139,7 @@ def _at_once(
     def carefully() -> Value:
         unseen = g.constant(False) if hidden is None else hidden
         unseen = unseen if a.bias is None else unseen | (a.bias == -np.inf)
-        weights = g.Softmax(g.Where(unseen, -np.inf, scores()), axis=3)
+        weights = g.Softmax(g.Where(unseen, -np.inf, scores()))
         seen = g.Expand(g.cast(~unseen, DataType.FLOAT), [batch, heads, queries, keys])
         return finished(without_leaks(g, a.v, mix(weights), mix(seen)))
 
@@ -157,5 +157,5 @@ def _at_once(
         shown = scores()
         if hidden is not None:  # Several times as fast as a Where on all the scores.
             shown = g.Min(shown, g.Where(hidden, -np.inf, np.inf))
-        y = mix(g.Softmax(shown, axis=3))(a.v)
+        y = mix(g.Softmax(shown))(a.v)
     return redone_unless_finite(g, finished(y), carefully)

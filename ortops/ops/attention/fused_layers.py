@@ -89,7 +89,7 @@ class NPUMultiHeadAttention(Formula):
         )
         k, v = (g.restated(x, [q.extent(0), heads, self.src_len, depth]) for x in (k, v))
         q *= depth**-0.5
-        shares = g.Softmax(q @ g.Transpose(k, perm=[0, 1, 3, 2]) + inputs[6], axis=3)
+        shares = g.Softmax(q @ g.Transpose(k, perm=[0, 1, 3, 2]) + inputs[6])
         context = g.Reshape(g.Transpose(shares @ v, perm=_SWAP), [-1, heads * depth])
         bits = inputs[0].extent(0) * heads * self.src_len
         mask = g.Expand(g.constant(255, DataType.UINT8), [bits // 8])

@@ -34,7 +34,7 @@ class NPUScaledMaskedSoftmax(Formula):
     def decompose(self, g: Builder, x: Value, mask: Value) -> Value:
         if self.fixed_triu_mask:
             mask = count_to(g, x.extent(3)) > count_to(g, x.extent(2))[:, None]
-        return g.Softmax(g.Where(mask, _MASKED, x * self.scale), axis=3)
+        return g.Softmax(g.Where(mask, _MASKED, x * self.scale))
 
 
 @operator(domain="npu")
@@ -86,7 +86,7 @@ class NPUMaskedSoftmaxWithRelPosBias(Formula):
         windows = self._windows(mask) if mask else 1
         scores = g.Reshape(x, [-1, windows, heads, *cells]) * self.scale_value
         scores += g.Reshape(mask, [windows, 1, *cells]) if mask else 0
-        return g.reshape(g.Softmax(scores + g.Reshape(bias, [heads, *cells]), axis=4), [g.Shape(x)])
+        return g.reshape(g.Softmax(scores + g.Reshape(bias, [heads, *cells])), [g.Shape(x)])
 
 
 @operator(domain="npu")

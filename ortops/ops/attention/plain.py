@@ -79,7 +79,7 @@ class NPUFusedAttentionScoreFwd(NPUFusedAttentionScore):
 
     def decompose(self, g: Builder, q: Value, k: Value, v: Value, mask: Value) -> list[Value]:
         scores = q @ g.Transpose(k, perm=[0, 1, 3, 2]) * self.scale + mask
-        shares = g.Softmax(g.Where(mask == -np.inf, mask, scores), axis=3)
+        shares = g.Softmax(g.Where(mask == -np.inf, mask, scores))
         ones = g.Expand(g.constant(1, DataType.UINT8), [*q.dims(4)[:3], k.extent(2)])
         return [*super().decompose(g, q, k, v, mask), shares, ones]
 

@@ -54,10 +54,10 @@ class YoloPreDetection(Formula):
         if self.yolo_version.upper() != "V2" or not (self.softmax or self.background):
             return g.Sigmoid(sizes), g.Sigmoid(scores)
         if self.softmax and self.background:
-            return g.Sigmoid(sizes), g.Softmax(scores, axis=3)
+            return g.Sigmoid(sizes), g.Softmax(scores)
         present, classes = g.split(scores, 3, [1, self.classes])
         present = present if self.background else g.Sigmoid(present)
-        classes = g.Softmax(classes, axis=3) if self.softmax else g.Sigmoid(classes)
+        classes = g.Softmax(classes) if self.softmax else g.Sigmoid(classes)
         return g.Sigmoid(sizes), g.Concat(present, classes, axis=3)
 
     def decompose(self, g: Builder, x: Value) -> list[Value]:

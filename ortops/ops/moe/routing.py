@@ -38,7 +38,7 @@ class NPUMoeGatingTopKSoftmax(Formula):
         return [TensorType(one_float_type(x), shape), *[TensorType(DataType.INT32, shape)] * 2]
 
     def decompose(self, g: Builder, x: Value, finished: Value | None = None) -> list[Value]:
-        shares = g.Softmax(g.Flatten(x, axis=-1), axis=1)
+        shares = g.Softmax(g.Flatten(x, axis=-1))
         _, experts = g.several("TopK", 2, g.Where(g.IsNaN(shares), 0.0, shares), [self.k], axis=1)
         y, tokens = g.GatherElements(shares, experts, axis=1), g.Shape(shares)[0]
         if finished:

@@ -93,7 +93,7 @@ class Pooling(NamedTuple):
             boxes = g.checked(boxes, ~(high - low > float(_MAX_SAMPLES)), _TOO_LARGE)
             if self.half_pixel:  # ONNX Runtime would count a negative number of samples.
                 usable &= g.ReduceMin((high - 0.5) - (low - 0.5), axes=[1]) > 0.0
-        mode = "half_pixel" if self.half_pixel else "output_half_pixel" if g.opset >= 16 else None
+        mode = "half_pixel" if self.half_pixel else "output_half_pixel"
         boxes = g.Where(usable, boxes, _OUTSIDE)
         images = g.cast(g.Reshape(g.Where(usable, images, 0.0), [-1]), DataType.INT64)
 
