@@ -193,6 +193,18 @@ DOUBTS = {
         "a node 'relu' that does not run here",
     ),
     "a removed bias": (FUSED, f"[conv] c = Conv(x, w) {RELU}", {}, "a constant of 4 values"),
+    "a bound of 0 raised to the other": (
+        CLIPPED,
+        CONV + CLIP,
+        {"low": 6},
+        "a constant of 1 values",
+    ),
+    "a bound of 0 left out": (
+        CLIPPED,
+        CONV + CLIP.replace("low", '""'),
+        {},
+        "a constant of 1 values",
+    ),
     "a bound equal to the other": (CLIPPED, CONV + CLIP, {"high": 0}, "a constant of 1 values"),
     "other strides": (
         FUSED,

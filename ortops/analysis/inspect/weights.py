@@ -212,9 +212,13 @@ class WeightCheck:
             if not takers or any(self._missing.get(each) for each in members):
                 continue
             attributes = (each.value for node in members for each in node.attributes.values())
-            scalars = [0.0, *(each for each in attributes if isinstance(each, float))]
+            scalars = [each for each in attributes if isinstance(each, float)]
+            clips = any(each.op_type == "Clip" for each in members)
             for key, array in self._stored([place]):
-                known = (_is_equal(Weight("", np.array(each)), array) for each in scalars)
+                zero = (
+                    [] if clips and array.size == 1 else [0.0]
+                )  # As a bias, not as a bound, it does nothing.
+                known = (_is_equal(Weight("", np.array(x)), array) for x in (*zero, *scalars))
                 if key not in self._explained and _is_float(array) and not any(known):
                     yield (
                         f"node '{self._trace.names[takers[0]]}' is compiled with a constant of "
