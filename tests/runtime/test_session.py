@@ -204,3 +204,13 @@ def test_bfloat16_beside_a_sequence_and_odd_feeds():
     assert [each.tolist() for each in sequence] == [[1, 2]] * 2
     with pytest.raises(ortops.OrtOpsError, match="input 'x'"):
         session.run(None, {"x": object(), "f": [1, 2]})
+
+
+def test_a_function_that_returns_its_input_leaves_that_its_name():
+    header = '<domain: "local", opset_import: ["": 18, "npu": 1]>'
+    function = f"{header} F (p) => (r, p) {{ r = npu.NPUFastGelu(p) }}"
+    model = parse(
+        f"g (float[2] a) => (r, y) {{ r, y = local.F(a) }} {function}", imports='"local": 1'
+    )
+    _, y = ortops.InferenceSession(model).run(None, {"a": np.float32([1, 2])})
+    assert y.tolist() == [1, 2]

@@ -62,6 +62,10 @@ def inline(model: ir.Model, chosen: Collection[ir.OperatorIdentifier]) -> None:
     chosen = set(chosen)
     for key in chosen:
         function = model.functions[key]
+        for place, y in enumerate(function.outputs):
+            if y.producer() is None:  # The inliner would give the caller's input the result's name.
+                function.append(copy := ir.node("Identity", [y], name=f"output_{place}"))
+                function.outputs[place], copy.outputs[0].name = copy.outputs[0], f"{y.name}_{place}"
         for node in all_nodes(function.graph):
             node.name = f"{function.name}/{label(node)}"
             marks(node).inlined = True
