@@ -12,11 +12,11 @@ import onnx_ir as ir
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import prune
 from ortops.cann.options import Options
-from ortops.cann.recorded import KEY, record, with_recorded
+from ortops.cann.recorded import KEY, REWRITTEN, record, with_recorded
 from ortops.cann.target import AtcTarget
 from ortops.definition import TensorType
 from ortops.definition.nesting import all_nodes, graphs_in, subgraphs
-from ortops.errors import InputError, suggestion
+from ortops.errors import InputError, suggestion, warn
 from ortops.model.collector import collector_paused
 from ortops.model.graph import downstream, label, reads_of, upstream, values_of
 from ortops.model.io.load import ModelSource, load
@@ -51,12 +51,12 @@ def cut(
         inputs: The tensors that become inputs. The model's own stay as far as they are still needed.
         outputs: The tensors that become the outputs. By default those stay as they are.
         pin: Values for inputs, which become constants. Each If that they decide gives way to its branch.
-        output: Where to write the result as well, as for `lower`.
+        output: Where to write the result as well. It cannot be the model's own file.
         body: A Loop or a Scan, whose body becomes the model, for one step. Naming tensors in it does the same.
     """
     with overwrite_guard():
         if output is not None:
-            will_write(Path(output), model=True)
+            will_write(Path(output))
         inputs, outputs = (
             [names] if isinstance(names, str) else list(names) for names in (inputs, outputs)
         )
@@ -315,4 +315,8 @@ def _drop_unused(model: ir.Model, *, keeps_shapes: bool) -> None:
     if KEY in model.metadata_props:
         options = with_recorded(Options(), model)
         fits = keeps_shapes and options.ranges.keys() <= {x.name for x in model.graph.inputs}
+        if not fits and REWRITTEN in model.metadata_props and (options.gears or options.ends):
+            warn(
+                "`fix` has rewritten this model for ranges or gears, so the part may be wrong at other sizes"
+            )
         record(model, options if fits else options.without_shapes)

@@ -1,19 +1,27 @@
 """The target that `fix` records in a model's metadata, and from which later commands start."""
 
 import json
+import math
 from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
-from ortops.cann.options import GEAR_OPTIONS, SHAPE_OPTIONS, Options, format_shapes
+from ortops.cann.options import (
+    ANY,
+    GEAR_OPTIONS,
+    SHAPE_OPTIONS,
+    Options,
+    format_shapes,
+    option_faults,
+)
 from ortops.cann.precision.modes import DEFAULT_MODE
 from ortops.errors import InputError
 from ortops.shapes.named_sizes import input_shapes, named_sizes, with_dims
 
 KEY = "ortops.target"
 REWRITTEN = "ortops.rewritten"
-"""Marks a model whose fixed sizes a rewrite may have built on."""
+"""Marks a model whose sizes, ranges and gears a rewrite may have built on."""
 _VERSION = 1
 _RECORDED = ("soc", "cann", "precision_mode", *SHAPE_OPTIONS)
 
@@ -33,6 +41,7 @@ def with_recorded(options: Options, model: ir.Model) -> Options:
     Gears fill the -1s of a shape, so the recorded ones go with the recorded shape alone.
     """
     found = _read(model.metadata_props[KEY]) if KEY in model.metadata_props else {}
+    recorded: dict[str, Any] = {name: found.get(name) for name in SHAPE_OPTIONS}
     dropped = GEAR_OPTIONS if options.gear_options or options.input_shape is not None else ()
     for name in (*dropped, *(["input_format"] if options.gear_options else [])):
         found.pop(name, None)
@@ -42,6 +51,7 @@ def with_recorded(options: Options, model: ir.Model) -> Options:
         completed = _spelt_out(completed, model.graph, has_own_gears=bool(options.gear_options))
     if REWRITTEN in model.metadata_props:
         _require_own_sizes(completed, model.graph)
+        _require_recorded_sizes(completed, Options(**recorded), model.graph)
     if completed.soc is None or completed.precision_mode is None:  # The defaults must fit too.
         mode = completed.precision_mode or DEFAULT_MODE
         replace(completed, soc=completed.chip.soc, cann=None, precision_mode=mode)
@@ -57,6 +67,32 @@ def _require_own_sizes(options: Options, graph: ir.Graph) -> None:
                     f"`fix` has rewritten this model for the size {own} on axis {axis} of '{name}', "
                     "so it may be wrong at any other; start from the original"
                 )
+
+
+def _require_recorded_sizes(options: Options, recorded: Options, graph: ir.Graph) -> None:
+    if option_faults(options, graph) or option_faults(recorded, graph):
+        return  # The rule on the options reports those.
+
+    def bounds(target: Options) -> list[list[tuple[float, float]]]:
+        """For each gear, or else for the ranges, those of the axes that were left open."""
+        shapes = [Options(input_shape=gear).ranges for gear in target.gears] or [target.ranges]
+        found = (
+            [x[name][axis] if name in x else ANY for name, axis in recorded.open_axes]
+            for x in shapes
+        )
+        return [[(low, math.inf if high < 0 else high) for low, high in each] for each in found]
+
+    allowed = bounds(recorded)
+    for wanted in bounds(options):
+        pairs = (zip(wanted, each, strict=True) for each in allowed)
+        if not any(all(max(a[0], 1) >= b[0] and a[1] <= b[1] for a, b in each) for each in pairs):
+            given = (
+                f"--{x} {getattr(recorded, x)}" for x in ("input_shape", *recorded.gear_options)
+            )
+            raise InputError(
+                f"`fix` has rewritten this model for {' '.join(given)}, "
+                "so it may be wrong at other sizes; start from the original"
+            )
 
 
 def _spelt_out(options: Options, graph: ir.Graph, *, has_own_gears: bool) -> Options:

@@ -22,8 +22,8 @@ _LIKE_THE_FIRST = (
     "Transpose", "Unsqueeze",
 )  # fmt: skip
 _MOVERS = (
-    "Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile",
-    "Transpose", "Unsqueeze",
+    "Cast", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Slice",
+    "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
 )  # fmt: skip
 _LIKE_ALL = ("Add", "Concat", "Div", "Min", "Mul", "Range")
 
@@ -91,6 +91,8 @@ class Signs:
                 return node.inputs[: 1 if limit is not None and (limit >= -1).all() else 2]
             case "Add" if settings := _wrap_settings(node):
                 return settings
+            case "Pad" | "ScatterElements" | "ScatterND":
+                return node.inputs[:3:2]
             case name if name in _LIKE_ALL:
                 return node.inputs
         return node.inputs[:1] if node.op_type in (*_MOVERS, "Sub") else ()

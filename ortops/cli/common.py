@@ -61,8 +61,8 @@ OUTPUT_MODEL = _Output(functools.partial(will_write, model=True))
 OUTPUT_FOLDER = _Output(require_empty_folder)
 
 model_argument = click.argument("model", type=FILE)
-model_output_option = click.option(
-    "--output", "-o", type=OUTPUT_MODEL, required=True, help="Where to write."
+output_option = functools.partial(
+    click.option, "--output", "-o", type=OUTPUT, required=True, help="Where to write."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 html_option = click.option("--html", type=OUTPUT, help="Also write the report as one HTML page.")

@@ -20,7 +20,7 @@ from ortops.shapes.types import declared_type
 
 @click.command()
 @common.model_argument
-@common.model_output_option
+@common.output_option()
 @click.option(
     "--inputs", "--from", multiple=True, metavar="TENSOR", help="Start at this tensor. Repeatable."
 )

@@ -20,7 +20,7 @@ from ortops.runtime.feeds import read_feeds
 
 @click.command()
 @common.model_argument
-@common.model_output_option
+@common.output_option(type=common.OUTPUT_MODEL)
 @common.input_option
 @common.seed_option
 @click.option("--no-compare", is_flag=True, help="Do not run the two models before writing.")

@@ -16,7 +16,7 @@ from ortops.report.quantised import quantised_report
 @click.command()
 @common.model_argument
 @common.samples_option
-@common.model_output_option
+@common.output_option()
 @common.max_error_option(MAX_ERROR)
 @click.option(
     "--leave-in-float",

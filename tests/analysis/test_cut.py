@@ -195,3 +195,12 @@ def test_an_outer_tensor_whose_name_the_body_has_too_stays_an_input():
         "int64 trips = {3}",
     )
     assert ends(ortops.cut(source, body="steps"))[0] == ["go", "a", "k"]
+
+
+def test_the_part_never_replaces_the_whole_model(tmp_path):
+    whole = model("float[2] x", "h = Neg(x) y = Abs(h)")
+    onnx.save(whole, path := tmp_path / "m.onnx")
+    with pytest.raises(ortops.OrtOpsError, match="would replace the model"):
+        ortops.cut(path, outputs="h", output=path)
+    assert "would replace" in ortops_command("cut", path, "--outputs", "h", "-o", path).output
+    assert onnx.load(path) == whole

@@ -416,3 +416,38 @@ def test_fix_draws_an_image_that_holds_the_window():
     source = model("float[1, 1, h, w] x", pool, opset=17)
     feeds = {"x": np.arange(90, dtype="f").reshape(1, 1, 9, 10)}
     assert stock_results(ortops.fix(source, input_shape="x:1,1,-1,-1"), feeds)[0].item() == 88
+
+
+@pytest.mark.parametrize("operator", ["ReduceMax", "ReduceMin"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_pooled_extreme_is_one_of_the_numbers_to_the_last_bit(operator, dtype):
+    limits, name = np.finfo(dtype), "float16" if dtype == np.float16 else "float"
+    ends = np.array([3 * limits.smallest_subnormal, limits.max, np.inf, 1.5], dtype)
+    x = np.repeat([*ends, *-ends], 2).reshape(8, 2)
+    source = model(f"{name}[8, 2] x", f"y = {operator} <axes = [1]> (x)", opset=17)
+    fixed = ortops.fix(source)
+    assert operator not in {node.op_type for node in fixed.graph.node}
+    np.testing.assert_array_equal(stock_results(fixed, {"x": x})[0], x[:, :1])
+
+
+def test_a_dilated_pool_keeps_minus_infinity_beside_its_pads():
+    node = "y = MaxPool <kernel_shape = [3, 3], dilations = [2, 2], pads = [2, 2, 2, 2]> (x)"
+    x = np.full((1, 1, 6, 6), -np.inf, np.float32)
+    assert_mended(model("float[1, 1, 6, 6] x", node), {"x": x}, lambda x: [x])
+
+
+def test_a_gemm_whose_beta_is_0_does_not_read_its_third_input():
+    source = model("float[2, 2] a, float[2, 2] c", "y = Gemm <beta = 0.0> (a, a, c)", opset=13)
+    assert_mended(
+        source, {"c": np.full((2, 2), np.inf, np.float32)}, lambda a, c: [a @ a], cann="7.0"
+    )
+
+
+def test_a_negative_index_that_a_pad_puts_in_is_wrapped():
+    inputs, constants = (
+        "float[5, 2] x, int64[2, 1] i, float[3, 2] u",
+        "int64[4] p = {0, 0, 1, 0}, int64 v = {-1}",
+    )
+    source = model(inputs, "j = Pad(i, p, v) y = ScatterND(x, j, u)", constants, 17)
+    assert "negative-index" in dict(found(source))
+    assert_mended(source, {"i": np.int64([[0], [2]])})

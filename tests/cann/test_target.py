@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import ortops
-from tests.support.atc import drawn, found, model
+from tests.support.atc import drawn, fixed_quietly, found, model
 from tests.support.command import ortops_command
 
 MAXIMUM = model("float[2, 3, 4] x", "y = ReduceMax <axes = [1]> (x)", opset=13)
@@ -85,7 +85,7 @@ def test_an_old_release_gets_opset_15():
 @pytest.fixture
 def geared(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    onnx.save(model("float[n, 4] x", "y = Relu(x)"), "m.onnx")
+    onnx.save(model("float[n, 4] x", "y = Relu(x)", opset=17), "m.onnx")
     assert ortops_command("fix", "m.onnx", "-o", "f.onnx", *GEARS).exit_code == 0
     return "f.onnx"
 
@@ -288,3 +288,47 @@ def test_the_suggested_fix_gets_the_inputs_as_they_were_given(tmp_path, monkeypa
         "m_fixed.onnx --input=k=k.npy"
         in ortops_command("precision", "m.onnx", "--input", "k=k.npy").stdout
     )
+
+
+HALVED = model(
+    "float[1, 1, h, w] x",
+    'y = Resize <mode = "linear"> (x, "", s)',
+    "float[4] s = {1, 1, 0.5, 0.5}",
+)
+IMAGE_GEARS = {"input_shape": "x:1,1,-1,-1", "dynamic_image_size": "8,8;16,16;4,6"}
+
+
+@pytest.mark.parametrize(
+    ("first", "within", "beyond"),
+    [
+        (IMAGE_GEARS, {"input_shape": "x:1,1,4,6"}, {"input_shape": "x:1,1,2,2"}),
+        (IMAGE_GEARS, {"dynamic_image_size": "16,16;8,8"}, {"dynamic_image_size": "8,8;8,16"}),
+        (IMAGE_GEARS, {}, {"input_shape": "x:1,1,-1,-1"}),
+        ({"dims": {"h": (4, 9), "w": (4, 9)}}, {"dims": {"h": (5, 9)}}, {"dims": {"h": (2, 9)}}),
+        (
+            {"input_shape": "x:1,1,4~9,8"},
+            {"input_shape": "x:1,1,9,8"},
+            {"input_shape": "x:1,1,4~10,8"},
+        ),
+    ],
+)
+def test_a_rewritten_model_takes_no_sizes_beyond_its_ranges_and_gears(first, within, beyond):
+    fixed = fixed_quietly(HALVED, **first)
+    assert "resize-linear" not in dict(found(fixed, **within))
+    with pytest.raises(
+        ortops.OrtOpsError, match=r"for --input_shape x:1,1,.*start from the original"
+    ):
+        ortops.fix(fixed, **beyond)
+
+
+def test_a_part_that_loses_the_recorded_gears_is_warned_of():
+    with pytest.warns(ortops.OrtOpsWarning, match="may be wrong at other sizes"):
+        ortops.cut(ortops.fix(HALVED, **IMAGE_GEARS), inputs="x")
+
+
+@pytest.mark.parametrize(("least", "expected"), [(1, [("resize-linear", "warning")]), (2, [])])
+def test_a_resize_to_one_element_is_found_between_the_ends_of_the_ranges(least, expected):
+    settings = 'mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"'
+    nodes = f's = Shape(z) y = Resize <{settings}> (x, "", "", s)'
+    source = model("float[1, 1, h, w] x, float[1, 1, p, q] z", nodes, opset=17)
+    assert found(source, input_shape=f"x:1,1,1~9,1~9;z:1,1,{least}~9,2~9") == expected

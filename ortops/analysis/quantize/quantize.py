@@ -87,7 +87,7 @@ def quantize(
         raise InputError("samples is None, expected real inputs to calibrate on")
     with overwrite_guard():
         if output is not None:
-            will_write(Path(output), model=True)
+            will_write(Path(output))
         names = [leave_in_float] if isinstance(leave_in_float, str) else leave_in_float
         result = quantised(model, lambda inputs: given_samples(samples, inputs), max_error, names)
         if not result.int8_layers:

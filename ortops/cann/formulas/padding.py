@@ -1,5 +1,6 @@
 """Pads, as the rules read them and as their rewrites write them."""
 
+import math
 from collections.abc import Sequence
 
 from ortops.cann.node import RuleDraft, RuleNode
@@ -18,7 +19,8 @@ def spatially_padded(g: Builder, x: Value, pads: Sequence[Dim], *, lowest: bool 
     """`x` with the pads of a window, if it has any. They hold 0, or the `lowest` number."""
     if all(each == 0 for each in pads):
         return x
-    rank, value = len(pads) // 2, [g.constant(x.dtype.min, x.dtype)] if lowest else []
+    least = -math.inf if x.dtype.is_floating_point() else x.dtype.min
+    rank, value = len(pads) // 2, [g.constant(least, x.dtype)] if lowest else []
     return g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], *value)
 
 

@@ -293,7 +293,7 @@ def with_pytorch_coordinates(g: Builder, n: RuleDraft) -> Results:
     middle one of three is the same, so such an axis gets three.
     """
     resizing, renamed = Resizing(n), {MODE: "pytorch_half_pixel"}
-    if not (shrinking := [axis for axis in resizing.wanted if _may_shrink_to_one(resizing, axis)]):
+    if not (shrinking := [axis for axis in resizing.wanted if may_shrink_to_one(resizing, axis)]):
         return n.emit(**renamed)
     if not resizing.is_open or (n.context.options.gears and resizing.by != "sizes"):
         return gathered(g, n)
@@ -308,7 +308,7 @@ def with_pytorch_coordinates(g: Builder, n: RuleDraft) -> Results:
     return g.Slice(n.emit(**renamed)[0], starts, starts + g.Gather(sizes, places), shrinking)
 
 
-def _may_shrink_to_one(resizing: Resizing, axis: int) -> bool:
+def may_shrink_to_one(resizing: Resizing, axis: int) -> bool:
     wanted, n = resizing.wanted[axis], resizing.n
     if not resizing.is_open:
         found = next(resizing.trials()).get(axis)

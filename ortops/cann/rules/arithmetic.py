@@ -47,9 +47,9 @@ def _gemm_factors(n: RuleNode) -> Diagnostic | None:
         return None
 
     def scaled(g: Builder, n: RuleDraft) -> Results:
-        alpha, bias = float(n["alpha"]), n.operand(2) * n["beta"]
+        alpha, beta = float(n["alpha"]), n["beta"]
         (y,) = n.emit(n.x, n.operand(1), g.constant([0], n.x.dtype), alpha=None, beta=None)
-        return g.Add(y * alpha, bias)
+        return y * alpha + (n.operand(2) * beta if beta else 0)
 
     return Diagnostic("alpha and beta are dropped", n.rewrite(scaled))
 

@@ -230,15 +230,22 @@ def _extreme(
         raise CannotRewrite("it compares no elements")
     y = g.cast(x, DataType.FLOAT) if x.dtype.bitwidth == 8 else x
     if x.shape is not None and y.dtype in _POOLED:
-        # ONNX Runtime's pool gives the lowest float32 for -inf. Doubled, that is -inf again.
-        factor = (0.5 if x.dtype in _POOLED else 1.0) * (1 if largest else -1)
-        y = y if factor == 1 else _shaped(g, y * factor, x.shape)
-        y = _pooled(g, n, "GlobalMaxPool", y, axes, keep)
-        return g.cast(y if factor == 1 else y * (1 / factor), x.dtype)
+        y = _largest(g, n, y if largest else _shaped(g, -y, x.shape), axes, keep)
+        return g.cast(y if largest else -y, x.dtype)
     for axis in axes:
         settings = {"axis": axis, "largest": int(largest), "results": [y.dtype, DataType.INT64]}
         y, _ = g.several("TopK", 2, y, [1], **settings)
     return g.cast(y if keep else g.Squeeze(y, axes=axes), x.dtype)
+
+
+def _largest(g: Builder, n: RuleDraft, x: Value, axes: list[int], keep: bool) -> Value:
+    y = _pooled(g, n, "GlobalMaxPool", x, axes, keep)
+    if n.x.dtype != DataType.FLOAT:
+        return y
+    # ONNX Runtime's pool gives the lowest float32 for -inf. Pooled in halves and doubled, that is
+    # -inf again, but a tiny number has lost its last bit.
+    doubled = _pooled(g, n, "GlobalMaxPool", _shaped(g, x * 0.5, x.shape or ()), axes, keep) * 2.0
+    return g.Where(doubled + 1.0 < y, doubled, y)
 
 
 def _pooled(g: Builder, n: RuleDraft, pool: str, x: Value, axes: list[int], keep: bool) -> Value:

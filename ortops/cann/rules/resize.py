@@ -15,6 +15,7 @@ from ortops.cann.formulas.resampling import (
     as_on_chip,
     gathered,
     linear_on_chip,
+    may_shrink_to_one,
     nearest_on_chip,
     taps,
     with_pytorch_coordinates,
@@ -22,6 +23,7 @@ from ortops.cann.formulas.resampling import (
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.rule import CV, NN, WITHOUT_IT, node_rule
 from ortops.definition import Builder, TensorType, known
+from ortops.definition.intervals import FAR
 from ortops.rewrite.draft import Results
 from ortops.rewrite.patterns import Diagnostic, Unfixable
 
@@ -278,7 +280,11 @@ def _linear(n: RuleNode) -> Diagnostic | None:
     if mode == "pytorch_half_pixel":
         what = "an axis that shrinks to one element takes its middle, not its first"
         if resize.is_open:
-            return Diagnostic(what, n.rewrite(_of_the_first)) if _to_one(n) else None
+            return (
+                Diagnostic(what, n.rewrite(_of_the_first))
+                if _to_one(n)
+                else _in_ranges(resize, what)
+            )
     else:
         what = f"its coordinates are computed as asymmetric, not {mode}"
 
@@ -300,6 +306,17 @@ def _to_one(n: RuleNode) -> list[int]:
     resize = Resizing(n)
     wanted = resize.wanted if resize.by == "sizes" and not resize.policy else {}
     return [axis for axis, size in wanted.items() if axis > 1 and size == 1 and n.shape[axis] != 1]
+
+
+def _in_ranges(resize: Resizing, what: str) -> Diagnostic | None:
+    """Where the given ranges let an axis shrink to one element. Their ends alone may not show that."""
+    extents, y = resize.n.context.extents, resize.n.node.outputs[0]
+    bounded = (axis for axis in resize.wanted if extents.greatest(extents.of(y, axis)) < FAR)
+    if any(axis > 1 and may_shrink_to_one(resize, axis) for axis in bounded):
+        return Diagnostic(
+            what, Unfixable("give ranges in which no axis shrinks to one element"), open=True
+        )
+    return None
 
 
 def _of_the_first(g: Builder, n: RuleDraft) -> Results:

@@ -39,7 +39,7 @@ def to_proto(
     Data that stays outside keeps its location, unless `for_session`: see `share_external_data`.
     """
     if self_contained and not fits_protobuf(model):
-        raise InputError("the model's weights exceed protobuf's 2 GB; give an output path")
+        raise InputError("the model's weights exceed protobuf's 2 GB; write it to an .onnx file")
     with _reading_weights():
         for tensor, replace in stored_tensors(model):
             if isinstance(tensor, SuppliedTensor):
