@@ -64,7 +64,9 @@ class Extents:
 
     def may_exceed(self, extent: Dim, limit: int, *, where: Condition) -> bool:
         """Whether the extent may exceed the limit at any sizes at which the condition holds. False is proved."""
-        greatest = self._search.greatest(extent, frozenset({sympy.sympify(where)}), self._box)
+        if (condition := sympy.sympify(where)) is sympy.false:
+            return False
+        greatest = self._search.greatest(extent, frozenset({condition}), self._box)
         return greatest is not None and greatest > limit
 
 
