@@ -8,6 +8,7 @@ from typing import Any
 from ortops.definition import Builder, Value
 from ortops.definition.dims import INT64_MAX
 from ortops.definition.dtypes import widened
+from ortops.model.deviations import ACTIVATION_DEFAULTS, GATES
 from ortops.rewrite.node_view import CannotRewrite, static
 
 Inputs = Sequence[Value | None]
@@ -17,22 +18,20 @@ Step = Callable[..., list[Value]]
 Repeat = Callable[[Step, bool, list[Value]], list[Value]]
 """Takes a step, whether to go backward, and the first state. Gives the last one, and all results."""
 
-GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
-# Each activation with the defaults of the parameters that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "relu": (lambda g, x: g.Relu(x), ()),
-    "tanh": (lambda g, x: g.Tanh(x), ()),
-    "sigmoid": (lambda g, x: g.Sigmoid(x), ()),
-    "softsign": (lambda g, x: g.Softsign(x), ()),
-    "softplus": (lambda g, x: g.Softplus(x), ()),
-    "leakyrelu": (lambda g, alpha, x: g.LeakyRelu(x, alpha=alpha), (0.01,)),
-    "thresholdedrelu": (lambda g, alpha, x: g.ThresholdedRelu(x, alpha=alpha), (1.0,)),
-    "elu": (lambda g, alpha, x: g.Elu(x, alpha=alpha), (1.0,)),
-    "affine": (lambda g, alpha, beta, x: x * alpha + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda g, alpha, beta, x: g.Tanh(x * beta) * alpha, (1.0, 1.0)),
-    "hardsigmoid": (lambda g, alpha, beta, x: g.HardSigmoid(x, alpha=alpha, beta=beta), (0.2, 0.5)),
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "relu": lambda g, x: g.Relu(x),
+    "tanh": lambda g, x: g.Tanh(x),
+    "sigmoid": lambda g, x: g.Sigmoid(x),
+    "softsign": lambda g, x: g.Softsign(x),
+    "softplus": lambda g, x: g.Softplus(x),
+    "leakyrelu": lambda g, alpha, x: g.LeakyRelu(x, alpha=alpha),
+    "thresholdedrelu": lambda g, alpha, x: g.ThresholdedRelu(x, alpha=alpha),
+    "elu": lambda g, alpha, x: g.Elu(x, alpha=alpha),
+    "affine": lambda g, alpha, beta, x: x * alpha + beta,
+    "scaledtanh": lambda g, alpha, beta, x: g.Tanh(x * beta) * alpha,
+    "hardsigmoid": lambda g, alpha, beta, x: g.HardSigmoid(x, alpha=alpha, beta=beta),
 }
 
 
@@ -111,7 +110,7 @@ class Layer:
         for name in self.activations:
             if name not in _ACTIVATIONS:
                 raise CannotRewrite(f"'{name}' is no activation")
-            function, defaults = _ACTIVATIONS[name]
+            function, defaults = _ACTIVATIONS[name], ACTIVATION_DEFAULTS.get(name, ())
             settings = [next(each, default) for each, default in zip(given, defaults, strict=False)]
             yield functools.partial(function, g, *settings)
 

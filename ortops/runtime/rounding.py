@@ -11,7 +11,8 @@ from onnx_ir import DataType
 
 from ortops.definition import Array, Builder, TensorType, Value
 from ortops.definition.builder import Fragment
-from ortops.rewrite.recurrence import GATES, Layer
+from ortops.model.deviations import GATES
+from ortops.rewrite.recurrence import Layer
 
 HF32 = DataType.FLOAT
 """As a format: float32's range, with 11 bits after the binary point."""

@@ -66,6 +66,24 @@ def test_where_onnx_runtime_leaves_the_standard(node, extent):
     assert ortops.infer_ranges(source, "x:1,1,8")["y"] == tuple((n, n) for n in true.shape)
 
 
+@pytest.mark.parametrize(
+    ("activation", "expected"),
+    [
+        ('["ThresholdedRelu"]', [0, 0, 2]),
+        ('["Affine"]', [-1, 0.5, 2]),
+        ('["ScaledTanh"], activation_alpha = [3.0]', 3 * np.tanh([-1, 0.5, 2])),
+    ],
+)
+def test_a_recurrent_layer_has_the_defaults_of_its_activations(activation, expected):
+    node = f"y = RNN <hidden_size = 1, activations = {activation}> (x, one, one)"
+    source, x = model("float[1, 3, 1] x", node, CONSTANTS, 14), np.float32([[[-1], [0.5], [2]]])
+    assert [each.rule for each in ortops.check(source)] == ["runtime-deviates"]
+    found = ran_and_dumped(source, x)
+    for written in (ortops.lower(source), ortops.fix(source)):
+        found += stock_results(written, {"x": x})
+    assert_same(found, [np.float32(expected).reshape(1, 1, 3, 1)] * 4, 1e-6)
+
+
 def test_same_windows_that_end_early_still_run_at_an_older_opset():
     node = 'y = AveragePool <auto_pad = "SAME_UPPER", kernel_shape = [2], strides = [3]> (x)'
     source = model("float[1, 1, n] x", node, opset=19)

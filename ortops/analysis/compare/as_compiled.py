@@ -11,9 +11,9 @@ from ortops.cann.options import Options
 from ortops.cann.precision.assign import Chooser
 from ortops.cann.target import RuleMatch
 from ortops.definition.dtypes import HALVES
+from ortops.model.deviations import GATES
 from ortops.model.graph import label
 from ortops.model.metadata import origin_of
-from ortops.rewrite.recurrence import GATES
 from ortops.runtime.rounding import Format, Misreading, Rounding
 from ortops.runtime.simulation import Roundings
 from ortops.runtime.stepping.executor import Executor

@@ -8,7 +8,7 @@ Mode = Literal[
     "force_fp16", "allow_fp32_to_fp16", "allow_mix_precision", "must_keep_origin_dtype",
     "force_fp32", "allow_mix_precision_bf16", "allow_fp32_to_bf16",
 ]  # fmt: skip
-DEFAULT_MODE = "fp16"
+DEFAULT_MODE = "force_fp16"
 # Each mode as `--precision_mode` spells it, with its other names.
 _MODES: dict[Mode, tuple[str, ...]] = {
     "force_fp16": ("fp16",),

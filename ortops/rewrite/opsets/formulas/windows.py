@@ -7,7 +7,7 @@ from onnx_ir import DataType
 
 from ortops.definition import Builder, Value, known
 from ortops.definition.dtypes import widened
-from ortops.model.deviations import FILTER_PLACES
+from ortops.model.deviations import FILTER_PLACES, GATES, filled_parameters
 from ortops.rewrite.draft import Draft, Results
 from ortops.rewrite.node_view import CannotRewrite, fixed
 from ortops.rewrite.opsets.formulas.table import formula
@@ -58,6 +58,8 @@ def as_standard(g: Builder, call: Draft) -> Results:
     """A node of `model/deviations.py`, spelt so that ONNX Runtime follows the standard."""
     if call.op_type == "Resize":
         return call.emit(axes=[axis % call.rank for axis in call["axes"]])
+    if call.op_type in GATES:
+        return call.emit(**filled_parameters(call.untracked))
     return without_same(g, call)
 
 
