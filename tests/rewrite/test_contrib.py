@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import ortops
-from tests.support.atc import fixed_quietly
+from tests.support.atc import fixed_quietly, model, stock_results
 from tests.support.contrib import (
     DYNAMIC_CASES,
     FLOAT_CASES,
@@ -106,3 +106,44 @@ def test_a_negative_real_bin_has_the_phase_pi():
     (spectrum,) = results(ortops.lower(case.model(17), only=["DFT"]), case)
     assert spectrum[0, 0, 0] == -6
     assert 0 < spectrum[0, 0, 1] < 6 * 2**-24
+
+
+@pytest.mark.parametrize("mask", [[1, 1, 1, 1], [1, 1, 0, 0], [0, 0, 0, 0]])
+def test_a_mask_value_beyond_float16_gives_no_nan_in_a_model_with_float32_ends(mask):
+    nodes = """h = Cast <to = 10> (x) k = Mul(h, h)
+        a = com.microsoft.MultiHeadAttention <num_heads = 4, mask_filter_value = -3.4028234e38> (h, k, h, , m)
+        y = Cast <to = 1> (a)"""
+    source = model(
+        "float[1, 4, 32] x, int32[1, 4] m", nodes, opset=17, imports='"com.microsoft": 1'
+    )
+    feeds = {"x": 2 * rand(1, 4, 32), "m": np.int32([mask])}
+    (expected,) = stock_results(source, feeds)
+    for written in (
+        ortops.lower(source, only=["MultiHeadAttention"]),
+        ortops.fix(source, inputs=feeds),
+    ):
+        np.testing.assert_allclose(
+            stock_results(written, feeds)[0], expected, atol=0.02, equal_nan=False
+        )
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "shape"),
+    [
+        (
+            'FusedConv <activation = "Relu"> (x, w)',
+            "float[n, 3, 8, 8] x, float[4, 3, 3, 3] w",
+            (4, 6, 6),
+        ),
+        ("DequantizeLinear(x, s)", "int8[n, 3, 8, 8] x, float s", (3, 8, 8)),
+        (
+            "DynamicQuantizeMatMul(x, w, s)",
+            "float[n, 3, 8, 8] x, uint8[8, 4] w, float s",
+            (3, 8, 4),
+        ),
+    ],
+)
+def test_shapes_are_known_behind_fused_and_quantised_nodes(node, inputs, shape):
+    source = model(inputs, f"y = com.microsoft.{node}", opset=17, imports='"com.microsoft": 1')
+    ranges = ortops.infer_ranges(source, "x:2~5,3,8,8")
+    assert ranges["y"] == ((2, 5), *((n, n) for n in shape))

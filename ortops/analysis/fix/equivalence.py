@@ -23,7 +23,7 @@ from ortops.errors import InputError, InternalError, is_runtime_error, suggestio
 from ortops.model.graph import downstream, is_random, label
 from ortops.model.io.save import to_proto
 from ortops.model.ort_probe import quiet_options
-from ortops.model.tensors import external_tensors
+from ortops.model.tensors import external_tensors, holds_float16
 from ortops.model.window import WindowAttributes
 from ortops.runtime.exact_products import make_products_exact
 from ortops.runtime.feeds import Draw, Input, completed, declared_inputs
@@ -75,6 +75,7 @@ def require_equivalence(
     anchors, kept = record_of(fixed).anchors, kept_quantisers(original, fixed)
     draws = any(map(is_random, all_nodes(original.graph)))
     spare = original.clone() if anchors or kept or draws else None
+    has_halves = holds_float16(original)
     session = _attempt(_session, original)
     if isinstance(session, InputError):
         return Equivalence(not_compared=f"the original does not open here: {session}")
@@ -115,7 +116,7 @@ def require_equivalence(
         expected, results = [old for old, _ in pairs], [new for _, new in pairs]
     for before, after in zip(expected, results, strict=True):
         for name, old, new in zip(names, before, after, strict=True):
-            errors += _errors(name, old, new, by_value=name not in redrawn)
+            errors += _errors(name, old, new, by_value=name not in redrawn, has_halves=has_halves)
     outputs = zip(names, *expected, strict=True)
     blank = sum(all(map(_is_blank, each)) for name, *each in outputs if name not in redrawn)
     return Equivalence(
@@ -242,7 +243,8 @@ def _behind_other_draws(original: ir.Model, fixed: ir.Model) -> set[str]:
     return {value.name or "" for value in fixed.graph.outputs if value in behind}
 
 
-def _errors(name: str, old: Any, new: Any, *, by_value: bool) -> Iterator[float]:
+def _errors(name: str, old: Any, new: Any, *, by_value: bool, has_halves: bool) -> Iterator[float]:
+    """With `has_halves`, even a float32 output may have been computed in 16 bits."""
     before, after = dict(tensors({name: old})), dict(tensors({name: new}))
     if by_value and before.keys() != after.keys():
         raise _different(f"output '{name}' has {len(after)} tensors, not {len(before)}")
@@ -253,7 +255,8 @@ def _errors(name: str, old: Any, new: Any, *, by_value: bool) -> Iterator[float]
             raise _different(f"output '{part}' is {forms}")
         if not by_value:
             continue
-        tolerance = Tolerance(math.inf, _RTOL if a.itemsize > 2 else _RTOL_OF_HALVES, unit=0)
+        rtol = _RTOL_OF_HALVES if has_halves or a.itemsize <= 2 else _RTOL
+        tolerance = Tolerance(math.inf, rtol, unit=0)
         if (error := tolerance.error(part, a, b)).failures:
             raise _different(f"output {error.detail}; {_WAYS_OUT}")
         yield measure(a, b).max_error

@@ -57,7 +57,13 @@ def _attended(
 ) -> Value:
     """The result of the attention. `x` is [batch, queries, ...], and the queries are the last keys."""
     if mask is not None:
-        scores = scores + g.cast(~_padding(g, mask, x.extent(0), keys), scores.dtype) * how.fill
+        visible = _padding(g, mask, x.extent(0), keys)
+        if how.fill <= float(
+            scores.dtype.min
+        ):  # It may be infinite in this type, and 0 times that is NaN.
+            scores = _masked(g, scores, visible)
+        else:
+            scores = scores + g.cast(~visible, scores.dtype) * how.fill
     if how.causal:
         own = g.Range(keys - x.extent(1), keys, 1)[:, None]
         scores = _masked(g, scores, g.Range(0, keys, 1) <= own)

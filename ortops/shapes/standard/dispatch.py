@@ -36,6 +36,10 @@ _SOUND = frozenset({
     "Greater", "Less", "MatMul", "Mul", "Or", "Pow", "Reshape", "Shape", "Size", "Slice", "Split",
     "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where",
 })  # fmt: skip
+# ONNX Runtime's own operators that it infers by a standard operator's rule, and so needs no second opinion on.
+_LIKE_THE_STANDARD = (
+    "DequantizeLinear", "DynamicQuantizeMatMul", "FusedConv", "MatMulIntegerToFloat", "QuantizeLinear",
+)  # fmt: skip
 # For these, onnx infers other extents than ONNX Runtime's kernels produce.
 _DISPUTED = (
     "AveragePool", "ConvTranspose", "Einsum", "LpPool", "MaxPool", "NonZero", "Resize", "Upsample",
@@ -58,6 +62,12 @@ def apply_node_rule(
         guessed = library(inputs)
         known_to_runtime = has_kernel(node.domain, node.op_type, opset)
         seen = apply_runtime_rule(node, attributes, inputs, opsets) if known_to_runtime else None
+        if seen and node.op_type in _LIKE_THE_STANDARD:
+
+            def runtime_rule(types: Types) -> Types:
+                return apply_runtime_rule(node, attributes, types, opsets) or []
+
+            return Answer(confirmed(runtime_rule, runtime_rule, inputs) or seen)
         return Answer(agreed(seen, guessed, {}) if seen else agreed(guessed, [], {}))
     if crashes_old_inference(node.op_type, [getattr(each, "shape", None) for each in inputs]):
         raise InputError(f"an input has a shape that the operator does not take: {list(inputs)}")
