@@ -1,7 +1,7 @@
 """`cut`: the part of a model between named tensors."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,8 @@ def cut_in_place(
     *,
     keeps_inputs: bool = False,
     is_resized: bool = False,
-) -> None:
+) -> list[tuple[ir.Value, ir.Value]]:
+    """Returns, for a body, each output that is an input of the next step, with that input."""
     if not (inputs or outputs or pin or body):
         raise InputError("there is nothing to cut by: name inputs, outputs, a pin or a body")
     _pin(model, pin)
@@ -110,8 +111,17 @@ def cut_in_place(
     for value in (*fed, *ends):
         _declare(inference, value, is_input=value in fed)
     stored = [x for x in reads if x.is_initializer() and x not in starts]
+    carried = [(y, x) for y, x in _carried(model.graph, scope) if y in ends and x in fed]
     model.graph = _graph_of(model, nodes, fed, ends, stored, starts)
     _drop_unused(model, keeps_shapes=constants is None and not (inputs or pin or is_resized))
+    return carried
+
+
+def _carried(main: ir.Graph, body: ir.Graph) -> Iterable[tuple[ir.Value, ir.Value]]:
+    for node in (each for each in all_nodes(main) if body in subgraphs(each)):
+        scanned = node.attributes.get_int("num_scan_inputs") or 0
+        formals = body.inputs[1:] if node.op_type == "Loop" else body.inputs[: -scanned or None]
+        yield from zip(body.outputs, formals, strict=False)
 
 
 def _pin(model: ir.Model, pin: Mapping[str, Any]) -> None:

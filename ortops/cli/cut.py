@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+import onnx_ir as ir
 
 from ortops.analysis.cut import cut_in_place
 from ortops.cli import common
+from ortops.definition import TensorType
 from ortops.definition.nesting import graphs_in
 from ortops.model.graph import values_of
 from ortops.model.io.arrays import read_arrays
@@ -54,16 +56,18 @@ def cut(
         fix_named_sizes(loaded.graph, dims or {})
         known = {x.name for graph in graphs_in(loaded.graph) for x in values_of(graph)}
         starts, ends = _names(inputs, known), _names(outputs, known)
-        cut_in_place(loaded, starts, ends, pins, body, is_resized=bool(dims))
+        carried = cut_in_place(loaded, starts, ends, pins, body, is_resized=bool(dims))
         save(loaded, output, progress)
     lines = [f"wrote {output}: {len(loaded.graph)} nodes"]
     for side, values in (("input ", loaded.graph.inputs), ("output", loaded.graph.outputs)):
-        lines += [
-            f"{side} {x.name}: {declared_type(x)!r}".replace("_unknown", "?")
-            for x in values
-            if not x.is_initializer()
-        ]
+        lines += [f"{side} {x.name}: {_type(x)}" for x in values if not x.is_initializer()]
+    lines += [f"next step: {x.name} = {y.name}" for y, x in carried]
     click.echo("\n".join(map(printable, lines)))
+
+
+def _type(value: ir.Value) -> str:
+    is_tensor = isinstance(found := declared_type(value), TensorType)
+    return repr(found if is_tensor else value.type).replace("_unknown", "?")
 
 
 def _names(given: tuple[str, ...], known: set[str | None]) -> list[str]:

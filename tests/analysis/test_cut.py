@@ -204,3 +204,20 @@ def test_the_part_never_replaces_the_whole_model(tmp_path):
         ortops.cut(path, outputs="h", output=path)
     assert "would replace" in ortops_command("cut", path, "--outputs", "h", "-o", path).output
     assert onnx.load(path) == whole
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        """last, spare = Loop(n, , x, x) <body = b (int64 i, bool c, float[2] u, float[2] h) =>
+            (bool d, float[2] v, float[2] k) { d = Identity(c) k = Neg(h) v = Abs(h) }>""",
+        """last, all = Scan(x, rows) <num_scan_inputs = 1, body = b (float[2] h, float[2] row) =>
+            (float[2] k, float[2] v) { k = Add(h, row) v = Abs(h) }>""",
+    ],
+)
+def test_the_command_says_which_output_of_a_body_feeds_which_input(tmp_path, node):
+    whole = model("int64 n, float[2] x, float[3, 2] rows", f"[steps] {node}", outputs="last")
+    onnx.save(whole, path := tmp_path / "m.onnx")
+    printed = ortops_command("cut", path, "--body", "steps", "-o", tmp_path / "b.onnx").output
+    assert re.findall("next step: (.*)", printed)[-1:] == ["h = k"]
+    assert "= v" not in printed
