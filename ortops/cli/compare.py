@@ -1,7 +1,7 @@
 """`ortops compare`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ from ortops.analysis.compare.compare import MAX_ERROR, compared
 from ortops.analysis.compare.request import Request, is_folder
 from ortops.cann.line.inputs import ChipInputs
 from ortops.cann.line.table import Further
+from ortops.cann.options import format_shapes
 from ortops.cann.precision.options import Precision
 from ortops.cli import common
 from ortops.cli.atc_options import precision_options
 from ortops.model.io.load import load
 from ortops.report.comparison import comparison_report, plot_format, write_csv, write_plot
-from ortops.runtime.feeds import declared_inputs, given_feeds, with_shapes
+from ortops.runtime.feeds import Input, declared_inputs, given_feeds, with_shapes
 from ortops.shapes.named_sizes import Dims
 
 _HELP = {
@@ -38,6 +39,11 @@ def _threshold_options(command: Callable[..., None]) -> Callable[..., None]:
         usual = "" if plain is None else f"  [default: {plain:g} without a model]"
         command = click.option(flag, type=float, help=_HELP[field.name] + usual)(command)
     return command
+
+
+def _shapes(inputs: Mapping[str, Input]) -> dict[str, list[int | None]]:
+    shapes = {name: x.shape for name, x in inputs.items() if x.shape is not None and x.required}
+    return {name: [n if isinstance(n, int) else None for n in x] for name, x in shapes.items()}
 
 
 @click.command()
@@ -107,7 +113,9 @@ def compare(
         feeds = given_feeds(ChipInputs(further, wanted).inputs, inputs) if inputs else None
         thresholds = Thresholds(**{name: x for name, x in limits.items() if x is not None})
         given = model, isolate, stand_ins, thresholds, precision, feeds, om, max_error
-        found = compared(Request(golden, other, *given, inputs, common.operator_files(), further))
+        sizes = [f"--input_shape={format_shapes(_shapes(wanted))}"] if input_shape or dims else []
+        typed = inputs, common.operator_files(), further, sizes
+        found = compared(Request(golden, other, *given, *typed))
     if csv:
         write_csv(found, csv)
     if plot:

@@ -1,6 +1,7 @@
 """`compare` on a model and the files of a chip: which are taken, and what they are paired with."""
 
 import json
+import shlex
 
 import numpy as np
 import onnx
@@ -225,3 +226,56 @@ def test_memory_follows_the_largest_tensor_and_not_the_dump(tmp_path, monkeypatc
         assert peak_after(3) + 320 > peak_after(160)
     """
     python(code, tmp_path)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("scale", [1, 1.1])
+def test_a_result_that_only_its_reader_has_dumped_is_judged_too(tmp_path, isolate, scale):
+    c = TENSORS["c"] * scale
+    for file in (*chip(tmp_path).glob("Neg.*"), *tmp_path.glob("Exp.*")):
+        file.unlink()
+    write_raw(tmp_path, "Exp", "last", 20, [on_chip(np.exp(c))], inputs=[on_chip(c)])
+    found = ortops.compare(MODEL, tmp_path, isolate=isolate, max_error=0.5)
+    assert (found.passed, "neg" in found.suspects) == (scale == 1, scale != 1)
+
+
+@pytest.mark.parametrize("scale", [1, 1.1])
+@pytest.mark.parametrize(
+    "ending", ["y = Flatten(b)", "y = Reshape(b, rows)", "s = Squeeze(b) y = Unsqueeze(s, last)"]
+)
+def test_an_output_that_no_kernel_writes_is_the_tensor_before_it(tmp_path, ending, scale):
+    constants = "int64[2] rows = {-1, 10}, int64[1] last = {-1}"
+    model = parse(f"g (float[1, 5, 4, 4] x) => (y) <{constants}> {{ [abs] b = Abs(x) {ending} }}")
+    write_raw(tmp_path, "Abs", "abs", 1, [on_chip(abs(FEEDS["x"]) * scale)])
+    found = ortops.compare(model, tmp_path, inputs=FEEDS)
+    assert (found.passed, found.suspects) == ((True, ()) if scale == 1 else (False, ("abs",)))
+    assert found.outputs[0].error == pytest.approx(scale - 1, abs=1e-3)
+
+
+def test_a_stand_in_before_an_identity_leaves_nothing_to_pass(tmp_path):
+    model = parse("g (float[1, 5, 4, 4] x) => (y) { [abs] b = Abs(x) y = Identity(b) }")
+    write_raw(tmp_path, "Abs", "abs", 1, [on_chip(100 * FEEDS["x"])])
+    found = ortops.compare(model, tmp_path, inputs=FEEDS, stand_ins=["abs"])
+    assert (found.passed, "it is a stand-in" in found.cause) == (False, True)
+
+
+@pytest.mark.parametrize("gear", ["", "_ascend_mbatch_batch_1"])
+def test_an_input_is_dumped_once_for_each_node_that_reads_it(tmp_path, gear):
+    chip(tmp_path, data=False)
+    for task in (1, 2):
+        write_raw(tmp_path, "Data", f"x{gear}", task, [Stored(FEEDS["x"])])
+    if gear:  # The model's own input is as large as the largest gear.
+        write_raw(tmp_path, "Data", "x", 0, [Stored(FEEDS["x"].repeat(2, 0))])
+    assert ortops.compare(MODEL, tmp_path).passed
+
+
+@pytest.mark.parametrize("sizes", ["--input_shape=x:1,4", "--dim=n=1"])
+def test_the_advice_repeats_the_shapes_of_raw_inputs(tmp_path, monkeypatch, sizes):
+    monkeypatch.chdir(tmp_path)
+    text = "g (float[n, m] x) => (y) { [square] s = Mul(x, x) [root] y = Sqrt(s) }"
+    onnx.save(parse(text.replace("m]", "4]" if "dim" in sizes else "m]")), "m.onnx")
+    (x := np.float32([[1, 2, 3, 300]])).tofile("x.bin")
+    write_raw(tmp_path / "dump", "Sqrt", "root", 1, [on_chip(np.sqrt((x * x).clip(0, 65504)))])
+    done = ortops_command("compare", "m.onnx", "dump", "--input", "x=x.bin", sizes, "--json")
+    _, *advice = shlex.split(json.loads(done.stdout)["advice"])
+    assert (advice[0], ortops_command(*advice).exit_code) == ("precision", 0)

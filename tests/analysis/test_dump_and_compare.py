@@ -171,7 +171,7 @@ def test_isolating_uses_the_inputs_that_a_chip_dumped(golden, tmp_path):
         np.save(tmp_path / f"chip/Mul.Mul_28.1.1700000000.{side}.0.npy", x)
     assert failing(ortops.compare(golden, tmp_path / "chip")) == {"Mul_28": True}
     isolated = ortops.compare(golden, tmp_path / "chip", model=network(), isolate=True)
-    assert failing(isolated) == {"Mul_28": False}
+    assert failing(isolated) == {"Sub_26": True, "Mul_28": False}  # That gives the input.
 
 
 def test_matching_nothing_fails_and_says_why(golden, tmp_path):

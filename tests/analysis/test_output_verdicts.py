@@ -153,3 +153,47 @@ def test_an_image_that_comes_in_eight_bits_leaves_as_an_image(tmp_path):
     y = np.uint8((np.tanh(n) + n) * np.float16(0.5) * np.float16(255))
     assert (y != stock(model).run(None, {"x": x})[0]).any()
     assert ortops.compare(model, saved(tmp_path, y=y), inputs={"x": x}).passed
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "c = MatMul(x, big) a = Clip(c, zero, k)",
+        "c = MatMul(x, big) l = Clip(c, zero, k) a = Round(l)",
+        "s = Sigmoid(x) m = Mul(s, k) a = Concat <axis = 0> (m, m)",
+        's = Sigmoid(x) m = Mul(s, k) a = Resize <mode = "linear"> (m, , twice)',
+        "s = Sigmoid(x) m = Mul(s, k) i = Cast <to = 6> (m) a = Max(i, none)",
+        "s = Sigmoid(x) r = Sqrt(s) b = Greater(x, zero) w = Where(b, r, s) a = Mul(w, k)",
+    ],
+)
+def test_the_usual_endings_of_an_image_may_be_a_step_off(tmp_path, ending):
+    constants = "float k = {255}, float zero = {0}, int32 none = {0}, float[2] twice = {2, 2}"
+    text = f"g (float[64, 64] x) => (y) <{constants}> {{ {ending} y = Cast <to = 2> (a) }}"
+    model = with_arrays(parse(text), {"big": 20 * normal(64, 64, seed=1)})
+    (y,) = stock(model).run(None, feeds := {"x": normal(64, 64)})
+    y[::4] ^= 1
+    assert ortops.compare(model, saved(tmp_path, y=y), inputs=feeds).passed
+
+
+@pytest.mark.parametrize("ending", ["a = Round(s)", "b = Greater(s, half) a = Where(b, one, zero)"])
+def test_a_mask_in_eight_bits_is_no_image(tmp_path, ending):
+    constants = "float half = {0.5}, float one = {1}, float zero = {0}"
+    nodes = f"s = Sigmoid(x) {ending} y = Cast <to = 2> (a)"
+    model = parse(f"g (float[256, 256] x) => (y) <{constants}> {{ {nodes} }}")
+    (y,) = stock(model).run(None, feeds := {"x": normal(256, 256)})
+    y[0, :20] ^= 1
+    assert not ortops.compare(model, saved(tmp_path, y=y), inputs=feeds).passed
+
+
+@pytest.mark.parametrize("ending", ["y = Greater(b, x)", "y = Cast <to = 2> (b)"])
+def test_a_test_or_a_cast_hides_no_nan_of_a_weight(tmp_path, ending):
+    text = f"g (float[2] x) => (y) <float[2] w = {{1, nan}}> {{ b = Mul(x, w) {ending} }}"
+    ortops.dump(model := parse(text), {"x": np.float32([1, 2])}, tmp_path)
+    assert ortops.compare(model, tmp_path).cause_kind == "weight"
+
+
+def test_a_nan_that_fills_invalid_elements_is_no_broken_weight(tmp_path):
+    nodes = "k = Greater(x, zero) y = Where(k, x, fill)"
+    model = parse(f"g (float[8] x) => (y) <float zero = {{0}}, float fill = {{nan}}> {{ {nodes} }}")
+    y = np.where((x := normal(8)) > 0, np.float16(x), np.nan)
+    assert ortops.compare(model, saved(tmp_path, y=y), inputs={"x": x}).passed

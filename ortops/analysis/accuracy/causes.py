@@ -23,7 +23,9 @@ DECIDING = frozenset({
 })  # fmt: skip
 
 
-_PICKING = ("ArgMax", "ArgMin", "TopK")
+_PICKING = DECIDING - {"Ceil", "Floor", "NonZero", "Range", "Round", "Sign", "Unique"}
+"""Their results do not show that they were given a NaN."""
+_FILLING = ("Pad", "Where")
 # From this input on, values decide the result's shape. Those of a node with a body may too.
 _SIZED_FROM = {
     **dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), 0),
@@ -61,6 +63,15 @@ def _casts_to_float(node: ir.Node) -> bool:
     )
 
 
+def _picks(node: ir.Node) -> bool:
+    return node.op_type in _PICKING and not _casts_to_float(node)
+
+
+def _is_fill(x: ir.Value, reader: ir.Node) -> bool:
+    """Whether it is one number that marks elements, as a NaN does those without a value."""
+    return reader.op_type in _FILLING and (tensor := stored(x)) is not None and tensor.size == 1
+
+
 class NanWeight(NamedTuple):
     """A constant that holds NaN, and the node that reads it."""
 
@@ -76,7 +87,7 @@ class NanWeights:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._picks = any(node.op_type in _PICKING for node in executor.model.graph)
+        self._picks = any(map(_picks, executor.model.graph))
         self._last: tuple[object, dict[ir.Value, NanWeight]] = None, {}
 
     @functools.cached_property
@@ -92,11 +103,11 @@ class NanWeights:
             for node in self._executor.model.graph
             for inner in all_nodes([node])
             for x in inner.inputs
-            if x and has_nan(x)
+            if x and has_nan(x) and not _is_fill(x, inner)
         }
 
     def behind(self, value: ir.Value, result: Array, feeds: Mapping[str, Any]) -> NanWeight | None:
-        """The weight that has made a `result` NaN, or among whose NaN an index before it was picked."""
+        """The weight that has made a `result` NaN, or whose NaN a choice or a test before it has hidden."""
         if not ((self._picks or count_nan(result)) and self._read_by):
             return None
         if self._last[0] is not feeds:
@@ -112,7 +123,7 @@ class NanWeights:
             ):
                 continue
             follows_pick = not picked.isdisjoint(spoilt) and node.op_type not in ("Shape", "Size")
-            if is_pick := follows_pick or (bool(spoilt) and node.op_type in _PICKING):
+            if is_pick := follows_pick or (bool(spoilt) and _picks(node)):
                 picked.add(node.outputs[place])
             if is_pick or any(count_nan(each) for _, each in tensors({"": y})):
                 origins[node.outputs[place]] = origins[spoilt[0]] if spoilt else self._read_by[node]

@@ -19,9 +19,10 @@ MOVING = frozenset({
 })  # fmt: skip
 _SUMMING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
 _INDEXING = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
-_SCALING, _LIMITING = ("Add", "Div", "Mul", "Sub"), ("Clip", "Max", "Min")
+_TO_A_RANGE = ("Clip", "Floor", "Max", "Min", "Relu", "Round")
+_BELOW_ONE = ("HardSigmoid", "Sigmoid", "Softmax", "Tanh")
 _CONTINUOUS = ("Conv", "ConvTranspose", "Exp", "Gemm", "MatMul", "Sigmoid", "Softmax", "Tanh")
-_DISCRETE = (*_INDEXING, "Ceil", "Floor", "Hardmax", "OneHot", "Round", "Sign", "Where")
+_DISCRETE = (*_INDEXING, "Ceil", "Floor", "Hardmax", "OneHot", "Round", "Sign")
 _MOST_PIECES, _MOST_NESTED = 16, 3
 
 
@@ -135,31 +136,33 @@ def is_quantised(inference: Inference, value: ir.Value | None) -> bool:
         ):
             return value.index() == 0
         if node.op_type == "Cast" and inference.dtype(value) in (DataType.UINT8, DataType.INT8):
-            return _is_scaled(inference, node.inputs[0])
+            return _are_pixels(inference, node.inputs[0])
         value = node.inputs[0] if node.op_type in (*MOVING, *_SUMMING) and node.inputs else None
     return False
 
 
-def _is_scaled(inference: Inference, value: ir.Value | None) -> bool:
-    """Whether arithmetic has brought continuous floats into a range, as pixels, and not labels or a mask."""
-    while (node := _maker(inference, value)) and node.op_type in (*_LIMITING, "Floor", "Round"):
+def _are_pixels(inference: Inference, value: ir.Value | None) -> bool:
+    """Whether continuous floats have been brought into a range, and not labels or a mask."""
+    while (node := _maker(inference, value)) and node.op_type in _TO_A_RANGE and node.inputs:
         value = node.inputs[0]
-    if not (node and node.op_type in _SCALING and inference.dtype(value).is_floating_point()):
+    if node is None or not inference.dtype(node.outputs[0]).is_floating_point():
+        return False
+    if node.op_type in _BELOW_ONE:  # Rounded as they are, those give a mask.
         return False
     pending, seen, is_continuous, is_fed = [node], {node}, False, False
     while pending:
-        node = pending.pop()
+        if (node := pending.pop()).op_type in _CONTINUOUS:
+            is_continuous = True
+            continue
+        if node.op_type in _DISCRETE:
+            return False
         for x in filter(None, node.inputs[: 1 if node.op_type == "Resize" else None]):
-            is_float, maker = inference.dtype(x).is_floating_point(), x.producer()
+            dtype, maker = inference.dtype(x), x.producer()
+            # Other inputs are shapes or axes, or choose among the numbers.
+            is_data = dtype.is_floating_point() or (dtype.is_integer() and x is node.inputs[0])
             if maker is None:
-                is_fed |= is_float and not x.is_initializer()
-            elif maker.op_type in _CONTINUOUS:
-                is_continuous = True
-            elif not is_float and node.op_type != "Cast" and x is not node.inputs[0]:
-                continue  # A shape, or axes.
-            elif maker.op_type in _DISCRETE or inference.dtype(x) == DataType.BOOL:
-                return False
-            elif maker not in seen:
+                is_fed |= dtype.is_floating_point() and not x.is_initializer()
+            elif is_data and maker not in seen:
                 seen.add(maker)
                 pending.append(maker)
     return is_continuous or (is_fed and any(each.op_type in ("Div", "Mul") for each in seen))

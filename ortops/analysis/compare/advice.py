@@ -19,7 +19,8 @@ class Advice:
     def __init__(self, request: Request, options: Options, sample: Sequence[str]) -> None:
         self.request, given = request, request.options
         self._model = argument((request.source is not None and path_of(request.source)) or MODEL)
-        self._files = _repeated("input", request.input_files if request.inputs else ())
+        files = [*_repeated("input", request.input_files), *request.sizes]
+        self._files = files if request.inputs else []
         self._sample = _repeated("input", sample) or self._files
         self._further = [f"--{name}={value}" for name, value in request.further.items()]
         self._target = [*_flags(soc_version=options.soc, cann=options.cann), *self._further]

@@ -24,6 +24,7 @@ from ortops.analysis.compare.reference import (
     Reference,
     aliases_of,
     as_handed_over,
+    flattened,
     folder_reference,
     in_shape_of,
     model_reference,
@@ -131,6 +132,9 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
         )
         feeds = {name: partial(fed.__getitem__, name) for name in fed}
     trusted = {y for name in request.stand_ins if executor for y in executor.outputs_called(name)}
+    aliases = aliases_of(rule.graph, recorded) if rule else {}
+    if rule:
+        trusted |= {rule.values[y] for x in trusted for y in aliases.get(key_of(x), ())}
     with Comparator(reference, tolerance, rule) as comparator:
         for name, read in feeds.items():
             if (copies := recorded.get((name, INPUT))) and copies[0].kind != "ortops":
@@ -141,7 +145,9 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
             results = _computed(rule, trusted, choice.matching, comparator.skipped)
         else:
             results = _stored(reference, recorded)
-        reached = _judge_all(comparator, results, choice.matching, may_refuse=bool(trusted))
+        reached = _judge_all(
+            comparator, results, choice.matching, aliases, may_refuse=bool(trusted)
+        )
     found = _comparison(comparator, choice, reached, sorted(map(key_of, trusted)))
     if found.passed:
         return found
@@ -231,6 +237,7 @@ def _judge_all(
     comparator: Comparator,
     results: Iterator[tuple[Key, Array | None]],
     matching: Matching,
+    aliases: Mapping[Key, list[Key]],
     *,
     may_refuse: bool,
 ) -> set[Key]:
@@ -239,12 +246,14 @@ def _judge_all(
     Returns the tensors that the reference has reached, which those of a branch may not be.
     """
     reached = set()
-    aliases = aliases_of(comparator.rule.graph, matching.outputs) if comparator.rule else {}
     try:
         for key, array in results:
             reached.add(key)
             for output in aliases.get(key, ()):
-                matching.outputs[output] = matching.outputs[key]
+                copies = matching.outputs[key]
+                matching.outputs[output] = [
+                    x if array is None else flattened(x, array) for x in copies
+                ]
             if (
                 array is not None
                 and key in comparator.reference.operators

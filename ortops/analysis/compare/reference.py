@@ -22,8 +22,10 @@ from ortops.chip.dump.manifest import MANIFEST, Manifest, read_manifest
 from ortops.chip.dump.matching import INPUT, Matching, ModelNames, is_inserted, match
 from ortops.definition import Array
 from ortops.errors import InputError
-from ortops.model.graph import branches_of
+from ortops.model.graph import branches_of, made_by
 from ortops.runtime.feeds import Input, as_batch, fits
+
+_WITHOUT_A_KERNEL = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 class Reference(NamedTuple):
@@ -140,7 +142,7 @@ def as_handed_over(reference: Reference, further: Further) -> Reference:
 
 
 def aliases_of(graph: ir.Graph, dumped: Container[Key]) -> dict[Key, list[Key]]:
-    """For dumped tensors, the outputs that were not dumped and that Identities or an If make of them.
+    """For dumped tensors, the outputs that were not dumped and that an If or nodes without a kernel make of them.
 
     A tensor stands for an If only if it lies in a branch, since only then does it show that this has run.
     """
@@ -152,13 +154,26 @@ def aliases_of(graph: ir.Graph, dumped: Container[Key]) -> dict[Key, list[Key]]:
                 return
             for branch in branches_of(node).values():
                 yield from sources(branch.outputs[value.index() or 0], branch)
-            value = node.inputs[0] if node.op_type == "Identity" else None
+            value = node.inputs[0] if made_by(value, *_WITHOUT_A_KERNEL) else None
 
     found = defaultdict[Key, list[Key]](list)
     for y in (each for each in graph.outputs if key_of(each) not in dumped):
         for key in sources(y, None):
             found[key].append(key_of(y))
     return found
+
+
+def flattened(tensor: DumpTensor, like: Array) -> DumpTensor:
+    """The tensor without its layout and its shape, so that it fits whatever is reshaped from `like`."""
+
+    def load() -> Array:
+        try:
+            return tensor.in_shape(like.shape).ravel()
+        except ShapeError:
+            return tensor.array
+
+    is_bytes = tensor.kind == "result" and tensor.file.suffix.lower() == ".bin"
+    return tensor if is_bytes else replace(tensor, load=load, layout="", shape=None)
 
 
 def state_types(matching: Matching, outputs: Mapping[Key, DataType], further: Further) -> None:

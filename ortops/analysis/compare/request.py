@@ -39,6 +39,8 @@ class Request:
     input_files: Sequence[str] = ("INPUTS.npz",)
     operator_files: Sequence[Path] = ()
     further: Further = field(default_factory=dict)
+    sizes: Sequence[str] = ()
+    """The flags that give the shapes of raw input files."""
 
     def __post_init__(self) -> None:
         folder, model = self.folder, self.model

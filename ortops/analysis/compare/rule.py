@@ -60,18 +60,24 @@ class LocalRule:
         types = set(map(executor.inference.dtype, self.values.values()))
         if types & {*HALVES}:  # A rerun must not round where a fused kernel would not.
             rerunner = Rerunner(Executor(reload(), precision=AsDeclared(), reused=True))
-        tensors = self._read_by_nodes(matching) if isolate else {}
-        tensors |= {key: copies[0] for key, copies in matching.outputs.items() if key in self.names}
+        if isolate:
+            self._add_what_nodes_read(matching)
+        tensors = {key: copies[0] for key, copies in matching.outputs.items() if key in self.names}
         self.recorded = Recorded(
             rerunner, feeds, {self.names[key]: x for key, x in tensors.items()}
         )
         self.recorded.in_bfloat16 = ir.DataType.BFLOAT16 in types or "bf16" in options.mode
 
-    def _read_by_nodes(self, matching: Matching) -> dict[Key, DumpTensor]:
-        """The inputs that nodes have dumped. A fused node may have others, so only isolating trusts them."""
-        uses = ((key, use) for key, value in self.values.items() for use in value.uses())
-        found = {(key, matching.inputs.get((label(node), place))) for key, (node, place) in uses}
-        return {key: tensor for key, tensor in found if tensor}
+    def _add_what_nodes_read(self, matching: Matching) -> None:
+        """Let a dumped input stand for a result without a file, which is then judged like any other.
+
+        A fused node may have other inputs than its name suggests, so only isolating does this.
+        """
+        for key, value in self.values.items():
+            if key[1] != INPUT and value in self.rerunner.computed:
+                read = (matching.inputs.get((label(node), place)) for node, place in value.uses())
+                if tensor := next(filter(None, read), None):
+                    matching.outputs.setdefault(key, [tensor])
 
     @functools.cached_property
     def compiled(self) -> AsCompiled | None:

@@ -79,7 +79,7 @@ def match(
         except _Unpaired as reason:
             matching.unmatched.append(f"{tensor.file.name}: {reason}")
     for key, rivals in claims.items():
-        if copies := _copies(key, rivals, matching.unmatched):
+        if copies := _copies(key, _with_one_data_node(rivals), matching.unmatched):
             matching.outputs[key] = copies
     counts = Counter((each.node, each.index) for each in inputs)
     for tensor in (each for each in inputs if counts[each.node, each.index] == 1):
@@ -99,6 +99,15 @@ def _without_conversions(tensors: Sequence[DumpTensor]) -> list[DumpTensor]:
 
     raw = {identity(each) for each in tensors if each.kind == "raw"}
     return [each for each in tensors if each.kind != "converted" or identity(each) not in raw]
+
+
+def _with_one_data_node(rivals: list[tuple[bool, DumpTensor]]) -> list[tuple[bool, DumpTensor]]:
+    """An input is dumped anew with each task that reads it. A gear's own has its true shape."""
+    data = [each for each in rivals if each[1].operator == "Data"]
+    if not data or len({(x.node, x.task) for _, x in data}) < len(data):
+        return rivals
+    first = min(data, key=lambda each: (not _DECORATION.search(each[1].node), each[1].time))
+    return [first, *(each for each in rivals if each[1].operator != "Data")]
 
 
 def _copies(key: Key, rivals: list[tuple[bool, DumpTensor]], left: list[str]) -> list[DumpTensor]:
