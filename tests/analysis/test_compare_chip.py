@@ -279,3 +279,14 @@ def test_the_advice_repeats_the_shapes_of_raw_inputs(tmp_path, monkeypatch, size
     done = ortops_command("compare", "m.onnx", "dump", "--input", "x=x.bin", sizes, "--json")
     _, *advice = shlex.split(json.loads(done.stdout)["advice"])
     assert (advice[0], ortops_command(*advice).exit_code) == ("precision", 0)
+
+
+@pytest.mark.parametrize("first", ["a = Mul(x, k)", "a = Concat <axis = 1> (x, x)"])
+def test_isolating_does_not_take_a_fused_node_s_input_for_a_tensor_inside_it(tmp_path, first):
+    model = parse(
+        f"g (float[1, 5, 4, 4] x) => (y) <float k = {{3}}> {{ {first} [relu] y = Relu(a) }}"
+    )
+    y = all_tensors(model, FEEDS)["y"]
+    write_raw(tmp_path, "Fused", "relu", 1, [on_chip(y)], inputs=[on_chip(FEEDS["x"])])
+    found = ortops.compare(model, tmp_path, inputs=FEEDS, isolate=True)
+    assert found.verdict() == "PASS: 1 tensor agrees, and 1 was not compared"

@@ -354,3 +354,9 @@ def test_the_expected_files_pass_the_printed_comparison(option):
 def test_an_input_that_the_gears_forget_is_not_pinned():
     gears = "--input_shape=x:-1,6", "--dynamic_batch_size=1,4", "--soc=Ascend310B4"
     assert "'z'" in str(port(*picking(), *gears, status=1))
+
+
+def test_raw_files_in_another_layout_than_the_chip_takes_are_warned_of():
+    words = *LINE.split(), "--input_fp16_nodes=x", "--is_input_adjust_hw_layout=true"
+    done = ortops_command("port", *words, "--input", "x.npy", "--into", "out")
+    assert "--is_input_adjust_hw_layout asks for NC1HWC0" in done.output

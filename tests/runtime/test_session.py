@@ -3,6 +3,7 @@
 import json
 import pickle
 import queue
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import ortops
+from ortops.runtime.options import copied
 from tests.support.routes import BACKENDS, ROOT, assert_same, open_session, options, parse, python
 from tests.support.samples import counting
 
@@ -214,3 +216,11 @@ def test_a_function_that_returns_its_input_leaves_that_its_name():
     )
     _, y = ortops.InferenceSession(model).run(None, {"a": np.float32([1, 2])})
     assert y.tolist() == [1, 2]
+
+
+def test_threads_that_copy_shared_options_all_keep_its_profiling():
+    shared = onnxruntime.SessionOptions()
+    shared.enable_profiling = True
+    with ThreadPoolExecutor(4) as pool:
+        copies = list(pool.map(copied, [shared] * 400))
+    assert all(each.enable_profiling for each in (shared, *copies))

@@ -101,7 +101,8 @@ class Comparison:
                 f"FAIL: the first failing node is '{row.node}' (output {row.index}):"
                 f" {row.detail or ', '.join(row.failures)}; {failing} of {len(self.rows)} tensors fail, {left}"
             )
-        counts = f"{len(self.rows)} tensors agree, {left}"
+        agreeing = "1 tensor agrees" if len(self.rows) == 1 else f"{len(self.rows)} tensors agree"
+        counts = f"{agreeing}, {left}"
         if self.missing_outputs:
             return f"FAIL: the output '{self.missing_outputs[0]}' was not compared; {counts}"
         return f"PASS: {counts}"

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from ortops.analysis.accuracy.causes import NanWeight, NanWeights
@@ -60,24 +61,31 @@ class LocalRule:
         types = set(map(executor.inference.dtype, self.values.values()))
         if types & {*HALVES}:  # A rerun must not round where a fused kernel would not.
             rerunner = Rerunner(Executor(reload(), precision=AsDeclared(), reused=True))
-        if isolate:
-            self._add_what_nodes_read(matching)
+        self._from_readers = self._read_by_nodes(matching) if isolate else {}
+        matching.outputs |= {key: [x] for key, x in self._from_readers.items()}
         tensors = {key: copies[0] for key, copies in matching.outputs.items() if key in self.names}
         self.recorded = Recorded(
             rerunner, feeds, {self.names[key]: x for key, x in tensors.items()}
         )
         self.recorded.in_bfloat16 = ir.DataType.BFLOAT16 in types or "bf16" in options.mode
 
-    def _add_what_nodes_read(self, matching: Matching) -> None:
-        """Let a dumped input stand for a result without a file, which is then judged like any other.
+    def _read_by_nodes(self, matching: Matching) -> dict[Key, DumpTensor]:
+        """The results that only their readers have dumped. They are judged like any other."""
+        found = (
+            (key, matching.inputs.get((label(node), place)))
+            for key, value in self.values.items()
+            if key[1] != INPUT and key not in matching.outputs and value in self.rerunner.computed
+            for node, place in value.uses()
+        )
+        return {key: tensor for key, tensor in found if tensor}
 
-        A fused node may have other inputs than its name suggests, so only isolating does this.
-        """
-        for key, value in self.values.items():
-            if key[1] != INPUT and value in self.rerunner.computed:
-                read = (matching.inputs.get((label(node), place)) for node, place in value.uses())
-                if tensor := next(filter(None, read), None):
-                    matching.outputs.setdefault(key, [tensor])
+    def _is_earlier(self, name: str, found: Array | None) -> bool:
+        """Whether a reader's input is another tensor, since the node before it was fused into it."""
+        group = self.recorded.rerunner.group(name, self.recorded)
+        sources = (self.recorded.read(self.recorded.rerunner.names[x]) for x in group.sources)
+        return found is None or any(
+            np.shape(x) == found.shape and is_copy(x, found) for x in sources
+        )
 
     @functools.cached_property
     def compiled(self) -> AsCompiled | None:
@@ -104,6 +112,8 @@ class LocalRule:
         if name not in recorded.rerunner.values:
             return Judgement(Explanation("unjudged", why="it lies in a function"), found, None)
         recorded.reach(name)
+        if key in self._from_readers and self._is_earlier(name, found):
+            return Judgement(Explanation("unjudged", why="the other dump lacks it"), None, None)
         value = self.values[key]
         is_output = value.graph is self.graph and value.is_graph_output()
         if is_output and (weight := self._nan_weights.behind(value, expected, recorded.feeds)):
