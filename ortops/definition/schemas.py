@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 from onnx_ir import DataType
 
 from ortops.definition.dtypes import schema_type, type_name
-from ortops.errors import InputError
+from ortops.errors import InputError, suggestion
 
 # The schemas that `register_schemas` adds end their description with this.
 DIALECT_MARK = "(Registered by ortops.)"
@@ -116,6 +116,8 @@ def signature(
             if version > opset:
                 raise NeedsOpset(version, feature)
             return found
+    if op_type not in (names := {each.name for each in onnx.defs.get_all_schemas()}):
+        raise InputError(f"ONNX has no operator {op_type}{suggestion(op_type, sorted(names))}")
     raise InputError(f"no ONNX opset from {opset} on has {feature}, given {sorted(keywords)}")
 
 

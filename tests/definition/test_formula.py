@@ -234,3 +234,8 @@ def test_a_field_that_would_hide_a_member_is_refused_with_a_way_out():
         for backend in ("graph", "python"):
             assert ortops.InferenceSession(model, backend=backend).run(None, {"x": np.ones((), "f")}) == [3]
     """)
+
+
+def test_a_misspelt_node_gets_a_suggestion():
+    with pytest.raises(OrtOpsError, match=r"no operator Sofmax.*Softmax"):
+        evaluated(lambda g, x, y: g.Sofmax(x), X)
