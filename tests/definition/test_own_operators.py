@@ -77,7 +77,7 @@ def test_faulty_operators_give_clear_errors():
             ("decompose", lambda self, g, x: g.cast(x, DataType.INT32) * 0.5, "0.5.*int32"),
             ("infer", lambda self, x: TensorType(np.float32), "expected a DataType"),
             ("compute", lambda self, x: None, "gave a NoneType"),
-            ("decompose", lambda self, g, x: g.Concatt(x), "no ONNX opset.*Concatt"),
+            ("decompose", lambda self, g, x: g.Concatt(x), "no operator Concatt; did you mean Concat"),
             ("decompose", lambda self, g, x: x.rows, "its decomposition raised AttributeError"),
             ("infer", lambda self, x: x.shape, "expected TensorTypes"),
         ):
