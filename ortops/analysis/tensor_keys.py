@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ortops.chip.dump.contents import Key
 from ortops.chip.dump.matching import INPUT
 from ortops.model.graph import branches_of, downstream, is_random, label
-from ortops.model.metadata import marks, set_marks
+from ortops.model.metadata import marks, origin_of, record_origins, set_marks
 
 
 def key_of(value: ir.Value) -> Key:
@@ -38,6 +38,14 @@ def results_by_key(graph: ir.Graph) -> dict[Key, ir.Value]:
         if prefix and counts[label(node)] > 1:
             set_marks(node, dataclasses.replace(marks(node), dumped_as=prefix + label(node)))
     return {key_of(y): y for node, _ in steps for y in node.outputs if y.name}
+
+
+def atc_names(graph: ir.Graph) -> dict[str, str]:
+    """For each unnamed node, by its name in a key, the one that ATC gives it."""
+    results_by_key(graph)
+    record_origins(graph)
+    unnamed = (node for node, _ in steps_of(graph) if not node.name and node.outputs)
+    return {key_of(x.outputs[0])[0]: origin_of(x).name.rpartition("/")[2] for x in unnamed}
 
 
 def draws(node: ir.Node) -> bool:

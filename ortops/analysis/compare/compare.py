@@ -17,7 +17,13 @@ from ortops.analysis.check.check import quietly
 from ortops.analysis.compare import neighbours
 from ortops.analysis.compare.advice import Advice, argument
 from ortops.analysis.compare.causes import Cause
-from ortops.analysis.compare.chip_run import chip_feeds, chosen_run, drops_image, had_input
+from ortops.analysis.compare.chip_run import (
+    chip_feeds,
+    chosen_run,
+    drops_image,
+    had_input,
+    pair_folded_relus,
+)
 from ortops.analysis.compare.comparator import Comparator
 from ortops.analysis.compare.diagnosis import Diagnosis
 from ortops.analysis.compare.reference import (
@@ -33,7 +39,7 @@ from ortops.analysis.compare.reference import (
 from ortops.analysis.compare.request import Request
 from ortops.analysis.compare.result import Comparison
 from ortops.analysis.compare.rule import LocalRule
-from ortops.analysis.tensor_keys import key_of
+from ortops.analysis.tensor_keys import atc_names, key_of
 from ortops.cann.line.inputs import ChipInputs, converts_colours
 from ortops.cann.options import Options
 from ortops.cann.precision.options import Precision
@@ -115,6 +121,8 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
     else:
         reference = model_reference(graph, in_native_order(request.inputs or {}))
         reference = as_handed_over(reference, request.further)
+    if graph is not None:
+        reference = reference._replace(names=reference.names._replace(on_chip=atc_names(graph)))
     compiled = read_compiled(request.om) if request.om else None
     choice = chosen_run(request.other, folder, reference, compiled)
     options, recorded = _options(request, compiled, executor), choice.matching.outputs
@@ -122,6 +130,7 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
     if executor and (source := request.source) is not None:
         ends = {key_of(y): executor.inference.dtype(y) for y in executor.model.graph.outputs}
         state_types(choice.matching, ends, request.further)
+        pair_folded_relus(executor.model.graph, choice.matching)
         chip = ChipInputs(request.further, declared_inputs(executor.model), rounds_down=rounds_down)
         given = chip_feeds(executor, chip.inputs, reference, choice)
         images = list(chip.images)

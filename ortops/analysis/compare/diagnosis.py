@@ -11,6 +11,7 @@ from ortops.analysis.compare.output_diagnosis import OutputDiagnosis
 from ortops.analysis.compare.rule import LocalRule
 from ortops.analysis.tensor_keys import key_of
 from ortops.cann.command import MODEL
+from ortops.chip.dump.claims import is_inserted
 from ortops.chip.dump.contents import Contents, Key
 from ortops.chip.dump.matching import INPUT, Matching
 from ortops.definition.nesting import subgraphs
@@ -96,7 +97,7 @@ class Diagnosis(Causes):
         what = f"the output '{missing[0]}'" if self._entries else "the reference"
         sentence = f"no tensor of the dump is known to be {what}"
         if self._lacks_origins:
-            sentence += ", and converted files do not say what was fused"
+            sentence += ", and these files do not say what was fused"
             return Cause("evidence", sentence, self.advice.again("--om", "MODEL.om"))
         advice = 'check that it is this model\'s, and dump all layers with "dump_mode": "all"'
         return Cause("evidence", sentence, advice)
@@ -163,8 +164,9 @@ class Diagnosis(Causes):
             sentence += f". Or the chip's AIPP makes another '{image}' than this file does"
         elif unseen and not is_own:
             sentence += f". Or the chip's '{unseen[0]}', which was not dumped, is another"
-        elif self._lacks_origins:
+        if self._lacks_origins and not unknown:
             sentence += ". Or the file is that of a fused node, which --om would show"
+            advice = self.advice.again("--om", "MODEL.om")
         return Cause("node", sentence, advice, names, key, detail=detail)
 
     def _has_open_axis(self, name: str) -> bool:
@@ -226,5 +228,11 @@ class Diagnosis(Causes):
 
     @property
     def _lacks_origins(self) -> bool:
-        kinds = {each.kind for each in self.contents.tensors}
-        return "converted" in kinds and "raw" not in kinds and not self.advice.request.om
+        """Converting loses them. A dynamic model's dump has none, not even for inserted nodes."""
+        tensors = self.contents.tensors
+        raw = [each for each in tensors if each.kind == "raw"]
+        if raw:
+            lacks = any(map(is_inserted, raw)) and not any(each.origin for each in raw)
+        else:
+            lacks = any(each.kind == "converted" for each in tensors)
+        return lacks and not self.advice.request.om

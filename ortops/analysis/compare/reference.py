@@ -1,5 +1,6 @@
 """The side of a comparison that is taken for true, and a dump's tensors in the shapes that it needs."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,10 +17,11 @@ from ortops.analysis.tensor_keys import key_of, output_keys, results_by_key, var
 from ortops.cann.line.outputs import output_places, stated_types
 from ortops.cann.line.table import Further
 from ortops.chip.dump.choice import choose
+from ortops.chip.dump.claims import is_inserted
 from ortops.chip.dump.contents import DumpTensor, FileError, Key, ShapeError
 from ortops.chip.dump.folders import find_runs
 from ortops.chip.dump.manifest import MANIFEST, Manifest, read_manifest
-from ortops.chip.dump.matching import INPUT, Matching, ModelNames, is_inserted, match
+from ortops.chip.dump.matching import INPUT, Matching, ModelNames, match
 from ortops.definition import Array
 from ortops.errors import InputError
 from ortops.model.graph import branches_of, made_by
@@ -201,9 +203,11 @@ def dumped_inputs(folder: Path, inputs: Mapping[str, Input]) -> dict[str, Array]
 
 def _feed(wanted: Input, tensor: DumpTensor) -> Array:
     array, dims = tensor.array, wanted.shape
-    if dims is not None and all(isinstance(dim, int) for dim in dims):
+    fixed = [dim for dim in dims or () if isinstance(dim, int)]
+    if dims is not None and len(dims) - len(fixed) <= (not fits(array.shape, wanted)):
+        rest = array.size // max(math.prod(fixed), 1)  # The extent of the one open axis.
         with suppress(ShapeError):
-            array = tensor.in_shape(tuple(int(dim or 0) for dim in dims))
+            array = tensor.in_shape(tuple(dim if isinstance(dim, int) else rest for dim in dims))
     dtype, is_float = wanted.dtype.numpy(), wanted.dtype.is_floating_point()
     # With AIPP the chip is fed an image, and computes the model's input itself.
     if wanted.is_image and array.dtype == dtype:

@@ -87,6 +87,11 @@ class DumpTensor:
         stored = self.stored
         return self._undone(stored, self.shape or ()) if self._is_described(stored) else stored
 
+    @property
+    def is_seen_by_a_reader(self) -> bool:
+        """Whether it is a model's input in its reader's shape, which a removed Reshape may have changed."""
+        return self.operator == "Data" and self.kind in ("raw", "converted")
+
     def in_shape(self, shape: Shape) -> Array:
         """The elements with the layout undone, for a tensor whose shape is known from elsewhere."""
         found, shape = self.stored, tuple(shape)
@@ -94,8 +99,8 @@ class DumpTensor:
             fitted = regrouped(found := self._undone(found, self.shape or ()), shape)
         elif self.shape is None and self.layout and not is_plain(self.layout):
             fitted = self._undone(found, shape)
-        else:
-            fitted = guessed(found, shape)
+        elif (fitted := guessed(found, shape)) is None and self.is_seen_by_a_reader:
+            fitted = regrouped(found, shape)
         if fitted is None:
             cause = f"its shape {list(found.shape)} is no layout of {list(shape)}"
             error = ShapeError(self.file, cause)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ortops.chip.dump.claims import DECORATION, Claim, copies_among, is_inserted
 from ortops.chip.dump.contents import DumpTensor, Key
 from ortops.chip.dump.manifest import file_stem
 from ortops.chip.om.compiled import OUTPUT_TYPE, ChipNode, CompiledModel
@@ -14,8 +15,8 @@ from ortops.chip.om.compiled import OUTPUT_TYPE, ChipNode, CompiledModel
 INPUT = -1
 """The place in the key of a model's input."""
 
-# What the compiler adds to the names in a subgraph, and to those of each gear.
-_DECORATION = re.compile(r"^partition\w*?_sgt_graph_\d+[/_]|_ascend_mbatch_batch_\d+$")
+_EXPANDED = "PartitionedCall_"
+_NUMBERED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+")
 _BRANCH = re.compile(r"_[01]_(?:then|else)_branch[/_]")
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
@@ -36,6 +37,8 @@ class ModelNames(NamedTuple):
     """Not if they were read from the names of files."""
     listed: Sequence[str] = ()
     """The outputs as the chip numbers them, if ATC's options may repeat some."""
+    on_chip: Mapping[str, str] = {}
+    """ATC's name for each unnamed node. It counts only those, and the reference counts all nodes."""
 
     def has_file_stem(self) -> Callable[[str], bool]:
         """The test of whether a file is named after a tensor or a node."""
@@ -59,27 +62,26 @@ class _Unpaired(Exception):
     """Raised with the reason why a dump's tensor has no partner."""
 
 
-def is_inserted(tensor: DumpTensor) -> bool:
-    """Whether it is from a Cast or a TransData that the compiler added."""
-    return _DECORATION.sub("", tensor.node).startswith("trans_")
-
-
 def match(
     names: ModelNames, tensors: Sequence[DumpTensor], compiled: CompiledModel | None
 ) -> Matching:
+    if names.on_chip and not _has_atc_numbers(names.on_chip, tensors):
+        names = names._replace(on_chip={})
     pairer, matching, inputs = _Pairer(names, compiled), Matching(), []
-    claims: dict[Key, list[tuple[bool, DumpTensor]]] = defaultdict(list)
+    claims: dict[Key, list[Claim]] = defaultdict(list)
     for tensor in map(pairer.described, _without_conversions(tensors)):
         if tensor.side == "input" and tensor.operator != OUTPUT_TYPE:
             inputs.append(tensor)
             continue
         try:
             key, is_stated = pairer.key(tensor)
-            claims[key].append((is_stated, tensor))
+            claims[key].append(Claim(is_stated, tensor))
         except _Unpaired as reason:
             matching.unmatched.append(f"{tensor.file.name}: {reason}")
+    ends = _ends_of_expansions(names, tensors)
     for key, rivals in claims.items():
-        if copies := _copies(key, _with_one_data_node(rivals), matching.unmatched):
+        end = None if key[1] == INPUT else ends.get(key[0], 0)
+        if copies := copies_among(rivals, key[0], end, matching.unmatched):
             matching.outputs[key] = copies
     counts = Counter((each.node, each.index) for each in inputs)
     for tensor in (each for each in inputs if counts[each.node, each.index] == 1):
@@ -101,37 +103,22 @@ def _without_conversions(tensors: Sequence[DumpTensor]) -> list[DumpTensor]:
     return [each for each in tensors if each.kind != "converted" or identity(each) not in raw]
 
 
-def _with_one_data_node(rivals: list[tuple[bool, DumpTensor]]) -> list[tuple[bool, DumpTensor]]:
-    """An input is dumped anew with each task that reads it. A gear's own has its true shape."""
-    data = [each for each in rivals if each[1].operator == "Data"]
-    if not data or len({(x.node, x.task) for _, x in data}) < len(data):
-        return rivals
-    first = min(data, key=lambda each: (not _DECORATION.search(each[1].node), each[1].time))
-    return [first, *(each for each in rivals if each[1].operator != "Data")]
+def _has_atc_numbers(on_chip: Mapping[str, str], tensors: Sequence[DumpTensor]) -> bool:
+    """Whether ATC has named the unnamed nodes. If `fix` has, the dump has the reference's names."""
+    stated = {each.origin[0] if each.origin else each.node for each in tensors}
+    seen = {name for each in stated for name in _NUMBERED.findall(each)}
+    return len(seen.intersection(on_chip.values())) > len(seen.intersection(on_chip))
 
 
-def _copies(key: Key, rivals: list[tuple[bool, DumpTensor]], left: list[str]) -> list[DumpTensor]:
-    stated = [tensor for is_stated, tensor in rivals if is_stated]
-    named = [tensor for is_stated, tensor in rivals if not is_stated]
-    # A fused node may be named after a part, while another holds that part's result.
-    if not all(map(_is_copy, stated)):
-        left += [f"{each.file.name}: another node holds the result of '{key[0]}'" for each in named]
-        named = []
-    found = named + stated
-    if len(named) > 1 or len({(x.node, x.side, x.index) for x in found}) < len(found):
-        twice = f"another file is also '{key[0]}', from another iteration perhaps"
-        left += [f"{each.file.name}: {twice}" for each in found]
-        return []
-    first = next((each for each in found if not _is_copy(each)), found[0])
-    # The compiler also gives a node's origin to the conversions of its inputs.
-    early = [each for each in found if is_inserted(each) and each.time < first.time]
-    early = early if key[1] != INPUT else []
-    left += [f"{each.file.name}: it runs before '{key[0]}', its origin" for each in early]
-    return [first, *(each for each in found if each is not first and each not in early)]
-
-
-def _is_copy(tensor: DumpTensor) -> bool:
-    return is_inserted(tensor) or tensor.kind == "result" or tensor.operator == OUTPUT_TYPE
+def _ends_of_expansions(names: ModelNames, tensors: Sequence[DumpTensor]) -> dict[str, int]:
+    """For each node that the parser has written as several, when the last of those ran."""
+    nodes, ends = {file_stem(names.on_chip.get(x, x)): x for x, _ in names.keys}, dict[str, int]()
+    for tensor in tensors:
+        for inner in file_stem(tensor.node).split(_EXPANDED)[1:]:
+            starts = (inner[: each.start()] for each in re.finditer("_", inner))
+            if name := max(filter(nodes.__contains__, starts), key=len, default=None):
+                ends[nodes[name]] = max(ends.get(nodes[name], 0), tensor.time)
+    return ends
 
 
 class _ByFileName:
@@ -147,7 +134,7 @@ class _ByFileName:
     def find(self, name: str, is_true: bool) -> str | None:
         # `a_b` in a file's name may be `a/b` just as well.
         levels = [0] if is_true and self._are_true else [1, 2]
-        plain = _DECORATION.sub("", name)
+        plain = DECORATION.sub("", name)
         for spelt in (name, plain, *(plain[x.end() :] for x in _BRANCH.finditer(plain))):
             for level in levels:
                 found = self._tables[level].get(_SPELLINGS[level](spelt), [])
@@ -163,7 +150,12 @@ class _Pairer:
 
     def __init__(self, names: ModelNames, compiled: CompiledModel | None) -> None:
         self._names, self._keys, self._compiled = names, set(names.keys), compiled
-        self._nodes = _ByFileName((node for node, at in names.keys if at != INPUT), names.are_true)
+        nodes = [node for node, at in names.keys if at != INPUT]
+        self._nodes = _ByFileName(nodes, names.are_true)
+        self._from_atc = {names.on_chip.get(node, node): node for node in nodes}
+        self._atc_nodes = (
+            _ByFileName(self._from_atc, names.are_true) if names.on_chip else self._nodes
+        )
         self._inputs = _ByFileName((node for node, at in names.keys if at == INPUT), names.are_true)
         self._tensors = _ByFileName(names.tensors, names.are_true)
         self._chip = {node.name: node for node in compiled.nodes} if compiled else {}
@@ -226,9 +218,17 @@ class _Pairer:
         raise _Unpaired("the compiled model has no such input")
 
     def node(self, tensor: DumpTensor) -> str:
-        if (name := self._nodes.find(tensor.node, tensor.has_true_name)) is None:
+        if (name := self._node(tensor)) is None:
             raise _Unpaired("the reference has no such node")
         return name
+
+    def _node(self, tensor: DumpTensor) -> str | None:
+        if tensor.kind in ("raw", "converted"):
+            return self._by_atc_name(tensor.node, tensor.has_true_name)
+        return self._nodes.find(tensor.node, tensor.has_true_name)
+
+    def _by_atc_name(self, name: str, is_true: bool) -> str | None:
+        return self._from_atc.get(self._atc_nodes.find(name, is_true) or "")
 
     def _chip_node(self, tensor: DumpTensor) -> ChipNode | None:
         return self._chip.get(self._chip_names.find(tensor.node, tensor.has_true_name) or "")
@@ -242,11 +242,14 @@ class _Pairer:
         # One of several nodes that were made from one may hold a mere step of its work.
         if len(node.original_names) == 1 == self._shares[node.original_names]:
             return self._origin((node.original_names[0], index)), False
+        for maker, place, name in self._compiled.outputs if self._compiled else ():
+            if (maker, place) == (node.name, index) and name in self._names.tensors:
+                return self._names.tensors[name], True
         raise _Unpaired("the compiler made this node, and gave it no origin")
 
     def _origin(self, origin: Key) -> Key:
         name, index = origin
-        for key in (self._nodes.find(name, True), index), (self._inputs.find(name, True), INPUT):
+        for key in (self._by_atc_name(name, True), index), (self._inputs.find(name, True), INPUT):
             if key in self._keys:
                 return key[0] or "", key[1]
         raise _Unpaired(f"the reference lacks its origin, output {index} of '{name}'")
@@ -271,7 +274,7 @@ class _Pairer:
         return None if name is None else (name, INPUT)
 
     def _by_node(self, tensor: DumpTensor, index: int) -> Key | None:
-        key = self._nodes.find(tensor.node, tensor.has_true_name) or "", index
+        key = self._node(tensor) or "", index
         return key if key in self._keys else None
 
     def _by_tensor(self, tensor: DumpTensor) -> Key | None:

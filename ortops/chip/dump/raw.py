@@ -1,6 +1,7 @@
 """Raw dump files: a length, a protobuf header, and the bytes of each tensor."""
 
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def read_raw(file: Path, named: DumpTensor) -> tuple[Contents, str]:
             contents.unread.append(FileError(file, f"the chip wrote no bytes for {side} {place}"))
             continue
         try:
-            described = _described(file, each, offset)
+            described = _described(file, each, offset, is_slice=bool(header.attr))
         except InputError as error:
             contents.unread.append(FileError(file, f"{side} {place}: {error}"))
         else:
@@ -84,11 +85,14 @@ def _header(file: Path) -> tuple[Any, int, int]:
     return header, 8 + length, size - 8 - length
 
 
-def _described(file: Path, tensor: Any, offset: int) -> dict[str, Any]:
+def _described(file: Path, tensor: Any, offset: int, *, is_slice: bool) -> dict[str, Any]:
     dtype = PROTO_TYPES.get(tensor.data_type, f"number {tensor.data_type}")
     device_shape, shape = tuple(tensor.shape.dim), tuple(tensor.original_shape.dim)
-    if dtype == "undefined":
-        device_shape, shape = (tensor.size,), ()
+    layout = LAYOUTS.get(tensor.format & 0xFF, f"number {tensor.format}")
+    # A YUV image has the shape of an RGB one, but fewer bytes.
+    is_packed = dtype == "uint8" and len(device_shape) == 4 and not is_slice
+    if dtype == "undefined" or (is_packed and 0 < tensor.size < math.prod(device_shape)):
+        device_shape, shape, layout = (tensor.size,), (), "ND"
     # The header of an FFTS+ slice may give the shape of the whole.
     byte_count(dtype if is_known(dtype) else "uint8", device_shape)
     origin = getattr(tensor, "original_op", None)
@@ -96,7 +100,7 @@ def _described(file: Path, tensor: Any, offset: int) -> dict[str, Any]:
     return {
         "load": Payload(file, offset, tensor.size, dtype, device_shape),
         "dtype": dtype,
-        "layout": LAYOUTS.get(tensor.format & 0xFF, f"number {tensor.format}"),
+        "layout": layout,
         "device_shape": device_shape,
         "shape": shape if (shape or not device_shape) and min(shape, default=0) >= 0 else None,
         "groups": max(tensor.sub_format, 1),

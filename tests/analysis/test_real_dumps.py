@@ -1,0 +1,136 @@
+"""`compare` on dumps with the quirks that GE's dumper and real compiled models have."""
+
+import numpy as np
+import pytest
+
+import ortops
+from tests.support import om_writer
+from tests.support.atc import with_arrays
+from tests.support.command import ortops_command
+from tests.support.dump_writer import Stored, on_chip, write_raw
+from tests.support.routes import parse
+from tests.support.samples import normal
+
+X, W = normal(4, 16), normal(16, 16, seed=1) / 4
+GEMM = with_arrays(parse("g (float[4, 16] x) => (y) { [fc] y = Gemm(x, w, x) }"), {"w": W})
+
+
+def written(folder, *files):
+    """Each file is an operator, a node and its one output, in the order in which they run."""
+    for task, (operator, node, output) in enumerate(files, 1):
+        write_raw(folder, operator, node, task, [output])
+    return folder
+
+
+@pytest.mark.parametrize("scale", [1, 1.1])
+def test_conversions_before_and_inside_an_expanded_node_are_not_its_result(tmp_path, scale):
+    origin, y = ("fc", 0), (X @ W + X) * scale
+    written(
+        tmp_path,
+        ("TransData", "trans_TransData_1", on_chip(X, origin)),
+        ("MatMulV2", "PartitionedCall_fc_MatMulV2_3", on_chip(X @ W)),
+        ("TransData", "trans_TransData_2", on_chip(X @ W, origin)),
+        ("Add", "PartitionedCall_fc_add_4", on_chip(y)),
+        ("Cast", "trans_Cast_3", on_chip(y, origin)),
+    )
+    found = ortops.compare(GEMM, tmp_path, inputs={"x": X})
+    assert [(row.file.split(".")[1], bool(row.failures)) for row in found.rows] == [
+        ("trans_Cast_3", scale != 1)
+    ]
+
+
+def test_the_compiled_model_says_which_part_of_an_expanded_node_gives_the_output(tmp_path):
+    names, tensor = (
+        ["PartitionedCall_fc_MatMulV2_3", "PartitionedCall_fc_add_4"],
+        om_writer.Tensor("float16", X.shape),
+    )
+    nodes = [om_writer.Node("x", "Data", [], [tensor])]
+    for name in names:
+        nodes.append(om_writer.Node(name, "Add", [f"{nodes[-1].name}:0"], [tensor], ["fc"]))
+    om = om_writer.write_om(tmp_path / "m.om", om_writer.Model(nodes, {"y": f"{names[1]}:0"}))
+    written(
+        tmp_path / "dump", ("Add", names[0], on_chip(X @ W)), ("Add", names[1], on_chip(X @ W + X))
+    )
+    assert ortops.compare(GEMM, tmp_path / "dump", inputs={"x": X}, om=om).passed
+
+
+def test_a_dump_without_origins_asks_for_the_compiled_model(tmp_path):
+    model = with_arrays(
+        parse("g (float[4, 16] x) => (y) { [product] p = MatMul(x, w) [sum] y = Add(p, x) }"),
+        {"w": W},
+    )
+    written(
+        tmp_path, ("Cast", "trans_Cast_0", on_chip(X)), ("MatMulV2", "product", on_chip(X @ W + X))
+    )
+    assert "--om" in ortops.compare(model, tmp_path, inputs={"x": X}).advice
+
+
+@pytest.mark.parametrize("names", [("Tanh_0", "Tanh_1"), ("Tanh_1", "Tanh_2")])
+def test_atc_counts_only_the_unnamed_nodes_and_fix_all(tmp_path, names):
+    model = parse("g (float[4, 16] x) => (y) { [first] a = Neg(x) b = Tanh(a) y = Tanh(b) }")
+    b = np.tanh(-X)
+    written(
+        tmp_path / "chip", ("Tanh", names[0], on_chip(b)), ("Tanh", names[1], on_chip(np.tanh(b)))
+    )
+    ortops.dump(model, {"x": X}, tmp_path / "own")
+    for found in (
+        ortops.compare(model, tmp_path / "chip", inputs={"x": X}),
+        ortops.compare(tmp_path / "own", tmp_path / "chip", model=model),
+    ):
+        assert (found.passed, [row.node for row in found.rows]) == (True, ["Tanh_1", "Tanh_2"])
+    assert ortops.compare(model, tmp_path / "own").passed
+
+
+@pytest.mark.parametrize("batch", ["2", "n"])
+@pytest.mark.parametrize("shape", [(4, 16), (64,)])
+def test_an_input_has_the_shape_in_which_its_reader_sees_it(tmp_path, batch, shape):
+    sizes = f"int64[{len(shape)}] s = {{{str(list(shape))[1:-1]}}}"
+    model = parse(
+        f"g (float[{batch}, 2, 16] x) => (y) <{sizes}> {{ r = Reshape(x, s) [neg] y = Neg(r) }}"
+    )
+    x = X.reshape(shape)
+    written(tmp_path, ("Data", "x", Stored(x, original_shape=())), ("Neg", "neg", on_chip(-x)))
+    assert ortops.compare(model, tmp_path).verdict().startswith("PASS: 2 tensors")
+
+
+@pytest.mark.parametrize("is_the_same", [True, False])
+def test_one_task_may_read_an_input_twice(tmp_path, is_the_same):
+    model = parse("g (float[4, 16] x) => (y) { [square] y = Mul(x, x) }")
+    second = write_raw(tmp_path, "Data", "x", 1, [Stored(X if is_the_same else -X)])
+    second.rename(f"{second}7")
+    written(tmp_path, ("Data", "x", Stored(X)), ("Mul", "square", on_chip(X * X)))
+    if is_the_same:
+        assert ortops.compare(model, tmp_path).passed
+    else:
+        with pytest.raises(ortops.OrtOpsError, match="no Data node holds"):
+            ortops.compare(model, tmp_path)
+
+
+def test_a_yuv_image_has_fewer_bytes_than_its_shape_says(tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 13]> g (float[1, 3, 16, 16] x) => (y) { [neg] y = Neg(x) }'
+    (model := tmp_path / "m.onnxtxt").write_text(text)
+    sizes = "src_image_size_w: 16 src_image_size_h: 16"
+    (aipp := tmp_path / "a.cfg").write_text(
+        f"aipp_op {{ aipp_mode: static input_format: YUV420SP_U8 {sizes} }}"
+    )
+    data = np.random.default_rng(0).integers(0, 256, 384, np.uint8)
+    colours = data[256:].reshape(8, 8, 2).repeat(2, 0).repeat(2, 1)
+    x = np.float32(np.dstack([data[:256].reshape(16, 16), colours]).transpose(2, 0, 1)[None])
+    image = Stored(data, "NHWC", (), dims=(1, 16, 16, 3))
+    written(tmp_path / "dump", ("Data", "x", image), ("Neg", "neg", on_chip(-x)))
+    done = ortops_command("compare", model, tmp_path / "dump", "--insert_op_conf", aipp)
+    assert done.exit_code == 0, done.output
+
+
+@pytest.mark.parametrize("scale", [1, 1.1])
+@pytest.mark.parametrize("ending", ["r = Relu(d)", "j = Concat <axis = 0> (d, x) r = Relu(j)"])
+def test_a_dequantiser_may_hold_the_relu_behind_it(tmp_path, ending, scale):
+    nodes = "q = AscendQuant <scale = 32.0> (x) p = MatMul(q, w) [dequant] d = AscendDequant(p, s)"
+    w, step = np.int8(np.rint(W * 64)), np.float32([2**-11])
+    text = f"g (float[4, 16] x) => (y) {{ {nodes} {ending} [neg] y = Neg(r) }}"
+    model = with_arrays(parse(text), {"w": w, "s": step.view(np.uint32).astype(np.uint64)})
+    d = np.float32(np.rint(X * 32).clip(-128, 127) @ w * step * scale).clip(0)
+    y = -(np.concatenate([d, X.clip(0)]) if "Concat" in ending else d)
+    written(tmp_path, ("AscendDequant", "dequant", on_chip(d)), ("Neg", "neg", on_chip(y)))
+    found = ortops.compare(model, tmp_path, inputs={"x": X}, max_error=0.5)
+    assert (found.passed, "dequant" in found.suspects) == (scale == 1, scale != 1)
