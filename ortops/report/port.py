@@ -126,6 +126,12 @@ def _verdict(port: Port) -> str:
         outcome = f"FAIL: {outlook(port.fixed.left)} Not mended: {len(port.fixed.left)}."
     elif plan and plan.refusals:
         outcome = f"FAIL: {outlook(plan.refusals)} {plan.refusals[0].message}."
+    elif port.failed and plan and plan.passed and port.fixed.equivalence.unheld_error:
+        outcome = (
+            "FAIL: the fixed model rounds otherwise than the quantised original. Against the fixed model, "
+            f"the chip errs by {precision.size(plan.planned_errors)}. If that model's results are good "
+            "enough, port it in the original's place."
+        )
     elif failing := next((x for x in errors if x.failures), None):
         outcome = f"FAIL: {failing.detail}, and keeping nodes in float32 does not mend that."
         if narrowing := [x for x in ("input_fp16_nodes", "output_type") if x in options.further]:

@@ -83,6 +83,13 @@ class AsDeclared:
         }
 
 
+class Unrounded(AsDeclared):
+    """The Rounder that computes all 16-bit floats in float32."""
+
+    def roundings(self, inference: Inference) -> Roundings:
+        return UNROUNDED
+
+
 class Simulation:
     """Writes nodes with their rounding. It changes the model, which then runs only by `fragment` or `splice`."""
 

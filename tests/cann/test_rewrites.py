@@ -451,3 +451,13 @@ def test_a_negative_index_that_a_pad_puts_in_is_wrapped():
     source = model(inputs, "j = Pad(i, p, v) y = ScatterND(x, j, u)", constants, 17)
     assert "negative-index" in dict(found(source))
     assert_mended(source, {"i": np.int64([[0], [2]])})
+
+
+def test_a_float16_model_is_not_refused_for_rounding_in_other_places():
+    """The difference cancels all but the rounding, which ONNX Runtime does where the rewrite reshapes."""
+    nodes = "s = Mul(x, x) m = ReduceMax <axes = [1]> (s) y = Sub(m, s)"
+    source = model("float16[1, 1, 64] x", nodes, opset=17)
+    feeds = {"x": np.linspace(1, 9, 64, dtype=np.float16).reshape(1, 1, 64)}
+    fixed = ortops.fix(source, inputs=feeds)
+    before, after = (stock_results(each, feeds)[0] for each in (source, fixed))
+    assert (before.any(), after.any()) == (False, True)

@@ -14,7 +14,7 @@ import ortops
 from ortops.analysis.port import steps
 from tests.support.atc import model, stock_results
 from tests.support.command import ortops_command
-from tests.support.quantisers import relative_error
+from tests.support.quantisers import dynamically, images, network, relative_error
 
 # ATC misreads its Resize, and its squares overflow float16.
 MODEL = model(
@@ -360,3 +360,30 @@ def test_raw_files_in_another_layout_than_the_chip_takes_are_warned_of():
     words = *LINE.split(), "--input_fp16_nodes=x", "--is_input_adjust_hw_layout=true"
     done = ortops_command("port", *words, "--input", "x.npy", "--into", "out")
     assert "--is_input_adjust_hw_layout asks for NC1HWC0" in done.output
+
+
+def test_a_float16_model_expects_float16_and_a_board_may_be_more_exact_than_it_says():
+    nodes = "[add] a = Add(s, mask) [soft] y = Softmax(a)"
+    onnx.save(model("float16[4, 8] s, float16[4, 8] mask", nodes, opset=17), "h.onnx")
+    s, mask = np.float16(X.ravel()[:32].reshape(4, 8)), np.zeros((4, 8), np.float16)
+    mask[0] = -65504  # In float16, this absorbs the scores of a padded row.
+    np.savez("s.npz", s=s, mask=mask)
+    port(
+        "h.onnx", "-i", "s.npz", "--into", "out", "--soc=Ascend910B3", "--precision_mode=force_fp32"
+    )
+    exact = np.exp(np.float32(s)) / np.exp(np.float32(s)).sum(1, keepdims=True)
+    written = np.fromfile("out/expected/output_0.bin", np.float16)
+    np.testing.assert_allclose(written, exact.ravel(), rtol=0.01)
+    for first_row, status in ((exact[0], 0), (np.full(8, 1 / 8), 0), (exact[0, ::-1], 1)):
+        np.float16([first_row, *exact[1:]]).tofile("out/dump/input_0_0.bin")
+        done = ortops_command("compare", "out/h.onnx", "out/dump", "--input", "s.npz")
+        assert done.exit_code == status, done.output
+
+
+def test_a_dynamically_quantised_model_that_fails_by_its_own_rounding_has_a_way_on():
+    onnx.save(dynamically(network()), "q.onnx")
+    (x := images(1)[0]["x"])[0, 0, 0, 0] = 500  # That makes the steps of all activations coarse.
+    np.save("q.npy", x)
+    done = ortops_command("port", "q.onnx", "-i", "q.npy", "--into", "out")
+    assert "port it in the original's place" in done.output
+    assert port("out/q.onnx", "-i", "q.npy", "--into", "again")["passed"]

@@ -5,7 +5,10 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ortops.analysis.accuracy.causes import count_nan
 from ortops.analysis.accuracy.meaning import is_quantised
@@ -133,7 +136,19 @@ class Comparator(ThreadPoolExecutor):
         is_other = judged.found is not None or judged.explanation.kind == "length"
         if refusal and not is_other and (first or not refusal.is_other_tensor):
             raise refusal
-        return Pair(tensor, expected, found if like is expected else None, judged)
+        if like is not expected or found is None:
+            return Pair(tensor, expected, None, judged)
+        return Pair(tensor, self._fairer(key, expected, found), found, judged)
+
+    def _fairer(self, key: Key, expected: Array, found: Array) -> Array:
+        """A chip may compute a 16-bit model's output more exactly than the model says, which is no fault."""
+        if (name := self._outputs.get(key)) is None or not (self.rule and self.rule.has_halves):
+            return expected
+        error = partial(self.tolerance.error, name, b=found, quantised=self._is_quantised(key))
+        if not error(expected).failures:
+            return expected
+        exact = self.rule.unrounded_outputs.get(name)
+        return expected if exact is None or error(exact).failures else np.asarray(exact)
 
     def _first_failing(self, key: Key, pairs: list[Pair]) -> Entry:
         """The entry of the first copy that fails, or else of the first."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ from ortops.definition import Array
 from ortops.definition.dtypes import HALVES
 from ortops.errors import InputError
 from ortops.model.graph import label
-from ortops.runtime.simulation import AsDeclared
-from ortops.runtime.stepping.executor import Executor
+from ortops.runtime.simulation import UNROUNDED, AsDeclared
+from ortops.runtime.stepping.executor import Executor, Policy
 
 
 class Judgement(NamedTuple):
@@ -59,7 +60,8 @@ class LocalRule:
         self.rerunner = rerunner = Rerunner(executor)
         self.names = {key: rerunner.names[value] for key, value in self.values.items()}
         types = set(map(executor.inference.dtype, self.values.values()))
-        if types & {*HALVES}:  # A rerun must not round where a fused kernel would not.
+        self.has_halves = not types.isdisjoint(HALVES)
+        if self.has_halves:  # A rerun must not round where a fused kernel would not.
             rerunner = Rerunner(Executor(reload(), precision=AsDeclared(), reused=True))
         self._from_readers = self._read_by_nodes(matching) if isolate else {}
         matching.outputs |= {key: [x] for key, x in self._from_readers.items()}
@@ -100,6 +102,17 @@ class LocalRule:
                 )
         except InputError:
             return None
+
+    @functools.cached_property
+    def unrounded_outputs(self) -> dict[str, Any]:
+        """Those of a model with 16-bit floats if it is computed in float32, as `precision` takes them."""
+        executor = self.recorded.rerunner.executor
+        ends = list(executor.model.graph.outputs)
+        with suppress(InputError):
+            policy = Policy(roundings=UNROUNDED, keep=set(ends))
+            run = executor.run(self.recorded.feeds, policy).finished()
+            return {y.name or "": run.array(y) for y in ends}
+        return {}
 
     def judge(
         self, key: Key, tensor: DumpTensor, expected: Array, found: Array | None

@@ -20,7 +20,7 @@ _RESULT = Tolerance(0.05, 0.5)
 
 
 class Deviation(InputError):
-    """The rewritten model differs at an anchor by more than a tie explains."""
+    """The rewritten model differs by more than rounding, or at an anchor a tie, explains."""
 
 
 class AnchoredRuns:

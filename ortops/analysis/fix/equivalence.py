@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ from ortops.runtime.exact_products import make_products_exact
 from ortops.runtime.feeds import Draw, Input, completed, declared_inputs
 from ortops.runtime.options import share_external_data
 from ortops.runtime.session import InferenceSession, reference_session
+from ortops.runtime.simulation import Rounder, Unrounded
 from ortops.runtime.stepping.executor import pin_seeds
 
 T = TypeVar("T")
@@ -39,9 +41,6 @@ _DRAWS = [
     for integers in ((0, 1), (-7, -2, 3, 5), (1,))
     for extents in ((2, 8), (1, 64), (1, 224), (1, 1))
 ]
-_WAYS_OUT = (
-    "if rounding can explain that, give other inputs with --input, or use `fix --no-compare`"
-)
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _MOST_NAMES = 8
 _RTOL, _RTOL_OF_HALVES = 1e-3, 2e-2
@@ -74,8 +73,8 @@ def require_equivalence(
         raise InputError(f"the model has no input '{name}'{suggestion(name, inputs)}")
     anchors, kept = record_of(fixed).anchors, kept_quantisers(original, fixed)
     draws = any(map(is_random, all_nodes(original.graph)))
-    spare = original.clone() if anchors or kept or draws else None
     has_halves = holds_float16(original)
+    spare = original.clone() if anchors or kept or draws or has_halves else None
     session = _attempt(_session, original)
     if isinstance(session, InputError):
         return Equivalence(not_compared=f"the original does not open here: {session}")
@@ -105,22 +104,30 @@ def require_equivalence(
     results = _attempt(_runs, fixed.clone(), fed)
     if isinstance(results, InputError):
         raise _different(f"it does not run: {results}")
-    names, errors, unheld = [value.name or "" for value in fixed.graph.outputs], [0.0], None
-    if anchors or (kept and not _are_equal(expected, results)):
-        assert spare is not None
-        unheld = max(_unheld(names, *each, redrawn) for each in zip(expected, results, strict=True))
-        try:
+    names, unheld = [value.name or "" for value in fixed.graph.outputs], None
+    difference = functools.partial(_difference, names, redrawn, has_halves=has_halves)
+    try:
+        if spare is not None and (anchors or (kept and not _are_equal(expected, results))):
+            unheld = max(_unheld(names, *x, redrawn) for x in zip(expected, results, strict=True))
             pairs = list(map(AnchoredRuns(spare, fixed.clone(), anchors + kept).outputs, fed))
-        except Deviation as deviation:
-            raise _different(f"{deviation}; {_WAYS_OUT}") from None
-        expected, results = [old for old, _ in pairs], [new for _, new in pairs]
-    for before, after in zip(expected, results, strict=True):
-        for name, old, new in zip(names, before, after, strict=True):
-            errors += _errors(name, old, new, by_value=name not in redrawn, has_halves=has_halves)
+            expected, results = [old for old, _ in pairs], [new for _, new in pairs]
+        elif (
+            spare is not None
+            and has_halves
+            and isinstance(_attempt(difference, expected, results), InputError)
+        ):
+            # A rewrite moves the places at which ONNX Runtime rounds, and a deep model amplifies that.
+            with suppress(InputError):
+                expected, results = (_runs(x, fed, Unrounded()) for x in (spare, fixed.clone()))
+        max_error = difference(expected, results)
+    except Deviation as deviation:
+        fix = "fix --fast --no-compare" if options.fast else "fix --no-compare"
+        ways_out = f"if rounding can explain that, give other inputs with --input, or use `{fix}`"
+        raise _different(f"{deviation}; {ways_out}") from None
     outputs = zip(names, *expected, strict=True)
     blank = sum(all(map(_is_blank, each)) for name, *each in outputs if name not in redrawn)
     return Equivalence(
-        len(fed), len(names) - len(redrawn), len(redrawn), blank, max(errors), unheld_error=unheld
+        len(fed), len(names) - len(redrawn), len(redrawn), blank, max_error, unheld_error=unheld
     )
 
 
@@ -164,18 +171,20 @@ def _different(how: str) -> InputError:
     return InputError(f"the mended model differs from the original, so nothing is written: {how}")
 
 
-def _session(model: ir.Model) -> InferenceSession:
+def _session(model: ir.Model, precision: Rounder | None = None) -> InferenceSession:
     """A session without graph optimisations, which change numbers, and with a seed on each random node."""
     pin_seeds(model)
     make_products_exact(model)
     options = quiet_options(threads=0)
     share_external_data(external_tensors(model), options)
     proto = to_proto(model, self_contained=False, for_session=True)
-    return reference_session(model)(proto, options)
+    return reference_session(model)(proto, options, precision=precision)
 
 
-def _runs(model: ir.Model, feeds: Sequence[Feeds]) -> list[list[Any]]:
-    session = _session(model)
+def _runs(
+    model: ir.Model, feeds: Sequence[Feeds], precision: Rounder | None = None
+) -> list[list[Any]]:
+    session = _session(model, precision)
     return [session.run(None, each) for each in feeds]
 
 
@@ -243,6 +252,24 @@ def _behind_other_draws(original: ir.Model, fixed: ir.Model) -> set[str]:
     return {value.name or "" for value in fixed.graph.outputs if value in behind}
 
 
+def _difference(
+    names: list[str],
+    redrawn: set[str],
+    expected: list[list[Any]],
+    results: list[list[Any]],
+    *,
+    has_halves: bool,
+) -> float:
+    """The largest of any element. It raises if that is too large."""
+    errors = (
+        error
+        for before, after in zip(expected, results, strict=True)
+        for name, old, new in zip(names, before, after, strict=True)
+        for error in _errors(name, old, new, by_value=name not in redrawn, has_halves=has_halves)
+    )
+    return max(errors, default=0.0)
+
+
 def _errors(name: str, old: Any, new: Any, *, by_value: bool, has_halves: bool) -> Iterator[float]:
     """With `has_halves`, even a float32 output may have been computed in 16 bits."""
     before, after = dict(tensors({name: old})), dict(tensors({name: new}))
@@ -258,5 +285,5 @@ def _errors(name: str, old: Any, new: Any, *, by_value: bool, has_halves: bool) 
         rtol = _RTOL_OF_HALVES if has_halves or a.itemsize <= 2 else _RTOL
         tolerance = Tolerance(math.inf, rtol, unit=0)
         if (error := tolerance.error(part, a, b)).failures:
-            raise _different(f"output {error.detail}; {_WAYS_OUT}")
+            raise Deviation(f"output {error.detail}")
         yield measure(a, b).max_error

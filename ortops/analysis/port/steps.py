@@ -246,7 +246,7 @@ def _first_run(
     try:
         place, feeds = next(fitting, None) or (None, _drawn(whole, options))
         if trials and place is not None:
-            results = trials.reference(place * max(trials.draws, 1))
+            results = trials.in_own_types(trials.reference(place * max(trials.draws, 1)))
         else:
             with quietly():
                 pin_seeds(model := original(source, options))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from ortops.analysis.accuracy.causes import ReferenceCheck
@@ -23,7 +24,7 @@ from ortops.definition import Array
 from ortops.definition.nesting import all_nodes, graphs_in
 from ortops.errors import NodeError
 from ortops.model.graph import is_random
-from ortops.runtime.rounding import rounded_array, with_misreadings
+from ortops.runtime.rounding import Format, rounded_array, with_misreadings
 from ortops.runtime.simulation import Roundings
 from ortops.runtime.stepping.executor import Executor, Output, Policy, pin_seeds
 
@@ -116,6 +117,14 @@ class Trials:
         """The exact outputs for a sample."""
         return self._references.get(index) or self._results(index, {})
 
+    @np.errstate(over="ignore")
+    def in_own_types(self, results: dict[str, Array]) -> dict[str, Array]:
+        """The outputs with the 16-bit ones narrow again, as a simulation holds those in float32."""
+        forms = self._narrow_ends
+        return {
+            k: y.astype(forms[k].dtype.numpy()) if k in forms else y for k, y in results.items()
+        }
+
     def on_hard_samples(self, units: Iterable[Unit]) -> Errors:
         return self._until_failure(self.hard, frozenset(units), None)
 
@@ -168,9 +177,13 @@ class Trials:
 
         return results_of(self.executor, feeds, policy, see)
 
-    def _narrowed(self, results: dict[str, Array]) -> dict[str, Array]:
+    @property
+    def _narrow_ends(self) -> dict[str | None, Format]:
         ends = self.executor.simulation.ends if self.executor.simulation else {}
-        forms = {y.name: form for y, form in ends.items()}
+        return {y.name: form for y, form in ends.items()}
+
+    def _narrowed(self, results: dict[str, Array]) -> dict[str, Array]:
+        forms = self._narrow_ends
         results = {k: rounded_array(y, forms[k]) if k in forms else y for k, y in results.items()}
         return in_output_types(self.compilation.options.further, results)
 
