@@ -72,7 +72,6 @@ def cut_in_place(
     body: str | None,
     *,
     keeps_inputs: bool = False,
-    is_resized: bool = False,
 ) -> list[tuple[ir.Value, ir.Value]]:
     """Returns, for a body, each output that is an input of the next step, with that input."""
     if not (inputs or outputs or pin or body):
@@ -113,7 +112,7 @@ def cut_in_place(
     stored = [x for x in reads if x.is_initializer() and x not in starts]
     carried = [(y, x) for y, x in _carried(model.graph, scope) if y in ends and x in fed]
     model.graph = _graph_of(model, nodes, fed, ends, stored, starts)
-    _drop_unused(model, keeps_shapes=constants is None and not (inputs or pin or is_resized))
+    _drop_unused(model, keeps_shapes=constants is None and not (inputs or pin))
     return carried
 
 

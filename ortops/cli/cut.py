@@ -8,6 +8,8 @@ import click
 import onnx_ir as ir
 
 from ortops.analysis.cut import cut_in_place
+from ortops.cann.options import Options
+from ortops.cann.recorded import KEY, record, with_recorded
 from ortops.cli import common
 from ortops.definition import TensorType
 from ortops.definition.nesting import graphs_in
@@ -53,10 +55,12 @@ def cut(
     pins = dict(map(_pinned, pin))
     with common.progress_bar("Cutting") as progress:
         loaded = load(model)
+        if dims and KEY in loaded.metadata_props:
+            record(loaded, with_recorded(Options(dims=dims), loaded))
         fix_named_sizes(loaded.graph, dims or {})
         known = {x.name for graph in graphs_in(loaded.graph) for x in values_of(graph)}
         starts, ends = _names(inputs, known), _names(outputs, known)
-        carried = cut_in_place(loaded, starts, ends, pins, body, is_resized=bool(dims))
+        carried = cut_in_place(loaded, starts, ends, pins, body)
         save(loaded, output, progress)
     lines = [f"wrote {output}: {len(loaded.graph)} nodes"]
     for side, values in (("input ", loaded.graph.inputs), ("output", loaded.graph.outputs)):

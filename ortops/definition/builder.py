@@ -78,7 +78,8 @@ class Builder:
     def several(self, op_type: str, count: int, *operands: Any, **keywords: Any) -> list[Value]:
         """Emit a standard node with `count` outputs. `results` gives types that its inputs do not."""
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        keywords = in_todays_meaning(op_type, self.opset, keywords)
+        shape = getattr(operands[0], "shape", None) if operands else None
+        keywords = in_todays_meaning(op_type, self.opset, keywords, len(shape or ()))
         stated, result = keywords.pop("results", None), _stated_type(keywords)
         dtypes = tuple(each.dtype if isinstance(each, Value) else None for each in operands)
         computed = frozenset(name for name, value in keywords.items() if _is_computed(value))

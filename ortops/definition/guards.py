@@ -190,6 +190,7 @@ class ShapeCode:
             sympy.Pow: g.Pow,
             sympy.Min: g.Min,
             sympy.Max: g.Max,
+            sympy.Mod: lambda a, b: a - b * g.Floor(a / b),
         }.get(e.func)
         if e.is_integer or combine is None:
             return g.cast(g.tensor(e), dtype)

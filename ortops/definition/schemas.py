@@ -121,10 +121,15 @@ def signature(
     raise InputError(f"no ONNX opset from {opset} on has {feature}, given {sorted(keywords)}")
 
 
-def in_todays_meaning(op_type: str, opset: int, keywords: dict[str, Any]) -> dict[str, Any]:
-    """The keywords that give an operator at an old opset the meaning that it has had since."""
+def in_todays_meaning(
+    op_type: str, opset: int, keywords: dict[str, Any], rank: int
+) -> dict[str, Any]:
+    """The keywords that give an operator at an old opset the meaning that it has had since.
+
+    `rank` is that of its first input, or 0 if that is unknown.
+    """
     if op_type in ("Hardmax", "LogSoftmax", "Softmax") and opset < 13:
-        if keywords.get("axis", -1) != -1:
+        if keywords.get("axis", -1) not in (-1, rank - 1):
             raise NeedsOpset(13, f"{op_type} along one axis")
         return keywords | {"axis": -1}
     if op_type == "RoiAlign" and opset < 16:

@@ -16,6 +16,10 @@ from ortops.errors import DefinitionError
 if TYPE_CHECKING:
     from ortops.definition.builder import Builder
 
+_TWO_STEPS = (
+    "an index has two tensors, or a tensor and a number apart; index in two steps, as in x[0][:, i]"
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Value(TensorType):
@@ -44,7 +48,7 @@ class Value(TensorType):
     def __getitem__(self, key: Any) -> Value:
         """Index as in NumPy, with numbers, extents, slices, None, `...` and one tensor of indices."""
         entries = key if isinstance(key, tuple) else (key,)
-        _require_plain_indexing(entries)
+        _require_plain_indexing(self.graph, entries)
         cut = next((i for i, each in enumerate(entries) if each is ...), len(entries))
         y, g = self, self.graph
         # From the inside out, so that no step moves an axis that a later one names.
@@ -160,16 +164,26 @@ class Value(TensorType):
     __ror__ = __or__
 
 
-def _require_plain_indexing(entries: tuple[Any, ...]) -> None:
-    """Refuse the keys for which NumPy pairs indices, or moves their axes to the front."""
-    picking = [
+def _require_plain_indexing(g: Builder, entries: tuple[Any, ...]) -> None:
+    """Refuse the keys for which NumPy pairs indices, or moves their axes. The run may have to tell a scalar."""
+    picks = [
         at for at, x in enumerate(entries) if not isinstance(x, slice | NoneType | EllipsisType)
     ]
-    tensors = sum(x.shape != () if isinstance(x, Value) else np.ndim(x) > 0 for x in entries)
-    if tensors > 1 or (tensors and picking[-1] - picking[0] >= len(picking)):
-        raise DefinitionError(
-            "an index has two tensors, or a tensor and a number apart; index in two steps, as in x[0][:, i]"
-        )
+    certain, possible = 0, list[tuple[Value, int]]()
+    for count, at in enumerate(picks):
+        # One tensor is fine if the numbers stand beside it, or if nothing but numbers comes before it.
+        weight = 1 if count == at or picks[-1] - picks[0] < len(picks) else 2
+        if not isinstance(x := entries[at], Value):
+            certain += weight * (np.ndim(x) > 0)
+        elif x.shape is None:
+            possible.append((x, weight))
+        else:
+            certain += weight * bool(x.shape)
+    if certain > 1:
+        raise DefinitionError(_TWO_STEPS)
+    if certain + sum(weight for _, weight in possible) > 1:
+        counts = (g.Where(g.Size(g.Shape(x)) > 0, g.constant(n), 0) for x, n in possible)
+        g.check(sum(counts, g.constant(certain)) < 2, _TWO_STEPS)
 
 
 def _is(operand: object, number: int) -> bool:

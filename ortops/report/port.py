@@ -128,7 +128,7 @@ def _verdict(port: Port) -> str:
         outcome = f"FAIL: {outlook(plan.refusals)} {plan.refusals[0].message}."
     elif port.failed and plan and plan.passed and port.fixed.equivalence.unheld_error:
         outcome = (
-            "FAIL: the fixed model rounds otherwise than the quantised original. Against the fixed model, "
+            "FAIL: the fixed model rounds otherwise than the original. Against the fixed model, "
             f"the chip errs by {precision.size(plan.planned_errors)}. If that model's results are good "
             "enough, port it in the original's place."
         )

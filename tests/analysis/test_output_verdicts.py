@@ -175,7 +175,15 @@ def test_the_usual_endings_of_an_image_may_be_a_step_off(tmp_path, ending):
     assert ortops.compare(model, saved(tmp_path, y=y), inputs=feeds).passed
 
 
-@pytest.mark.parametrize("ending", ["a = Round(s)", "b = Greater(s, half) a = Where(b, one, zero)"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "a = Round(s)",
+        "t = Add(s, s) h = Mul(t, half) a = Round(h)",
+        "p = MatMul(x, x) c = Clip(p, zero, one) a = Round(c)",
+        "b = Greater(s, half) a = Where(b, one, zero)",
+    ],
+)
 def test_a_mask_in_eight_bits_is_no_image(tmp_path, ending):
     constants = "float half = {0.5}, float one = {1}, float zero = {0}"
     nodes = f"s = Sigmoid(x) {ending} y = Cast <to = 2> (a)"
@@ -197,3 +205,16 @@ def test_a_nan_that_fills_invalid_elements_is_no_broken_weight(tmp_path):
     model = parse(f"g (float[8] x) => (y) <float zero = {{0}}, float fill = {{nan}}> {{ {nodes} }}")
     y = np.where((x := normal(8)) > 0, np.float16(x), np.nan)
     assert ortops.compare(model, saved(tmp_path, y=y), inputs={"x": x}).passed
+
+
+@pytest.mark.parametrize(
+    ("nodes", "kind"),
+    [
+        ("b = Mul(x, w) k = Equal(b, b) y = Where(k, b, x)", None),
+        ("k = Less(x, x) m = Where(k, x, fill) y = ArgMax(m)", "weight"),
+    ],
+)
+def test_a_model_may_test_for_nan_but_not_rank_it(tmp_path, nodes, kind):
+    text = f"g (float[2] x) => (y) <float[2] w = {{1, nan}}, float fill = {{nan}}> {{ {nodes} }}"
+    ortops.dump(model := parse(text), {"x": np.float32([1, 2])}, tmp_path)
+    assert ortops.compare(model, tmp_path).cause_kind == kind

@@ -461,3 +461,15 @@ def test_a_float16_model_is_not_refused_for_rounding_in_other_places():
     fixed = ortops.fix(source, inputs=feeds)
     before, after = (stock_results(each, feeds)[0] for each in (source, fixed))
     assert (before.any(), after.any()) == (False, True)
+
+
+def test_an_overflow_that_the_rewritten_float16_model_has_is_no_rounding():
+    nodes = "s = Mul(x, x) m = ReduceMax <axes = [1]> (s) y = Sqrt(m)"
+    with pytest.raises(ortops.OrtOpsError, match="infinite on one side only"):
+        ortops.fix(model("float16[1, 2] x", nodes, opset=17), inputs={"x": np.float16([[400, 1]])})
+
+
+def test_a_float16_maximum_of_minus_infinity_stays_that_for_the_next_node():
+    source = model("float16[1, 2] x", "m = ReduceMax <axes = [1]> (x) y = Sub(x, m)", opset=17)
+    (y,) = stock_results(ortops.fix(source), {"x": np.full((1, 2), -np.inf, np.float16)})
+    assert np.isnan(y).all()

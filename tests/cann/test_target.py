@@ -332,3 +332,13 @@ def test_a_resize_to_one_element_is_found_between_the_ends_of_the_ranges(least, 
     nodes = f's = Shape(z) y = Resize <{settings}> (x, "", "", s)'
     source = model("float[1, 1, h, w] x, float[1, 1, p, q] z", nodes, opset=17)
     assert found(source, input_shape=f"x:1,1,1~9,1~9;z:1,1,{least}~9,2~9") == expected
+
+
+@pytest.mark.parametrize(("size", "status"), [(16, 0), (2, 1)])
+def test_a_part_of_a_rewritten_model_takes_the_sizes_of_one_gear(tmp_path, size, status):
+    ortops.fix(HALVED, **IMAGE_GEARS, output=(path := tmp_path / "m.onnx"))
+    sizes = "--dim", f"h={size}", "--dim", f"w={size}"
+    assert (
+        ortops_command("cut", path, "--outputs=y", *sizes, "-o", tmp_path / "p.onnx").exit_code
+        == status
+    )

@@ -193,7 +193,8 @@ def test_formulas_mean_the_same_at_every_opset_and_for_open_extents():
             check_operator(op(), x, expected=[np.asarray(expected, x.dtype)])
 
         v, cube = np.float32([1, 2, 4]), np.arange(8, dtype=np.float32).reshape(2, 2, 2)
-        for factor in (lambda n: 1 / n, lambda n: 3 * n / 2 + 1, lambda n: n**-0.5, lambda n: n // 2 * 0.5):
+        fractions = lambda n: 1 / n, lambda n: 3 * n / 2 + 1, lambda n: n / 2 % 3
+        for factor in (*fractions, lambda n: n**-0.5, lambda n: n // 2 * 0.5):
             check(lambda g, x: x * factor(x.extent(0)), v, v * factor(3))
         powers = np.exp(cube)
         check(lambda g, x: g.Softmax(x), cube, powers / powers.sum(-1, keepdims=True))
@@ -201,6 +202,8 @@ def test_formulas_mean_the_same_at_every_opset_and_for_open_extents():
         for part in np.s_[-10::-1, -2::-1, -2:-10:-2, -2:0:-1, 7:-3:-1]:
             check(lambda g, x: x[part], v, v[part])
         check(lambda g, x: x[0, g.constant([1, 0])], cube, cube[0, [1, 0]])
+        check(lambda g, x: x[g.constant([1, 0]), :, 0], cube, cube[[1, 0], :, 0])
+        check(lambda g, x: x[g.Shape(x)[0] - 1, :, g.Shape(x)[1] - 1], cube, cube[1, :, 1])
         for whole in (np.int8([-128, -127, 127, 5]), np.int32([-(2**31), 2**31 - 1, -4])):
             check(lambda g, x: x // 3, whole, whole // 3)
             check(lambda g, x: x // -3, whole, whole // -3)
@@ -209,7 +212,8 @@ def test_formulas_mean_the_same_at_every_opset_and_for_open_extents():
 
 
 @pytest.mark.parametrize(
-    "key", [lambda i: (0, slice(None), i), lambda i: (0, ..., i), lambda i: (i, i)]
+    "key",
+    [lambda i: (0, slice(None), i), lambda i: (0, ..., i), lambda i: (i, i), lambda i: (i, -i)],
 )
 def test_an_index_that_numpy_reads_otherwise_is_refused(key):
     with pytest.raises(OrtOpsError, match="index in two steps"):

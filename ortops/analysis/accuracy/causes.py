@@ -24,8 +24,7 @@ DECIDING = frozenset({
 
 
 _PICKING = DECIDING - {"Ceil", "Floor", "NonZero", "Range", "Round", "Sign", "Unique"}
-"""Their results do not show that they were given a NaN."""
-_FILLING = ("Pad", "Where")
+_RANKING, _FILLING = ("ArgMax", "ArgMin", "TopK"), ("Pad", "Where")
 # From this input on, values decide the result's shape. Those of a node with a body may too.
 _SIZED_FROM = {
     **dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), 0),
@@ -64,12 +63,9 @@ def _casts_to_float(node: ir.Node) -> bool:
 
 
 def _picks(node: ir.Node) -> bool:
-    return node.op_type in _PICKING and not _casts_to_float(node)
-
-
-def _is_fill(x: ir.Value, reader: ir.Node) -> bool:
-    """Whether it is one number that marks elements, as a NaN does those without a value."""
-    return reader.op_type in _FILLING and (tensor := stored(x)) is not None and tensor.size == 1
+    """Whether its result does not show that it was given a NaN. `x == x` is a test for one."""
+    is_test = node.op_type == "Equal" and len(set(node.inputs)) == 1
+    return node.op_type in _PICKING and not (_casts_to_float(node) or is_test)
 
 
 class NanWeight(NamedTuple):
@@ -77,6 +73,12 @@ class NanWeight(NamedTuple):
 
     weight: ir.Value
     reader: ir.Node
+
+    @property
+    def is_fill(self) -> bool:
+        """Whether it is one number that marks elements without a value. That harms only a ranking of them."""
+        tensor = stored(self.weight)
+        return self.reader.op_type in _FILLING and tensor is not None and tensor.size == 1
 
     def __str__(self) -> str:
         return f"the weight '{self.weight.name}' of '{label(self.reader)}' holds NaN"
@@ -103,7 +105,7 @@ class NanWeights:
             for node in self._executor.model.graph
             for inner in all_nodes([node])
             for x in inner.inputs
-            if x and has_nan(x) and not _is_fill(x, inner)
+            if x and has_nan(x)
         }
 
     def behind(self, value: ir.Value, result: Array, feeds: Mapping[str, Any]) -> NanWeight | None:
@@ -122,12 +124,15 @@ class NanWeights:
                 and node not in self._read_by
             ):
                 continue
+            own = [self._read_by[node]] if node in self._read_by else []
+            origin = min([*(origins[x] for x in spoilt), *own], key=lambda each: each.is_fill)
+            hides = node.op_type in _RANKING if origin.is_fill else _picks(node)
             follows_pick = not picked.isdisjoint(spoilt) and node.op_type not in ("Shape", "Size")
-            if is_pick := follows_pick or (bool(spoilt) and _picks(node)):
+            if is_pick := follows_pick or (bool(spoilt) and hides):
                 picked.add(node.outputs[place])
             if is_pick or any(count_nan(each) for _, each in tensors({"": y})):
-                origins[node.outputs[place]] = origins[spoilt[0]] if spoilt else self._read_by[node]
-        return origins
+                origins[node.outputs[place]] = origin
+        return {x: each for x, each in origins.items() if x in picked or not each.is_fill}
 
 
 def count_nan(x: Array) -> int:

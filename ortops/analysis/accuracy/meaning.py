@@ -1,7 +1,7 @@
 """What a model's graph says of the numbers in a tensor: quantised values, labels, logarithms, pieces."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.definition import Array, known
-from ortops.model.graph import upstream
+from ortops.model.graph import made_by, stored, upstream
 from ortops.shapes.inference import Inference
 
 MOVING = frozenset({
@@ -20,7 +20,8 @@ MOVING = frozenset({
 _SUMMING = ("Add", "AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul")
 _INDEXING = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 _TO_A_RANGE = ("Clip", "Floor", "Max", "Min", "Relu", "Round")
-_BELOW_ONE = ("HardSigmoid", "Sigmoid", "Softmax", "Tanh")
+_LEVELS = 32
+"""With fewer, one step is no small error."""
 _CONTINUOUS = ("Conv", "ConvTranspose", "Exp", "Gemm", "MatMul", "Sigmoid", "Softmax", "Tanh")
 _DISCRETE = (*_INDEXING, "Ceil", "Floor", "Hardmax", "OneHot", "Round", "Sign")
 _MOST_PIECES, _MOST_NESTED = 16, 3
@@ -142,12 +143,14 @@ def is_quantised(inference: Inference, value: ir.Value | None) -> bool:
 
 
 def _are_pixels(inference: Inference, value: ir.Value | None) -> bool:
-    """Whether continuous floats have been brought into a range, and not labels or a mask."""
+    """Whether continuous floats have been brought into a wide range, and not labels or a mask."""
+    bounds = list[float]()
     while (node := _maker(inference, value)) and node.op_type in _TO_A_RANGE and node.inputs:
+        bounds += _numbers(node.inputs[{"Clip": 2, "Min": 1}.get(node.op_type, len(node.inputs)) :])
         value = node.inputs[0]
     if node is None or not inference.dtype(node.outputs[0]).is_floating_point():
         return False
-    if node.op_type in _BELOW_ONE:  # Rounded as they are, those give a mask.
+    if min(bounds, default=_LEVELS) < _LEVELS:
         return False
     pending, seen, is_continuous, is_fed = [node], {node}, False, False
     while pending:
@@ -165,4 +168,15 @@ def _are_pixels(inference: Inference, value: ir.Value | None) -> bool:
             elif is_data and maker not in seen:
                 seen.add(maker)
                 pending.append(maker)
-    return is_continuous or (is_fed and any(each.op_type in ("Div", "Mul") for each in seen))
+    if is_fed:
+        return is_continuous or any(each.op_type in ("Div", "Mul") for each in seen)
+    factors = (x for each in seen if each.op_type == "Mul" for x in _numbers(each.inputs))
+    return is_continuous and max([*bounds, *factors], default=0) >= _LEVELS
+
+
+def _numbers(values: Iterable[ir.Value | None]) -> Iterator[float]:
+    """The largest magnitude of each that is a constant, or a Cast of one."""
+    for x in values:
+        cast = made_by(x, "Cast")
+        if (tensor := stored(cast.inputs[0] if cast else x)) is not None and tensor.size:
+            yield float(np.abs(tensor.numpy().astype(float)).max())

@@ -1,6 +1,6 @@
 """Which of a dump's inferences to compare, and what the chip had and held in it."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -93,13 +93,16 @@ def chip_feeds(
     return feeds
 
 
-def pair_folded_relus(graph: ir.Graph, matching: Matching) -> None:
+def pair_folded_relus(graph: ir.Graph, matching: Matching, stand_ins: Container[ir.Value]) -> None:
     """Take a dequantiser's file for that of the Relu behind it, if it has no negative number.
 
     The compiler folds that Relu in, also across a Concat, and leaves no record of it.
     """
     for key, value in results_by_key(graph).items():
-        maker, copies = value.producer(), matching.outputs.get(key, [])
+        maker, copies = (
+            value.producer(),
+            [] if value in stand_ins else matching.outputs.get(key, []),
+        )
         if (
             not (maker and maker.op_type == "AscendDequant" and copies)
             or copies[0].kind == "ortops"

@@ -138,9 +138,9 @@ class Comparator(ThreadPoolExecutor):
             raise refusal
         if like is not expected or found is None:
             return Pair(tensor, expected, None, judged)
-        return Pair(tensor, self._fairer(key, expected, found), found, judged)
+        return Pair(tensor, self._exact_if_it_passes(key, expected, found), found, judged)
 
-    def _fairer(self, key: Key, expected: Array, found: Array) -> Array:
+    def _exact_if_it_passes(self, key: Key, expected: Array, found: Array) -> Array:
         """A chip may compute a 16-bit model's output more exactly than the model says, which is no fault."""
         if (name := self._outputs.get(key)) is None or not (self.rule and self.rule.has_halves):
             return expected

@@ -126,11 +126,12 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
     compiled = read_compiled(request.om) if request.om else None
     choice = chosen_run(request.other, folder, reference, compiled)
     options, recorded = _options(request, compiled, executor), choice.matching.outputs
+    trusted = {y for name in request.stand_ins if executor for y in executor.outputs_called(name)}
     rule, feeds, images, other_inputs = None, reference.inputs, list[str](), list[str]()
     if executor and (source := request.source) is not None:
         ends = {key_of(y): executor.inference.dtype(y) for y in executor.model.graph.outputs}
         state_types(choice.matching, ends, request.further)
-        pair_folded_relus(executor.model.graph, choice.matching)
+        pair_folded_relus(executor.model.graph, choice.matching, trusted)
         chip = ChipInputs(request.further, declared_inputs(executor.model), rounds_down=rounds_down)
         given = chip_feeds(executor, chip.inputs, reference, choice)
         images = list(chip.images)
@@ -140,7 +141,6 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
             executor, partial(load, source), options, fed, choice.matching, isolate=request.isolate
         )
         feeds = {name: partial(fed.__getitem__, name) for name in fed}
-    trusted = {y for name in request.stand_ins if executor for y in executor.outputs_called(name)}
     aliases = aliases_of(rule.graph, recorded) if rule else {}
     if rule:
         trusted |= {rule.values[y] for x in trusted for y in aliases.get(key_of(x), ())}

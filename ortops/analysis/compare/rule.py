@@ -82,7 +82,7 @@ class LocalRule:
         return {key: tensor for key, tensor in found if tensor}
 
     def _is_earlier(self, name: str, found: Array | None) -> bool:
-        """Whether a reader's input is another tensor, since the node before it was fused into it."""
+        """Whether a reader's input is another tensor, by its shape or its values, as a fused node's is."""
         group = self.recorded.rerunner.group(name, self.recorded)
         sources = (self.recorded.read(self.recorded.rerunner.names[x]) for x in group.sources)
         return found is None or any(

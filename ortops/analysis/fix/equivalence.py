@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,7 +17,7 @@ from ortops.analysis.fix.anchored import AnchoredRuns, Deviation
 from ortops.analysis.samples import Feeds
 from ortops.analysis.summaries import tensors
 from ortops.cann.anchors import kept_quantisers, record_of
-from ortops.cann.options import InputSizes, Options
+from ortops.cann.options import InputSizes, Options, fed_inputs
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError, InternalError, is_runtime_error, suggestion
 from ortops.model.graph import downstream, is_random, label
@@ -32,6 +31,7 @@ from ortops.runtime.options import share_external_data
 from ortops.runtime.session import InferenceSession, reference_session
 from ortops.runtime.simulation import Rounder, Unrounded
 from ortops.runtime.stepping.executor import pin_seeds
+from ortops.shapes.inference import Inference
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Equivalence:
     not_compared: str = ""
     """Why nothing was, if so."""
     unheld_error: float | None = None
-    """For a model with anchors, the outputs' relative error if it is not held to the original there."""
+    """The outputs' relative error in plain runs, if the comparison has set rounding aside."""
 
 
 def require_equivalence(
@@ -73,8 +73,7 @@ def require_equivalence(
         raise InputError(f"the model has no input '{name}'{suggestion(name, inputs)}")
     anchors, kept = record_of(fixed).anchors, kept_quantisers(original, fixed)
     draws = any(map(is_random, all_nodes(original.graph)))
-    has_halves = holds_float16(original)
-    spare = original.clone() if anchors or kept or draws or has_halves else None
+    spare = original.clone() if anchors or kept or draws or holds_float16(original) else None
     session = _attempt(_session, original)
     if isinstance(session, InputError):
         return Equivalence(not_compared=f"the original does not open here: {session}")
@@ -105,21 +104,22 @@ def require_equivalence(
     if isinstance(results, InputError):
         raise _different(f"it does not run: {results}")
     names, unheld = [value.name or "" for value in fixed.graph.outputs], None
-    difference = functools.partial(_difference, names, redrawn, has_halves=has_halves)
     try:
         if spare is not None and (anchors or (kept and not _are_equal(expected, results))):
             unheld = max(_unheld(names, *x, redrawn) for x in zip(expected, results, strict=True))
             pairs = list(map(AnchoredRuns(spare, fixed.clone(), anchors + kept).outputs, fed))
-            expected, results = [old for old, _ in pairs], [new for _, new in pairs]
-        elif (
-            spare is not None
-            and has_halves
-            and isinstance(_attempt(difference, expected, results), InputError)
-        ):
+            expected, results, spare = [old for old, _ in pairs], [new for _, new in pairs], None
+        try:
+            max_error = _difference(names, redrawn, expected, results, _RTOL)
+        except Deviation:
+            if spare is None or not _computes_in_float16(spare):
+                raise
             # A rewrite moves the places at which ONNX Runtime rounds, and a deep model amplifies that.
-            with suppress(InputError):
-                expected, results = (_runs(x, fed, Unrounded()) for x in (spare, fixed.clone()))
-        max_error = difference(expected, results)
+            old, new = (_attempt(_runs, x, fed, Unrounded()) for x in (spare, fixed.clone()))
+            if isinstance(old, InputError) or isinstance(new, InputError):
+                raise
+            unheld = max(_unheld(names, *x, redrawn) for x in zip(expected, results, strict=True))
+            max_error = _difference(names, redrawn, old, new, _RTOL_OF_HALVES)
     except Deviation as deviation:
         fix = "fix --fast --no-compare" if options.fast else "fix --no-compare"
         ways_out = f"if rounding can explain that, give other inputs with --input, or use `{fix}`"
@@ -133,6 +133,12 @@ def require_equivalence(
 
 def has_sizes(feeds: Feeds, sizes: InputSizes) -> bool:
     return all(np.shape(x) == tuple(sizes[name]) for name, x in feeds.items() if name in sizes)
+
+
+def _computes_in_float16(model: ir.Model) -> bool:
+    """Whether more than its weights have that type."""
+    varying = downstream(model.graph, fed_inputs(model.graph))
+    return ir.DataType.FLOAT16 in map(Inference(model).dtype, varying)
 
 
 def _are_equal(old: list[list[Any]], new: list[list[Any]]) -> bool:
@@ -257,21 +263,19 @@ def _difference(
     redrawn: set[str],
     expected: list[list[Any]],
     results: list[list[Any]],
-    *,
-    has_halves: bool,
+    rtol: float,
 ) -> float:
     """The largest of any element. It raises if that is too large."""
     errors = (
         error
         for before, after in zip(expected, results, strict=True)
         for name, old, new in zip(names, before, after, strict=True)
-        for error in _errors(name, old, new, by_value=name not in redrawn, has_halves=has_halves)
+        for error in _errors(name, old, new, rtol, by_value=name not in redrawn)
     )
     return max(errors, default=0.0)
 
 
-def _errors(name: str, old: Any, new: Any, *, by_value: bool, has_halves: bool) -> Iterator[float]:
-    """With `has_halves`, even a float32 output may have been computed in 16 bits."""
+def _errors(name: str, old: Any, new: Any, rtol: float, *, by_value: bool) -> Iterator[float]:
     before, after = dict(tensors({name: old})), dict(tensors({name: new}))
     if by_value and before.keys() != after.keys():
         raise _different(f"output '{name}' has {len(after)} tensors, not {len(before)}")
@@ -282,8 +286,8 @@ def _errors(name: str, old: Any, new: Any, *, by_value: bool, has_halves: bool) 
             raise _different(f"output '{part}' is {forms}")
         if not by_value:
             continue
-        rtol = _RTOL_OF_HALVES if has_halves or a.itemsize <= 2 else _RTOL
-        tolerance = Tolerance(math.inf, rtol, unit=0)
+        tolerance = Tolerance(math.inf, rtol if a.itemsize > 2 else _RTOL_OF_HALVES, unit=0)
         if (error := tolerance.error(part, a, b)).failures:
-            raise Deviation(f"output {error.detail}")
+            is_rounding = "not_finite" not in error.failures
+            raise (Deviation if is_rounding else _different)(f"output {error.detail}")
         yield measure(a, b).max_error

@@ -215,9 +215,8 @@ class WeightCheck:
             scalars = [each for each in attributes if isinstance(each, float)]
             clips = any(each.op_type == "Clip" for each in members)
             for key, array in self._stored([place]):
-                zero = (
-                    [] if clips and array.size == 1 else [0.0]
-                )  # As a bias, not as a bound, it does nothing.
+                # As a bias, a zero does nothing. As a bound, it does.
+                zero = [] if clips and array.size == 1 else [0.0]
                 known = (_is_equal(Weight("", np.array(x)), array) for x in (*zero, *scalars))
                 if key not in self._explained and _is_float(array) and not any(known):
                     yield (

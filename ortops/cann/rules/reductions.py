@@ -5,7 +5,7 @@ written with those, with a global pool, whose plugin supplies its own axes, or w
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
 
@@ -204,7 +204,7 @@ def _reduced(g: Builder, n: RuleDraft, x: Value, axes: list[int], keep: bool) ->
         case "ReduceMax" | "ReduceMin":
             return _extreme(g, n, x, axes, keep, largest=n.op_type == "ReduceMax")
         case "ReduceMean" if x.shape is not None and x.dtype in _POOLED:
-            return _pooled(g, n, "GlobalAveragePool", x, axes, keep)
+            return _pooled(g, n, g.GlobalAveragePool, x, axes, keep)
         case "ReduceProd":
             return _product(g, x, axes, keep)
         case "ReduceLogSumExp":
@@ -230,7 +230,8 @@ def _extreme(
         raise CannotRewrite("it compares no elements")
     y = g.cast(x, DataType.FLOAT) if x.dtype.bitwidth == 8 else x
     if x.shape is not None and y.dtype in _POOLED:
-        y = _largest(g, n, y if largest else _shaped(g, -y, x.shape), axes, keep)
+        pool = functools.partial(_max_pool, g) if x.dtype in _POOLED else g.GlobalMaxPool
+        y = _pooled(g, n, pool, y if largest else _shaped(g, -y, x.shape), axes, keep)
         return g.cast(y if largest else -y, x.dtype)
     for axis in axes:
         settings = {"axis": axis, "largest": int(largest), "results": [y.dtype, DataType.INT64]}
@@ -238,25 +239,26 @@ def _extreme(
     return g.cast(y if keep else g.Squeeze(y, axes=axes), x.dtype)
 
 
-def _largest(g: Builder, n: RuleDraft, x: Value, axes: list[int], keep: bool) -> Value:
-    y = _pooled(g, n, "GlobalMaxPool", x, axes, keep)
-    if n.x.dtype != DataType.FLOAT:
-        return y
-    # ONNX Runtime's pool gives the lowest float32 for -inf. Pooled in halves and doubled, that is
-    # -inf again, but a tiny number has lost its last bit.
-    doubled = _pooled(g, n, "GlobalMaxPool", _shaped(g, x * 0.5, x.shape or ()), axes, keep) * 2.0
+def _max_pool(g: Builder, x: Value) -> Value:
+    """ONNX Runtime's gives the lowest float32 for -inf.
+
+    Pooled in halves and doubled, that is -inf again, but a tiny number has lost its last bit.
+    """
+    y, doubled = g.GlobalMaxPool(x), g.GlobalMaxPool(x * 0.5) * 2.0
     return g.Where(doubled + 1.0 < y, doubled, y)
 
 
-def _pooled(g: Builder, n: RuleDraft, pool: str, x: Value, axes: list[int], keep: bool) -> Value:
+def _pooled(
+    g: Builder, n: RuleDraft, pool: Callable[[Value], Value], x: Value, axes: list[int], keep: bool
+) -> Value:
     """The kept axes become the batch, as ONNX Runtime's pools take no other axis that is empty."""
     shape = list(x.shape or ())
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if (kept, axes) == ([0, 1], [2, 3]):
-        y: Value = getattr(g, pool)(x)
+        y = pool(x)
         return y if keep else g.Squeeze(y, axes=axes)
     y = x if kept + axes == sorted(kept + axes) else g.Transpose(x, perm=kept + axes)
-    y = getattr(g, pool)(g.Unsqueeze(g.Flatten(y, axis=len(kept)), axes=[1, 3]))
+    y = pool(g.Unsqueeze(g.Flatten(y, axis=len(kept)), axes=[1, 3]))
     result = [
         1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis in kept
     ]

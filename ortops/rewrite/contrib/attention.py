@@ -58,9 +58,8 @@ def _attended(
     """The result of the attention. `x` is [batch, queries, ...], and the queries are the last keys."""
     if mask is not None:
         visible = _padding(g, mask, x.extent(0), keys)
-        if how.fill <= float(
-            scores.dtype.min
-        ):  # It may be infinite in this type, and 0 times that is NaN.
+        # The fill may be infinite in this type, and 0 times that is NaN.
+        if how.fill <= float(scores.dtype.min):
             scores = _masked(g, scores, visible)
         else:
             scores = scores + g.cast(~visible, scores.dtype) * how.fill
