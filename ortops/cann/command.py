@@ -12,7 +12,14 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ortops.cann.line.table import FILES
-from ortops.cann.options import SHAPE_OPTIONS, Options, declared_sizes, fed_inputs, format_shapes
+from ortops.cann.options import (
+    ANY,
+    SHAPE_OPTIONS,
+    Options,
+    declared_sizes,
+    fed_inputs,
+    format_shapes,
+)
 from ortops.cann.precision.modes import mode_option
 from ortops.errors import warn
 from ortops.model.io.overwrite_guard import real_path
@@ -60,13 +67,15 @@ def atc_words(
     declared = {value.name or "": declared_sizes(value) or [] for value in fed_inputs(model.graph)}
     listed = any(None in shape for shape in declared.values()) or options.ranges
     others = {name: shape for name, shape in declared.items() if name not in options.ranges}
+    # ATC takes no range with one open end.
+    ranges = {k: [ANY if x[1] < 0 else x for x in shape] for k, shape in options.ranges.items()}
     gears = ";".join(",".join(map(str, row)) for row in options.rows)
     settings = {
         "framework": 5,
         "model": path.as_posix(),
         "output": path.with_suffix("").as_posix(),
         "soc_version": options.chip.soc,
-        "input_shape": format_shapes({**options.ranges, **others}) if listed else None,
+        "input_shape": format_shapes({**ranges, **others}) if listed else None,
         "input_format": options.format if options.gear_options or options.input_format else None,
         **dict.fromkeys(options.gear_options, gears),
         **(mode_option(options.precision_mode) if options.precision_mode else {}),

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import onnx_ir as ir
 
 from ortops.cann.chips import DEFAULT_SOC, WITH_BFLOAT16, Chip, chip_called
-from ortops.cann.line.table import FURTHER, OTHER_NAMES, Further, warn_of_values
+from ortops.cann.line.table import FURTHER, OTHER_NAMES, TRUE_OR_FALSE, Further
 from ortops.cann.plugins import LAST_OPSET, LAST_OPSET_OF_CANN_7
 from ortops.cann.precision.files import (
     KeepList,
@@ -20,7 +20,7 @@ from ortops.cann.precision.files import (
 )
 from ortops.cann.precision.modes import DEFAULT_MODE, Mode, mode_called
 from ortops.cann.releases import USUAL, Releases, format_releases, releases_called, span
-from ortops.errors import InputError, suggestion
+from ortops.errors import InputError, suggestion, warn
 from ortops.shapes.input_ranges import InputRanges, parse_input_shape
 from ortops.shapes.named_sizes import Dims
 
@@ -87,8 +87,9 @@ class Options:
                 raise InputError("--precision_mode and --precision_mode_v2 exclude each other")
             if name not in given or plain != name:  # As in ATC, ranges come before sizes.
                 given[name] = value
-        further = {name: _as_text(given.pop(name)) for name in FURTHER if name in given}
-        warn_of_values(further)
+        further = {name: _as_text(name, given.pop(name)) for name in FURTHER if name in given}
+        if further.pop("auto_tune_mode", ""):
+            warn("--auto_tune_mode is left out, since ATC no longer tunes, and refuses it (E10001)")
         keep = read_keep_list(given.pop("keep_dtype", None))
         mixlist = read_mixlist(given.pop("modify_mixlist", None))
         further = {name: text for name, text in further.items() if text}
@@ -201,7 +202,9 @@ class Options:
         return {name: [next(rest) if n is None else n for n in shape] for name, shape in shapes}
 
 
-def _as_text(value: object) -> str:
+def _as_text(name: str, value: object) -> str:
+    if isinstance(value, bool) and name in TRUE_OR_FALSE:
+        return str(value).lower()
     if isinstance(value, list | tuple):
         return ";".join(map(str, value))
     text = str(int(value) if isinstance(value, bool) else value)
@@ -245,6 +248,7 @@ def _range(extent: Any) -> SizeRange:
 Inputs = Mapping[str, ir.Value]
 
 _FORMATS = ("NCHW", "ND", "NCDHW")
+_MOST_AXES = 128  # ACL_MAX_DIM_CNT
 _CHANNELS_LAST = "for channels last, leave it out, and give gears with --dynamic_dims"
 
 
@@ -290,9 +294,19 @@ def _of_gears(options: Options, inputs: Inputs) -> Iterator[str]:
         yield from misplaced
     elif not 2 <= len(options.gears) <= most:
         yield f"--{option} must list 2 to {most} gears, but lists {len(options.gears)}"
-    for name, value in inputs.items():
-        if name not in options.ranges and declared_sizes(value) == []:
+    for name in (name for name, value in inputs.items() if declared_sizes(value) == []):
+        if option == "dynamic_batch_size" and options.releases[-1] in span("8.5"):
+            yield f"--{option} takes no scalar input such as '{name}' (E10012); use --dynamic_dims"
+        elif name not in options.ranges:
             yield f"with gears, --input_shape must list the scalar input too, as '{name}:'"
+    axes = sum(
+        len(options.ranges.get(name) or declared_sizes(x) or ()) for name, x in inputs.items()
+    )
+    if option == "dynamic_dims" and axes > _MOST_AXES:
+        yield (
+            f"the inputs have {axes} axes in all, but a program chooses a gear of --{option} by at most "
+            f"{_MOST_AXES}; give ranges or fixed sizes, or join the inputs"
+        )
 
 
 def _of_batches(options: Options) -> Iterator[str]:

@@ -10,12 +10,14 @@ from ortops.analysis.port import folder as files
 from ortops.analysis.port.steps import Port
 from ortops.analysis.precision.criteria import Goal
 from ortops.cann.command import operand
-from ortops.cann.options import format_shapes
+from ortops.cann.options import GEAR_OPTIONS, format_shapes
 from ortops.report import fixed as fixing
 from ortops.report import precision
 from ortops.report.findings import as_data, basis, by_rule, counts, findings_tables, outlook
 from ortops.report.report import Line, Listing, Part, Report, Table
 from ortops.report.speed import slow_summary, speed_parts, speed_verdict
+
+_AIS_BENCH = dict(zip(GEAR_OPTIONS, ("--dymBatch", "--dymHW", "--dymDims"), strict=True))
 
 
 def port_report(port: Port, folder: Path, *flags: str) -> Report:
@@ -113,10 +115,29 @@ def _next_steps(port: Port, folder: Path, compare: str) -> Iterator[str]:
     yield f"  {shlex.join(['sh', operand(folder / files.SCRIPT)])}"
     yield f"That runs, in {place}:\n  {port.command}"
     inputs = f"the files in {files.INPUTS}/" if port.input_shapes else "an input of yours"
-    if port.input_shapes and port.options.open_axes:
-        inputs += f" ({format_shapes(port.input_shapes)})"
-    yield f"There, run {port.name}.om once on {inputs}, with {files.ACL} given to aclInit or ais_bench. Then:"
+    options, name = port.options, f"{port.name}.om"
+    if is_dynamic := _is_dynamic(port):
+        name = f"{port.name}_linux_CPU.om"
+        yield (
+            f"A dynamic model is tied to one kind of host, so it is called {name}. To compile for "
+            "another kind, add --host_env_os=linux and --host_env_cpu=aarch64 or x86_64."
+        )
+    if port.input_shapes and (is_dynamic or options.gears):
+        shapes = {
+            x: port.input_shapes[x]
+            for x in (*options.ranges, *port.input_shapes)
+            if x in port.input_shapes
+        }
+        flag = (
+            _AIS_BENCH[options.gear_options[0]] if options.gears else "--dymShape and --outputSize"
+        )
+        inputs += f" ({format_shapes(shapes)}; ais_bench needs {flag})"
+    yield f"There, run {name} once on {inputs}, with {files.ACL} given to aclInit or ais_bench. Then:"
     yield f"  {compare}"
+
+
+def _is_dynamic(port: Port) -> bool:
+    return port.options.is_dynamic or precision.has_open_axes(port.command, port.options)
 
 
 def _verdict(port: Port) -> str:

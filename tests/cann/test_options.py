@@ -76,7 +76,9 @@ def test_open_inputs_are_a_warning_until_an_option_leaves_one_out():
 
 def test_a_name_ends_at_the_last_colon_and_a_scalar_must_be_listed_with_gears():
     source = model('float[n] "x:0", float s', 'y = Add("x:0", s)')
-    gears = {"dynamic_batch_size": "1,2"}
+    (refusal,) = ortops.check(source, "cann", input_shape="x:0:-1;s:", dynamic_batch_size="1,2")[:1]
+    assert "takes no scalar input such as 's' (E10012)" in refusal.message
+    gears = {"dynamic_dims": "1;2"}
     assert ortops.check(source, "cann", input_shape="x:0:-1;s:", **gears) == []
     findings = ortops.check(source, "cann", input_shape="x:0:-1", **gears)
     assert "must list the scalar input too, as 's:'" in findings[0].message
@@ -163,3 +165,11 @@ def test_an_unknown_chip_is_refused(keywords):
 def test_the_options_are_not_for_onnx_runtime():
     with pytest.raises(ortops.OrtOpsError, match="target cann"):
         ortops.check(OPEN, input_shape="x:1,3,8,8")
+
+
+@pytest.mark.parametrize(("count", "is_refused"), [(32, False), (33, True)])
+def test_a_program_chooses_a_gear_by_at_most_128_axes(count, is_refused):
+    inputs = ", ".join(f"float[1, 2, past, 4] x{at}" for at in range(count))
+    source = model(inputs, f"y = Sum({', '.join(f'x{at}' for at in range(count))})", opset=17)
+    messages = [each.message for each in ortops.check(source, "cann", dims={"past": [3, 7, 9]})]
+    assert any("by at most 128" in each for each in messages) == is_refused

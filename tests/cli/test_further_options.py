@@ -88,7 +88,8 @@ def test_options_are_passed_on_and_some_are_counted():
     data = data_of(
         "precision", "m.onnx", "--framework=5", "--auto-tune_mode", "RL,GA", *counted, *idle
     )
-    assert {*counted, *idle, "--auto_tune_mode=RL,GA"} <= set(shlex.split(data["command"]))
+    assert {*counted, *idle} <= set(shlex.split(data["command"]))
+    assert "auto_tune_mode" not in data["command"]
     assert (
         "not simulated: --op_select_implmode, --optypelist_for_implmode, --output_type."
         in data["verdict"]
@@ -103,6 +104,9 @@ def test_options_are_passed_on_and_some_are_counted():
         ("--framework=3", 2, "expected 5"),
         ("--out_nodes=bog:0", 1, "did you mean big:0"),
         ("--out_nodes=big:0;a", 1, "mixes"),
+        ("--output_type=DOUBLE", 1, "from CANN 8.5 on ATC takes FP32"),
+        ("--op_select_implmode=high_precison", 1, "did you mean high_precision"),
+        ("--optypelist_for_implmode=Gelu", 1, "needs --op_select_implmode"),
         ("--output_type=fp16", 1, "did you mean FP16"),
         ("--output_type=big:0:FP16", 1, "of --out_nodes"),
         ("--input_fp16_nodes=y", 1, "E10016"),

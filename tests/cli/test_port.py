@@ -289,7 +289,7 @@ def test_each_kind_of_gear(shape, gears, unjudged):
     text = " ".join(done.stdout.split())
     assert done.exit_code == 0, done.output
     assert f"was not judged: {unjudged}." in text
-    assert "inputs/ (x:1,3,4,6)" in text
+    assert "inputs/ (x:1,3,4,6; ais_bench needs --dym" in text
 
 
 def test_an_input_that_input_shape_leaves_out_is_dynamic():
@@ -341,13 +341,13 @@ def picking():
     [
         "--output_type=FP32",
         "--output_type=FP16",
-        "--output_type=DOUBLE",
+        "--output_type=DOUBLE --cann=8.0",
         "--out_nodes=top:1;top:1;top:0",
         "--out_nodes=s;v",
     ],
 )
 def test_the_expected_files_pass_the_printed_comparison(option):
-    line = port(*picking(), option)["compare"].replace("out/dump", "out/expected")
+    line = port(*picking(), *option.split())["compare"].replace("out/dump", "out/expected")
     assert ortops_command(*shlex.split(line)[1:]).exit_code == 0
 
 
@@ -387,3 +387,38 @@ def test_a_dynamically_quantised_model_that_fails_by_its_own_rounding_has_a_way_
     done = ortops_command("port", "q.onnx", "-i", "q.npy", "--into", "out")
     assert "port it in the original's place" in done.output
     assert port("out/q.onnx", "-i", "q.npy", "--into", "again")["passed"]
+
+
+def test_the_line_is_spelt_as_atc_parses_it():
+    source = model("float[n, 4] x", '["model/tanh:0"] y = Tanh(x)', opset=17)
+    given = {"dims": {"n": (2, None)}, "enable_single_stream": True, "out_nodes": "y"}
+    words = shlex.split(ortops.port(source, into="out", **given).command)
+    assert {"--input_shape=x:-1,4", "--enable_single_stream=true", "--out_nodes=y"} <= set(words)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "step"),
+    [
+        (
+            [],
+            "m_linux_CPU.om once on the files in inputs/ (a:1,4;b:1,1; ais_bench needs --dymShape",
+        ),
+        (
+            ["--input_shape=b:1,-1", "--dynamic_dims=2;5"],
+            "m.om once on the files in inputs/ (b:1,2;a:1,4; ais_bench needs --dymDims)",
+        ),
+    ],
+)
+def test_the_board_step_has_the_file_and_the_sizes_of_the_compiled_model(sizes, step):
+    onnx.save(
+        model("float[1, 4] a, float[1, n] b", "y = Concat <axis = 1> (a, b)", opset=17), "m.onnx"
+    )
+    mask = os.umask(0o002)
+    try:
+        printed = ortops_command("port", "m.onnx", *sizes, "--into", "out").output
+    finally:
+        os.umask(mask)
+    assert step in printed
+    assert not any(
+        x.stat().st_mode & 0o022 for x in (Path("out/acl.json"), *Path("out/inputs").iterdir())
+    )

@@ -115,6 +115,8 @@ def write_for_board(
     (folder / DUMP).mkdir()  # ACL does not make it.
     dump = {"dump_path": DUMP, "dump_mode": "all", "dump_list": [{"model_name": name}]}
     (folder / ACL).write_text(json.dumps({"dump": dump}, indent=2) + "\n")
+    for path in (folder / ACL, *folder.glob(f"{INPUTS}/*")):
+        path.chmod(path.stat().st_mode & ~0o022)  # ais_bench refuses a file that others may write.
 
 
 def compare_command(

@@ -10,11 +10,14 @@ from onnx_ir import DataType
 from ortops.cann.line.aipp import Aipp
 from ortops.cann.line.aipp_file import Settings, is_static, read_aipp
 from ortops.cann.line.outputs import has_integer_type, output_types
-from ortops.cann.line.table import NOT_SIMULATED, Further, entries
+from ortops.cann.line.table import NOT_SIMULATED, Further, entries, value_faults
 from ortops.cann.options import Options
+from ortops.cann.releases import span
 from ortops.definition import Array
 from ortops.errors import InputError, suggestion
 from ortops.runtime.feeds import Input, declared_inputs
+
+_OUTPUT_TYPES = ("FP32", "FP16", "UINT8", "INT8")
 
 
 class ChipInputs:
@@ -114,10 +117,17 @@ def line_faults(options: Options, model: ir.Model) -> list[str]:
     for name in inputs.keys() & options.sizes.keys():
         inputs[name] = inputs[name]._replace(shape=list(options.sizes[name]))
     try:
-        output_types(options.further)
-        return list(_aipp_faults(options, ChipInputs(options.further, inputs)))
+        faults = [*value_faults(options.further), *_type_faults(options)]
+        return [*faults, *_aipp_faults(options, ChipInputs(options.further, inputs))]
     except InputError as error:
         return [str(error)]
+
+
+def _type_faults(options: Options) -> Iterator[str]:
+    """Huawei's manual lists more types than the sources of these releases take."""
+    for name in dict.fromkeys(output_types(options.further).values()):
+        if name not in _OUTPUT_TYPES and options.releases[-1] in span("8.5"):
+            yield f"--output_type has {name}, but from CANN 8.5 on ATC takes {', '.join(_OUTPUT_TYPES)} (E10001)"
 
 
 def _aipp_faults(options: Options, inputs: ChipInputs) -> Iterator[str]:

@@ -44,10 +44,11 @@ def respelt(further: Further, tensors: Mapping[str, str], graph: ir.Graph) -> Fu
         y.name: f"{label(node)}:{y.index()}" if (node := y.producer()) else f"{y.name}:0"
         for y in graph.outputs
     }
-    if any(";" in ends[tensor] for tensor in tensors.values()):  # ATC would split such a name.
+    # ATC would split such a name.
+    if any(";" in ends[x] or ends[x].count(":") > 1 for x in tensors.values()):
         if output_types(further).keys() - {""}:
             raise InputError(
-                "--output_type cannot name a node with a ';' in its name; give one type for all outputs"
+                "--output_type cannot name a node with a ';' or a ':' in its name; give one type for all outputs"
             )
         ends = {tensor: tensor for tensor in tensors.values()}
     names = {old: ends[tensor] for old, tensor in tensors.items()}

@@ -1,8 +1,8 @@
 """ATC's further options, and what ortops does with each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from ortops.errors import suggestion, warn
+from ortops.errors import suggestion
 
 Further = Mapping[str, str]
 """Further options by their names, with values in ATC's spelling."""
@@ -39,8 +39,15 @@ OTHER_NAMES = {
     "soc_version": "soc",
 }
 
+TRUE_OR_FALSE = (
+    "enable_compress_weight", "enable_single_stream", "is_input_adjust_hw_layout",
+    "is_output_adjust_hw_layout",
+)  # fmt: skip
+"""Other switches are 1 or 0."""
 _IMPLEMENTATIONS = [
-    f"high_{aim}{scope}" for aim in ("performance", "precision") for scope in ("", "_for_all")
+    *(f"high_{aim}{scope}" for aim in ("performance", "precision") for scope in ("", "_for_all")),
+    "enable_float_32_execution",
+    "enable_hi_float_32_execution",
 ]
 
 
@@ -49,7 +56,8 @@ def entries(text: str) -> list[str]:
     return [each.strip() for each in text.split(";") if each.strip()]
 
 
-def warn_of_values(further: Further) -> None:
+def value_faults(further: Further) -> Iterator[str]:
     if (mode := further.get("op_select_implmode")) not in (None, *_IMPLEMENTATIONS):
-        hint = suggestion(str(mode), _IMPLEMENTATIONS)
-        warn(f"--op_select_implmode is {mode!r}, which ATC may refuse{hint}")
+        yield f"--op_select_implmode is {mode!r} (E10001){suggestion(str(mode), _IMPLEMENTATIONS)}"
+    if mode is None and "optypelist_for_implmode" in further:
+        yield "--optypelist_for_implmode needs --op_select_implmode (E10001)"
