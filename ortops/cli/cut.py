@@ -55,7 +55,7 @@ def cut(
     pins = dict(map(_pinned, pin))
     with common.progress_bar("Cutting") as progress:
         loaded = load(model)
-        if dims and KEY in loaded.metadata_props:
+        if dims and KEY in loaded.metadata_props and all(type(x) is int for x in dims.values()):
             record(loaded, with_recorded(Options(dims=dims), loaded))
         fix_named_sizes(loaded.graph, dims or {})
         known = {x.name for graph in graphs_in(loaded.graph) for x in values_of(graph)}

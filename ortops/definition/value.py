@@ -175,6 +175,8 @@ def _require_plain_indexing(g: Builder, entries: tuple[Any, ...]) -> None:
         weight = 1 if count == at or picks[-1] - picks[0] < len(picks) else 2
         if not isinstance(x := entries[at], Value):
             certain += weight * (np.ndim(x) > 0)
+        elif (tensor := ir.convenience.get_const_tensor(x.handle)) is not None:
+            certain += weight * bool(len(tensor.shape))
         elif x.shape is None:
             possible.append((x, weight))
         else:

@@ -119,8 +119,8 @@ def _next_steps(port: Port, folder: Path, compare: str) -> Iterator[str]:
     if is_dynamic := _is_dynamic(port):
         name = f"{port.name}_linux_CPU.om"
         yield (
-            f"A dynamic model is tied to one kind of host, so it is called {name}. To compile for "
-            "another kind, add --host_env_os=linux and --host_env_cpu=aarch64 or x86_64."
+            f"A dynamic model is tied to one kind of host, so it is called {name}, where CPU is "
+            "aarch64 or x86_64. To compile for the other, add --host_env_os=linux and --host_env_cpu."
         )
     if port.input_shapes and (is_dynamic or options.gears):
         shapes = {

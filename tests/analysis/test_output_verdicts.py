@@ -159,6 +159,7 @@ def test_an_image_that_comes_in_eight_bits_leaves_as_an_image(tmp_path):
     "ending",
     [
         "c = MatMul(x, big) a = Clip(c, zero, k)",
+        "s = Sigmoid(x) r = Reciprocal(k) a = Div(s, r)",
         "c = MatMul(x, big) l = Clip(c, zero, k) a = Round(l)",
         "s = Sigmoid(x) m = Mul(s, k) a = Concat <axis = 0> (m, m)",
         's = Sigmoid(x) m = Mul(s, k) a = Resize <mode = "linear"> (m, , twice)',

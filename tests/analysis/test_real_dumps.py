@@ -134,3 +134,67 @@ def test_a_dequantiser_may_hold_the_relu_behind_it(tmp_path, ending, scale):
     written(tmp_path, ("AscendDequant", "dequant", on_chip(d)), ("Neg", "neg", on_chip(y)))
     found = ortops.compare(model, tmp_path, inputs={"x": X}, max_error=0.5)
     assert (found.passed, "dequant" in found.suspects) == (scale == 1, scale != 1)
+
+
+@pytest.mark.parametrize("scale", [1, 1.05])
+@pytest.mark.parametrize("is_folded", [False, True])
+@pytest.mark.parametrize(("operator", "function"), [("Mul", np.multiply), ("Add", np.add)])
+def test_a_product_may_hold_the_constant_behind_it(tmp_path, operator, function, is_folded, scale):
+    nodes = f"[product] p = MatMul(x, w) [next] q = {operator}(p, k) [neg] y = Neg(q)"
+    model = with_arrays(
+        parse(f"g (float[4, 16] x) => (y) <float k = {{2}}> {{ {nodes} }}"), {"w": W}
+    )
+    q = function(p := X @ W * scale, 2)
+    written(
+        tmp_path,
+        ("MatMulV2", "product", on_chip(q if is_folded else p)),
+        ("Neg", "neg", on_chip(-q)),
+    )
+    found = ortops.compare(model, tmp_path, inputs={"x": X})
+    assert (found.passed, "product" in found.suspects) == (scale == 1, scale != 1)
+
+
+def test_an_average_pool_gives_sums_which_another_node_divides(tmp_path):
+    model = parse(
+        "g (float[1, 4, 4, 4] x) => (y) { [pool] y = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (x) }"
+    )
+    sums = X.reshape(1, 4, 2, 2, 2, 2).sum((3, 5))
+    written(
+        tmp_path, ("AvgPoolV2", "pool", on_chip(sums)), ("Mul", "pool_mul_layer", on_chip(sums / 4))
+    )
+    assert ortops.compare(model, tmp_path, inputs={"x": X.reshape(1, 4, 4, 4)}).passed
+
+
+def compiled(path, *nodes):
+    """Each node is a name, a type, its ONNX node and its number of outputs. The last gives `y`."""
+    tensor = om_writer.Tensor("float16", X.shape)
+    made = [
+        om_writer.Node(name, kind, ["x:0"], [tensor] * count, [origin])
+        for name, kind, origin, count in nodes
+    ]
+    data = om_writer.Node("x", "Data", [], [tensor])
+    return om_writer.write_om(path, om_writer.Model([data, *made], {"y": f"{made[-1].name}:0"}))
+
+
+def test_each_gear_has_its_own_copy_of_an_expanded_node(tmp_path):
+    model = parse("g (float[4, 16] x) => (y) { [abs] a = Abs(x) [neg] y = Neg(a) }")
+    names = [f"PartitionedCall_abs_Abs_1_ascend_mbatch_batch_{at}" for at in (0, 1)]
+    om = compiled(
+        tmp_path / "m.om", *((name, "Abs", "abs", 1) for name in names), ("neg", "Neg", "neg", 1)
+    )
+    written(
+        tmp_path / "dump",
+        ("Abs", names[1], on_chip(abs(X))),
+        ("Neg", "neg", on_chip(-abs(X), ("neg/part", 0))),
+    )
+    found = ortops.compare(model, tmp_path / "dump", inputs={"x": X}, om=om)
+    assert (found.passed, [row.node for row in found.rows]) == (True, ["abs", "neg"])
+
+
+def test_a_recurrent_kernel_has_the_states_of_all_steps(tmp_path):
+    text = "g (float[4, 1, 16] x) => (y) { [rnn] y, last = RNN <hidden_size = 16> (x, w, r) }"
+    model = with_arrays(parse(text), {"w": W.T[None], "r": 0 * W[None]})
+    y = np.tanh(X @ W).reshape(4, 1, 16)
+    write_raw(tmp_path / "dump", "DynamicRNN", "kernel", 1, [on_chip(y), on_chip(y)])
+    om = compiled(tmp_path / "m.om", ("kernel", "DynamicRNN", "rnn", 2))
+    assert ortops.compare(model, tmp_path / "dump", inputs={"x": X.reshape(4, 1, 16)}, om=om).passed

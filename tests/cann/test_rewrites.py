@@ -455,17 +455,18 @@ def test_a_negative_index_that_a_pad_puts_in_is_wrapped():
 
 def test_a_float16_model_is_not_refused_for_rounding_in_other_places():
     """The difference cancels all but the rounding, which ONNX Runtime does where the rewrite reshapes."""
-    nodes = "s = Mul(x, x) m = ReduceMax <axes = [1]> (s) y = Sub(m, s)"
-    source = model("float16[1, 1, 64] x", nodes, opset=17)
-    feeds = {"x": np.linspace(1, 9, 64, dtype=np.float16).reshape(1, 1, 64)}
+    nodes = "s = Mul(x, x) m = ReduceMax <axes = [1]> (s) d = Sub(m, s) y = Add(d, b)"
+    source = model("float16[1, 1, 256] x, float16 b", nodes, opset=17)
+    feeds = {"x": np.float16([[[9.1, *[1] * 255]]]), "b": np.array(0.125, np.float16)}
     fixed = ortops.fix(source, inputs=feeds)
     before, after = (stock_results(each, feeds)[0] for each in (source, fixed))
-    assert (before.any(), after.any()) == (False, True)
+    assert abs(after - before).max() > 0.1 * 0.125
 
 
-def test_an_overflow_that_the_rewritten_float16_model_has_is_no_rounding():
-    nodes = "s = Mul(x, x) m = ReduceMax <axes = [1]> (s) y = Sqrt(m)"
-    with pytest.raises(ortops.OrtOpsError, match="infinite on one side only"):
+@pytest.mark.parametrize("ending", ["y = Sqrt(m)", "r = Sqrt(m) y = Div(x, r)"])
+def test_an_overflow_that_the_rewritten_float16_model_has_is_no_rounding(ending):
+    nodes = f"s = Mul(x, x) m = ReduceMax <axes = [1]> (s) {ending}"
+    with pytest.raises(ortops.OrtOpsError, match="differs from the original"):
         ortops.fix(model("float16[1, 2] x", nodes, opset=17), inputs={"x": np.float16([[400, 1]])})
 
 

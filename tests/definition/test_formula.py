@@ -213,7 +213,13 @@ def test_formulas_mean_the_same_at_every_opset_and_for_open_extents():
 
 @pytest.mark.parametrize(
     "key",
-    [lambda i: (0, slice(None), i), lambda i: (0, ..., i), lambda i: (i, i), lambda i: (i, -i)],
+    [
+        lambda i: (0, slice(None), i),
+        lambda i: (0, ..., i),
+        lambda i: (i, i),
+        lambda i: (i, -i),
+        lambda i: (0, ..., i.graph.constant([1])),
+    ],
 )
 def test_an_index_that_numpy_reads_otherwise_is_refused(key):
     with pytest.raises(OrtOpsError, match="index in two steps"):

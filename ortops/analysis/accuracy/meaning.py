@@ -1,7 +1,7 @@
 """What a model's graph says of the numbers in a tensor: quantised values, labels, logarithms, pieces."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.definition import Array, known
-from ortops.model.graph import made_by, stored, upstream
+from ortops.model.graph import upstream
 from ortops.shapes.inference import Inference
 
 MOVING = frozenset({
@@ -50,7 +50,6 @@ class Meaning(NamedTuple):
     """Whether they were cast from indices or classes."""
     is_logarithm: bool = False
     """Whether they are the logarithms of probabilities."""
-    is_quantised: bool = False
 
     def labels(self, x: Array) -> Array:
         """Which elements are labels. Only whole numbers confirm where a piece lies."""
@@ -68,7 +67,6 @@ def meaning_of(inference: Inference, output: ir.Value) -> Meaning:
         tuple(dict.fromkeys(_pieces(inference, output, _MOST_NESTED))),
         _is_cast_from_labels(inference, node),
         node is not None and node.op_type == "LogSoftmax",
-        is_quantised(inference, output),
     )
 
 
@@ -127,8 +125,11 @@ def _pieces(inference: Inference, value: ir.Value | None, depth: int) -> Iterato
             yield each
 
 
-def is_quantised(inference: Inference, value: ir.Value | None) -> bool:
-    """Whether integers in it are quantised values or sums of those, and not indices or counts."""
+def is_quantised(inference: Inference, value: ir.Value | None, x: Array | None) -> bool:
+    """Whether its integers are quantised values, sums of those or pixels, and not indices or counts.
+
+    `x` holds its true numbers. Only their range tells pixels from a rounded mask.
+    """
     while value is not None and (node := value.producer()):
         if (
             "Quant" in node.op_type
@@ -137,20 +138,17 @@ def is_quantised(inference: Inference, value: ir.Value | None) -> bool:
         ):
             return value.index() == 0
         if node.op_type == "Cast" and inference.dtype(value) in (DataType.UINT8, DataType.INT8):
-            return _are_pixels(inference, node.inputs[0])
+            is_wide = x is not None and x.size > 0 and max(int(x.max()), -int(x.min())) >= _LEVELS
+            return is_wide and _is_continuous(inference, node.inputs[0])
         value = node.inputs[0] if node.op_type in (*MOVING, *_SUMMING) and node.inputs else None
     return False
 
 
-def _are_pixels(inference: Inference, value: ir.Value | None) -> bool:
-    """Whether continuous floats have been brought into a wide range, and not labels or a mask."""
-    bounds = list[float]()
+def _is_continuous(inference: Inference, value: ir.Value | None) -> bool:
+    """Whether it is continuous floats that are brought into a range, and not labels."""
     while (node := _maker(inference, value)) and node.op_type in _TO_A_RANGE and node.inputs:
-        bounds += _numbers(node.inputs[{"Clip": 2, "Min": 1}.get(node.op_type, len(node.inputs)) :])
         value = node.inputs[0]
     if node is None or not inference.dtype(node.outputs[0]).is_floating_point():
-        return False
-    if min(bounds, default=_LEVELS) < _LEVELS:
         return False
     pending, seen, is_continuous, is_fed = [node], {node}, False, False
     while pending:
@@ -168,15 +166,4 @@ def _are_pixels(inference: Inference, value: ir.Value | None) -> bool:
             elif is_data and maker not in seen:
                 seen.add(maker)
                 pending.append(maker)
-    if is_fed:
-        return is_continuous or any(each.op_type in ("Div", "Mul") for each in seen)
-    factors = (x for each in seen if each.op_type == "Mul" for x in _numbers(each.inputs))
-    return is_continuous and max([*bounds, *factors], default=0) >= _LEVELS
-
-
-def _numbers(values: Iterable[ir.Value | None]) -> Iterator[float]:
-    """The largest magnitude of each that is a constant, or a Cast of one."""
-    for x in values:
-        cast = made_by(x, "Cast")
-        if (tensor := stored(cast.inputs[0] if cast else x)) is not None and tensor.size:
-            yield float(np.abs(tensor.numpy().astype(float)).max())
+    return is_continuous or (is_fed and any(each.op_type in ("Div", "Mul") for each in seen))

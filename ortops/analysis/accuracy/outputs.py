@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from ortops.analysis.accuracy.meaning import Meaning, meaning_of
+from ortops.analysis.accuracy.meaning import Meaning, is_quantised, meaning_of
 from ortops.analysis.accuracy.metrics import (
     LARGEST,
     NO_LIMITS,
@@ -82,13 +82,19 @@ class Tolerance:
     def errors(self, reference: Mapping[str, Array], found: Mapping[str, Array]) -> Errors:
         return [
             self.error(
-                name, reference.get(name), found.get(name), quantised=self.is_quantised(name)
+                name,
+                reference.get(name),
+                found.get(name),
+                quantised=self.is_quantised(name, reference.get(name)),
             )
             for name in {**reference, **found}
         ]
 
-    def is_quantised(self, name: str) -> bool:
-        return self._meanings.get(name, Meaning()).is_quantised
+    def is_quantised(self, name: str, reference: Array | None) -> bool:
+        if (inference := self.inference) is None:
+            return False
+        ends = (y for y in inference.model.graph.outputs if y.name == name)
+        return is_quantised(inference, next(ends, None), reference)
 
     def error(
         self, name: str, a: Array | None, b: Array | None, *, quantised: bool = False

@@ -1,22 +1,21 @@
-"""Which of a dump's inferences to compare, and what the chip had and held in it."""
+"""Which of a dump's inferences to compare, and which inputs the chip had in it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
 from ortops.analysis.compare.local_error import is_copy
 from ortops.analysis.compare.reference import Reference, in_shape_of, recorded_inputs
-from ortops.analysis.tensor_keys import key_of, results_by_key
+from ortops.analysis.tensor_keys import results_by_key
 from ortops.chip.dump.choice import Choice, choose
 from ortops.chip.dump.contents import FileError
 from ortops.chip.dump.files import read_files
 from ortops.chip.dump.folders import DumpRun, find_runs
 from ortops.chip.dump.manifest import MANIFEST
-from ortops.chip.dump.matching import INPUT, Matching, match
+from ortops.chip.dump.matching import INPUT, match
 from ortops.chip.om.compiled import CompiledModel
 from ortops.definition import Array
 from ortops.errors import InputError
@@ -91,35 +90,3 @@ def chip_feeds(
             f"{choice.path}: no Data node holds the input '{name}'; give it with --input{why}"
         )
     return feeds
-
-
-def pair_folded_relus(graph: ir.Graph, matching: Matching, stand_ins: Container[ir.Value]) -> None:
-    """Take a dequantiser's file for that of the Relu behind it, if it has no negative number.
-
-    The compiler folds that Relu in, also across a Concat, and leaves no record of it.
-    """
-    for key, value in results_by_key(graph).items():
-        maker, copies = (
-            value.producer(),
-            [] if value in stand_ins else matching.outputs.get(key, []),
-        )
-        if (
-            not (maker and maker.op_type == "AscendDequant" and copies)
-            or copies[0].kind == "ortops"
-        ):
-            continue
-        joined = _only_result(value, "Concat")
-        if (after := _only_result(joined or value, "Relu")) is None or key_of(
-            after
-        ) in matching.outputs:
-            continue
-        with suppress(FileError):
-            if not (copies[0].stored < 0).any():
-                del matching.outputs[key]
-                matching.outputs.update({} if joined else {key_of(after): copies})
-
-
-def _only_result(value: ir.Value, op_type: str) -> ir.Value | None:
-    """The result of the one node that reads the value, if that is of this operator."""
-    readers = () if value.is_graph_output() else value.consumers()
-    return readers[0].outputs[0] if [x.op_type for x in readers] == [op_type] else None

@@ -144,7 +144,9 @@ class Comparator(ThreadPoolExecutor):
         """A chip may compute a 16-bit model's output more exactly than the model says, which is no fault."""
         if (name := self._outputs.get(key)) is None or not (self.rule and self.rule.has_halves):
             return expected
-        error = partial(self.tolerance.error, name, b=found, quantised=self._is_quantised(key))
+        error = partial(
+            self.tolerance.error, name, b=found, quantised=self._is_quantised(key, expected)
+        )
         if not error(expected).failures:
             return expected
         exact = self.rule.unrounded_outputs.get(name)
@@ -188,29 +190,31 @@ class Comparator(ThreadPoolExecutor):
         return entry
 
     def _measured(self, key: Key, expected: Array, found: Array) -> Metrics:
-        counts = expected.dtype.kind in "biu" and not self._is_quantised(key)
+        counts = expected.dtype.kind in "biu" and not self._is_quantised(key, expected)
         return measure(*self.tolerance.unmasked(expected, found), self._limits, counts=counts)
 
     def _amount(self, key: Key, exact: Array, found: Array) -> str:
         if exact.shape != found.shape:
             return f", with shape {list(found.shape)} for {list(exact.shape)}"
-        own = self.tolerance.error("", exact, found, quantised=self._is_quantised(key))
+        own = self.tolerance.error("", exact, found, quantised=self._is_quantised(key, exact))
         if exact.dtype.kind == "f" and _SMALL_ERROR <= own.error < math.inf:
             return f", {off_by(own.error).removeprefix('off ')}"
-        numbers = numbers_in(exact, quantised=self._is_quantised(key))
+        numbers = numbers_in(exact, quantised=self._is_quantised(key, exact))
         counted = excess(*self.tolerance.unmasked(exact, found), numbers)
         return f", in {counted.above + counted.unlike:,} of its elements"
 
-    def _is_quantised(self, key: Key) -> bool:
+    def _is_quantised(self, key: Key, x: Array) -> bool:
         if self.rule:
-            return is_quantised(self.rule.executor.inference, self.rule.values[key])
+            return is_quantised(self.rule.executor.inference, self.rule.values[key], x)
         return "Quant" in self.reference.operators[key]
 
     def _output(self, key: Key, pair: Pair) -> OutputError:
         name, found = self._outputs[key], pair.found
         if found is None:
             found = pair.tensor.array if pair.judgement.found is None else pair.judgement.found
-        error = self.tolerance.error(name, pair.expected, found, quantised=self._is_quantised(key))
+        error = self.tolerance.error(
+            name, pair.expected, found, quantised=self._is_quantised(key, pair.expected)
+        )
         if self.rule and (weight := self.rule.spoilt_by.get(key)):
             return OutputError(name, math.inf, ("not_finite",), str(weight))
         if self.rule and count_nan(pair.expected) == pair.expected.size > 0:

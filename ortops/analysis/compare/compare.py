@@ -17,15 +17,10 @@ from ortops.analysis.check.check import quietly
 from ortops.analysis.compare import neighbours
 from ortops.analysis.compare.advice import Advice, argument
 from ortops.analysis.compare.causes import Cause
-from ortops.analysis.compare.chip_run import (
-    chip_feeds,
-    chosen_run,
-    drops_image,
-    had_input,
-    pair_folded_relus,
-)
+from ortops.analysis.compare.chip_run import chip_feeds, chosen_run, drops_image, had_input
 from ortops.analysis.compare.comparator import Comparator
 from ortops.analysis.compare.diagnosis import Diagnosis
+from ortops.analysis.compare.folded import pair_folded_constants, pair_folded_relus
 from ortops.analysis.compare.reference import (
     Reference,
     aliases_of,
@@ -137,6 +132,7 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
         images = list(chip.images)
         other_inputs = [name for name in images if not drops_image(name, given[name], choice)]
         executor.run(fed := chip.fed(given))
+        pair_folded_constants(executor, fed, choice.matching, trusted)
         rule = LocalRule(
             executor, partial(load, source), options, fed, choice.matching, isolate=request.isolate
         )

@@ -276,7 +276,9 @@ class Case:
     @functools.cached_property
     def _numbers(self) -> Numbers:
         inference = self._recorded.rerunner.executor.inference
-        return numbers_in(self.exact, quantised=is_quantised(inference, self._group.result))
+        return numbers_in(
+            self.exact, quantised=is_quantised(inference, self._group.result, self.exact)
+        )
 
     def _excess(self, reference: Array, other: Array) -> Excess:
         return excess(reference, other, self._numbers)

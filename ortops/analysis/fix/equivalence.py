@@ -17,7 +17,7 @@ from ortops.analysis.fix.anchored import AnchoredRuns, Deviation
 from ortops.analysis.samples import Feeds
 from ortops.analysis.summaries import tensors
 from ortops.cann.anchors import kept_quantisers, record_of
-from ortops.cann.options import InputSizes, Options, fed_inputs
+from ortops.cann.options import InputSizes, Options
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError, InternalError, is_runtime_error, suggestion
 from ortops.model.graph import downstream, is_random, label
@@ -119,6 +119,8 @@ def require_equivalence(
             if isinstance(old, InputError) or isinstance(new, InputError):
                 raise
             unheld = max(_unheld(names, *x, redrawn) for x in zip(expected, results, strict=True))
+            if unheld > _RTOL_OF_HALVES:  # That is an overflow rather, which a later node hides.
+                raise
             max_error = _difference(names, redrawn, old, new, _RTOL_OF_HALVES)
     except Deviation as deviation:
         fix = "fix --fast --no-compare" if options.fast else "fix --no-compare"
@@ -136,9 +138,9 @@ def has_sizes(feeds: Feeds, sizes: InputSizes) -> bool:
 
 
 def _computes_in_float16(model: ir.Model) -> bool:
-    """Whether more than its weights have that type."""
-    varying = downstream(model.graph, fed_inputs(model.graph))
-    return ir.DataType.FLOAT16 in map(Inference(model).dtype, varying)
+    """Whether it does more with that type than to store weights in it."""
+    reads = (x for node in all_nodes(model.graph) if node.op_type != "Cast" for x in node.inputs)
+    return ir.DataType.FLOAT16 in map(Inference(model).dtype, reads)
 
 
 def _are_equal(old: list[list[Any]], new: list[list[Any]]) -> bool:

@@ -122,7 +122,7 @@ class _ByArgmax:
 
     def _has_classes(self, name: str, a: Array) -> bool:
         is_float = not is_text(a) and (
-            a.dtype.kind not in "biuc" or self.tolerance.is_quantised(name)
+            a.dtype.kind not in "biuc" or self.tolerance.is_quantised(name, a)
         )
         return is_float and -a.ndim <= self.axis < a.ndim and a.shape[self.axis] > 1
 

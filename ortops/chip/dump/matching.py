@@ -16,6 +16,8 @@ INPUT = -1
 """The place in the key of a model's input."""
 
 _EXPANDED = "PartitionedCall_"
+_DIVIDING = "_mul_layer"
+"""Ends the name of the node that makes an average of the sums that an AveragePool's own gives."""
 _NUMBERED = re.compile(r"[A-Z][A-Za-z0-9]*_\d+")
 _BRANCH = re.compile(r"_[01]_(?:then|else)_branch[/_]")
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
@@ -121,6 +123,11 @@ def _ends_of_expansions(names: ModelNames, tensors: Sequence[DumpTensor]) -> dic
     return ends
 
 
+def _kin(node: ChipNode) -> object:
+    """The same for the nodes of one gear that were made from the same ones."""
+    return node.original_names, node.name.partition("_ascend_mbatch_batch_")[2]
+
+
 class _ByFileName:
     """Finds true names by the spellings that files have for them."""
 
@@ -160,7 +167,7 @@ class _Pairer:
         self._tensors = _ByFileName(names.tensors, names.are_true)
         self._chip = {node.name: node for node in compiled.nodes} if compiled else {}
         self._chip_names = _ByFileName(self._chip)
-        self._shares = Counter(node.original_names for node in self._chip.values())
+        self._shares = Counter(map(_kin, self._chip.values()))
 
     def described(self, tensor: DumpTensor) -> DumpTensor:
         """The tensor with the facts of the compiled model, since a converted file has lost its header."""
@@ -185,8 +192,20 @@ class _Pairer:
 
     def key(self, tensor: DumpTensor) -> tuple[Key, bool]:
         """The model's tensor that this is, and whether a record says so and not just a name."""
+        try:
+            return self._key(tensor)
+        except _Unpaired:
+            for maker, place, name in self._compiled.outputs if self._compiled else ():
+                is_it = (file_stem(maker), place) == (file_stem(tensor.node), tensor.index)
+                if is_it and name in self._names.tensors:
+                    return self._names.tensors[name], True
+            raise
+
+    def _key(self, tensor: DumpTensor) -> tuple[Key, bool]:
         if tensor.origin:
             return self._origin(tensor.origin), True
+        if DECORATION.sub("", tensor.node).endswith(_DIVIDING):
+            return self._origin((DECORATION.sub("", tensor.node), 0)), True
         if tensor.operator == OUTPUT_TYPE:
             return self._output(tensor.index), True
         if tensor.kind in ("named", "result"):
@@ -240,15 +259,13 @@ class _Pairer:
         if node.original_names is None:
             return self._origin((node.name, index)), False
         # One of several nodes that were made from one may hold a mere step of its work.
-        if len(node.original_names) == 1 == self._shares[node.original_names]:
+        is_state = index > 0 and node.type.startswith(("DynamicRNN", "DynamicGRU"))  # Of all steps.
+        if len(node.original_names) == 1 == self._shares[_kin(node)] and not is_state:
             return self._origin((node.original_names[0], index)), False
-        for maker, place, name in self._compiled.outputs if self._compiled else ():
-            if (maker, place) == (node.name, index) and name in self._names.tensors:
-                return self._names.tensors[name], True
         raise _Unpaired("the compiler made this node, and gave it no origin")
 
     def _origin(self, origin: Key) -> Key:
-        name, index = origin
+        name, index = origin[0].removesuffix(_DIVIDING), origin[1]
         for key in (self._by_atc_name(name, True), index), (self._inputs.find(name, True), INPUT):
             if key in self._keys:
                 return key[0] or "", key[1]
