@@ -198,3 +198,12 @@ def test_a_recurrent_kernel_has_the_states_of_all_steps(tmp_path):
     write_raw(tmp_path / "dump", "DynamicRNN", "kernel", 1, [on_chip(y), on_chip(y)])
     om = compiled(tmp_path / "m.om", ("kernel", "DynamicRNN", "rnn", 2))
     assert ortops.compare(model, tmp_path / "dump", inputs={"x": X.reshape(4, 1, 16)}, om=om).passed
+
+
+@pytest.mark.parametrize("origin", [None, ("a_mul_layer", 0)])
+def test_a_node_of_the_model_may_be_called_like_a_pool_s_divider(tmp_path, origin):
+    model = parse("g (float[4, 16] x) => (y) { [a] b = Abs(x) [a_mul_layer] y = Neg(b) }")
+    written(
+        tmp_path, ("Abs", "a", on_chip(abs(X))), ("Neg", "a_mul_layer", on_chip(-abs(X), origin))
+    )
+    assert ortops.compare(model, tmp_path, inputs={"x": X}).passed

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -104,24 +105,26 @@ def require_equivalence(
     if isinstance(results, InputError):
         raise _different(f"it does not run: {results}")
     names, unheld = [value.name or "" for value in fixed.graph.outputs], None
+    difference = functools.partial(_difference, names, redrawn)
+
+    def drift() -> float:
+        return max(_unheld(names, *each, redrawn) for each in zip(expected, results, strict=True))
+
     try:
         if spare is not None and (anchors or (kept and not _are_equal(expected, results))):
-            unheld = max(_unheld(names, *x, redrawn) for x in zip(expected, results, strict=True))
+            unheld = drift()
             pairs = list(map(AnchoredRuns(spare, fixed.clone(), anchors + kept).outputs, fed))
-            expected, results, spare = [old for old, _ in pairs], [new for _, new in pairs], None
-        try:
-            max_error = _difference(names, redrawn, expected, results, _RTOL)
-        except Deviation:
-            if spare is None or not _computes_in_float16(spare):
-                raise
-            # A rewrite moves the places at which ONNX Runtime rounds, and a deep model amplifies that.
-            old, new = (_attempt(_runs, x, fed, Unrounded()) for x in (spare, fixed.clone()))
-            if isinstance(old, InputError) or isinstance(new, InputError):
-                raise
-            unheld = max(_unheld(names, *x, redrawn) for x in zip(expected, results, strict=True))
-            if unheld > _RTOL_OF_HALVES:  # That is an overflow rather, which a later node hides.
-                raise
-            max_error = _difference(names, redrawn, old, new, _RTOL_OF_HALVES)
+            max_error = difference([old for old, _ in pairs], [new for _, new in pairs], _RTOL)
+        else:
+            try:
+                max_error = difference(expected, results, _RTOL)
+            except Deviation:
+                # A rewrite moves the places at which ONNX Runtime rounds float16, and a deep model
+                # amplifies that. A larger drift is an overflow, which a later node hides.
+                unrounded = spare and _without_float16(spare, fixed.clone(), fed)
+                if not unrounded or (unheld := drift()) > _RTOL_OF_HALVES:
+                    raise
+                max_error = difference(*unrounded, _RTOL_OF_HALVES)
     except Deviation as deviation:
         fix = "fix --fast --no-compare" if options.fast else "fix --no-compare"
         ways_out = f"if rounding can explain that, give other inputs with --input, or use `{fix}`"
@@ -137,10 +140,15 @@ def has_sizes(feeds: Feeds, sizes: InputSizes) -> bool:
     return all(np.shape(x) == tuple(sizes[name]) for name, x in feeds.items() if name in sizes)
 
 
-def _computes_in_float16(model: ir.Model) -> bool:
-    """Whether it does more with that type than to store weights in it."""
-    reads = (x for node in all_nodes(model.graph) if node.op_type != "Cast" for x in node.inputs)
-    return ir.DataType.FLOAT16 in map(Inference(model).dtype, reads)
+def _without_float16(
+    original: ir.Model, fixed: ir.Model, fed: Sequence[Feeds]
+) -> tuple[list[list[Any]], list[list[Any]]] | None:
+    """The results of both in float32. None if that fails, or if only weights are stored in float16."""
+    reads = (x for node in all_nodes(original.graph) if node.op_type != "Cast" for x in node.inputs)
+    if ir.DataType.FLOAT16 in map(Inference(original).dtype, reads):
+        with suppress(InputError):
+            return _runs(original, fed, Unrounded()), _runs(fixed, fed, Unrounded())
+    return None
 
 
 def _are_equal(old: list[list[Any]], new: list[list[Any]]) -> bool:

@@ -204,8 +204,10 @@ class _Pairer:
     def _key(self, tensor: DumpTensor) -> tuple[Key, bool]:
         if tensor.origin:
             return self._origin(tensor.origin), True
-        if DECORATION.sub("", tensor.node).endswith(_DIVIDING):
-            return self._origin((DECORATION.sub("", tensor.node), 0)), True
+        if (plain := DECORATION.sub("", tensor.node)).endswith(_DIVIDING) and not self._node(
+            tensor
+        ):
+            return self._origin((plain, 0)), True
         if tensor.operator == OUTPUT_TYPE:
             return self._output(tensor.index), True
         if tensor.kind in ("named", "result"):
@@ -265,8 +267,11 @@ class _Pairer:
         raise _Unpaired("the compiler made this node, and gave it no origin")
 
     def _origin(self, origin: Key) -> Key:
-        name, index = origin[0].removesuffix(_DIVIDING), origin[1]
-        for key in (self._by_atc_name(name, True), index), (self._inputs.find(name, True), INPUT):
+        name, index = origin
+        node = self._by_atc_name(name, True) or self._by_atc_name(
+            name.removesuffix(_DIVIDING), True
+        )
+        for key in (node, index), (self._inputs.find(name, True), INPUT):
             if key in self._keys:
                 return key[0] or "", key[1]
         raise _Unpaired(f"the reference lacks its origin, output {index} of '{name}'")
