@@ -234,8 +234,7 @@ class Case:
         """Whether the chip's tensor is about as much longer or shorter as rounding makes it."""
         reach = MARGIN * max((abs(size - self.exact.size) for size in self._sizes), default=0)
         size, width = self._tensor.array.size, self.exact.itemsize
-        is_bytes = self._tensor.file.suffix.lower() == ".bin" and self._tensor.kind == "result"
-        sizes = (size / width, 2 * size / width) if is_bytes else (size,)
+        sizes = (size / width, 2 * size / width) if self._tensor.is_plain_bytes else (size,)
         return reach > 0 and any(abs(each - self.exact.size) <= reach for each in sizes)
 
     def _draws(self, hypothesis: Hypothesis) -> Iterator[Array]:

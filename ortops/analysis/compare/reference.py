@@ -125,7 +125,7 @@ _NARROWER = {"float32": "float16", "float64": "float32", "int64": "int32"}
 
 def in_shape_of(tensor: DumpTensor, like: Array) -> Array:
     """A dumped tensor in the shape of `like`, and in the type that the chip gave it."""
-    if tensor.kind != "result" or tensor.file.suffix.lower() != ".bin":
+    if not tensor.is_plain_bytes:
         return tensor.in_shape(like.shape)
     data, narrower = tensor.stored, np.dtype(_NARROWER.get(like.dtype.name, like.dtype))
     for dtype in (dtypes := [np.dtype(tensor.dtype)] if tensor.dtype else [like.dtype, narrower]):
@@ -174,8 +174,7 @@ def flattened(tensor: DumpTensor, like: Array) -> DumpTensor:
         except ShapeError:
             return tensor.array
 
-    is_bytes = tensor.kind == "result" and tensor.file.suffix.lower() == ".bin"
-    return tensor if is_bytes else replace(tensor, load=load, layout="", shape=None)
+    return tensor if tensor.is_plain_bytes else replace(tensor, load=load, layout="", shape=None)
 
 
 def state_types(matching: Matching, outputs: Mapping[Key, DataType], further: Further) -> None:
@@ -204,7 +203,8 @@ def dumped_inputs(folder: Path, inputs: Mapping[str, Input]) -> dict[str, Array]
 def _feed(wanted: Input, tensor: DumpTensor) -> Array:
     array, dims = tensor.array, wanted.shape
     fixed = [dim for dim in dims or () if isinstance(dim, int)]
-    if dims is not None and len(dims) - len(fixed) <= (not fits(array.shape, wanted)):
+    open_axes = len(dims or ()) - len(fixed)
+    if dims is not None and (open_axes == 0 or (open_axes == 1 and not fits(array.shape, wanted))):
         rest = array.size // max(math.prod(fixed), 1)  # The extent of the one open axis.
         with suppress(ShapeError):
             array = tensor.in_shape(tuple(dim if isinstance(dim, int) else rest for dim in dims))

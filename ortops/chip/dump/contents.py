@@ -88,6 +88,11 @@ class DumpTensor:
         return self._undone(stored, self.shape or ()) if self._is_described(stored) else stored
 
     @property
+    def is_plain_bytes(self) -> bool:
+        """Whether it is a result of ais_bench whose file has neither a type nor a shape."""
+        return self.kind == "result" and self.file.suffix.lower() == ".bin"
+
+    @property
     def is_seen_by_a_reader(self) -> bool:
         """Whether it is a model's input in its reader's shape, which a removed Reshape may have changed."""
         return self.operator == "Data" and self.kind in ("raw", "converted")
