@@ -66,7 +66,7 @@ def _stepping(executor: Executor) -> Runner:
     outputs = executor.model.graph.outputs
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
-        done = executor.run(feeds, Policy(keep=set(outputs), looks_ahead=True)).finished()
-        return {y.name or "": executor.narrowed(y, done.array(y)) for y in outputs}
+        found = executor.outputs(feeds, Policy(looks_ahead=True))
+        return {y.name or "": executor.narrowed(y, found[y.name or ""]) for y in outputs}
 
     return Runner(declared_inputs(executor.model), run)

@@ -1,5 +1,6 @@
 """Files that are named after one node, and hold the result of the next, which the compiler has folded in."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
@@ -24,12 +25,12 @@ def pair_folded_constants(
 ) -> None:
     """Take a product's file for that of the factor or the bias behind it, if it is much nearer to that."""
     graph, results = executor.model.graph, dict[ir.Value, ir.Value]()
-    changing = varying(graph)
+    changing = functools.cache(lambda: varying(graph))
     for product in _dumped_by_a_chip(graph, _PRODUCTS, matching, stand_ins):
         after = _only_result(product, "Mul") or _only_result(product, "Add")
         if after is None or key_of(after) in matching.outputs:
             continue
-        if changing.intersection(product.consumers()[0].inputs) == {product}:
+        if changing().intersection(product.consumers()[0].inputs) == {product}:
             results[product] = after
     if not results:
         return

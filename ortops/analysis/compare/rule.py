@@ -106,12 +106,9 @@ class LocalRule:
     @functools.cached_property
     def unrounded_outputs(self) -> dict[str, Any]:
         """Those of a model with 16-bit floats if it is computed in float32, as `precision` takes them."""
-        executor = self.recorded.rerunner.executor
-        ends = list(executor.model.graph.outputs)
+        recorded = self.recorded
         with suppress(InputError):
-            policy = Policy(roundings=UNROUNDED, keep=set(ends))
-            run = executor.run(self.recorded.feeds, policy).finished()
-            return {y.name or "": run.array(y) for y in ends}
+            return recorded.rerunner.executor.outputs(recorded.feeds, Policy(roundings=UNROUNDED))
         return {}
 
     def judge(

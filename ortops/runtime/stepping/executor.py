@@ -4,7 +4,7 @@ import functools
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +117,12 @@ class Executor:
     def run(self, feeds: Mapping[str, Any], policy: Policy | None = None) -> "Run":
         policy = policy or Policy()
         return Run(self.runner, self._fed(feeds), policy, self._roundings_for(policy))
+
+    def outputs(self, feeds: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
+        """The model's outputs after a whole run."""
+        ends = self.model.graph.outputs
+        run = self.run(feeds, replace(policy, keep={*ends, *policy.keep})).finished()
+        return {y.name or "": run.array(y) for y in ends}
 
     def rerun(
         self, nodes: Collection[ir.Node], given: dict[ir.Value, Any], policy: Policy

@@ -1,4 +1,5 @@
-import csv
+"""`compare` of a converted dump against one of ours."""
+
 import json
 import re
 
@@ -8,50 +9,11 @@ import pytest
 from onnx import numpy_helper
 
 import ortops
-from ortops.analysis.accuracy.metrics import measure
 from tests.support.command import ortops_command
+from tests.support.deploy_network import FEEDS, network, tensors
 from tests.support.integers import int8, pack
-from tests.support.routes import ROOT, assert_same, parse, python, run
+from tests.support.routes import parse
 from tests.support.samples import normal
-
-FEEDS = {"x": normal(1, 5, 6, 6)}
-ORDER = [
-    "/q/Quant",
-    "Conv_1",
-    "deq.0",
-    "Sub_26",
-    "Mul_28",
-    "norm",
-    "noise",
-    "Add_3",
-    "flat",
-    "Softmax_9",
-]
-
-
-def network(step=0.002, epsilon=0.5, seed=1):
-    model = parse(
-        f"""g (float[1, 5, 6, 6] x) => (y) <float half = {{0.5}}, float[6] gamma = {{1, 2, 3, 1, 2, 3}}> {{
-        ["/q/Quant"] q = AscendQuant <scale = 30.0, offset = 3.0> (x)
-        [Conv_1] acc = Conv <pads = [1, 1, 1, 1]> (q, w)
-        ["deq.0"] d = AscendDequant(acc, s)
-        [Sub_26] a = Sub(d, half)
-        [Mul_28] b = Mul(a, half)
-        [norm] c, rstd = npu.NPURmsNorm <epsilon = {epsilon}> (b, gamma)
-        [noise] u = RandomUniformLike <seed = {seed}.0> (c)
-        [Add_3] e = Add(c, u)
-        [flat] f = Flatten <axis = 2> (e)
-        y = Softmax(f) }}""",
-        13,
-    )
-    stored = {"w": int8(20, 5, 3, 3) // 8, "s": pack([step] * 20)}
-    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in stored.items())
-    return model
-
-
-def tensors(folder):
-    listed = json.loads((folder / "manifest.json").read_text())["tensors"]
-    return {(t["node"], t["index"]): np.load(folder / t["file"]) for t in listed}
 
 
 def device_layout(x):
@@ -100,16 +62,6 @@ def failing(comparison):
 def golden(tmp_path):
     ortops.dump(network(), FEEDS, tmp_path / "golden")
     return tmp_path / "golden"
-
-
-def test_a_dump_holds_every_node_under_names_that_msprobe_accepts(golden):
-    found = tensors(golden)
-    assert list(dict.fromkeys(node for node, _ in found)) == ORDER
-    assert (found["/q/Quant", 0].dtype, found["Conv_1", 0].dtype) == (np.int8, np.int32)
-    assert_same([found["Softmax_9", 0]], run("auto", network(), FEEDS), 1e-6)
-    for file in golden.glob("*.npy"):
-        assert re.fullmatch(r"([\.A-Za-z0-9_-]+\.[0-9]+)\.[0-9]{1,255}\.npy", file.name)
-    assert (golden / "input/input_0.bin").read_bytes() == FEEDS["x"].tobytes()
 
 
 @pytest.mark.parametrize("isolate", [False, True])
@@ -196,77 +148,6 @@ def test_matching_nothing_fails_and_says_why(golden, tmp_path):
         assert re.search(reason, done.stdout)
 
 
-def test_the_metrics_have_the_values_of_msprobe():
-    """From mindstudio-probe 26.2.0, which prints six decimals. But it calls any distance from zeros 0."""
-    cases = [
-        ([1, 2, 3, 0, -4], [1.5, 2, 2.5, 0.25, -3]),
-        ([0, 0], [0, 0]),
-        ([0, 0, 0], [1, 0, 2]),
-        ([2, 2], [2, 3]),
-    ]
-    expected = [
-        [0.982946, 0.228218, 0.001291, 0.559017, 0.183333],
-        [1.0, 0.0, 0.0, 0.0, 0.0],
-        [np.nan, np.inf, 0.462097, 1.290994, 0.0],
-        [0.980581, 0.353553, 0.693145, 0.707107, 0.25],
-    ]
-    for (a, b), values in zip(cases, expected, strict=True):
-        found = measure(np.float32(a), np.float32(b), ortops.Thresholds())
-        five = [found.cosine, found.euclidean, found.divergence, found.rmse, found.mean_relative]
-        np.testing.assert_allclose(five, values, atol=1e-6)
-
-
-def test_the_metrics_of_many_blocks_are_those_of_the_whole():
-    rng = np.random.default_rng(0)
-    a = np.maximum(rng.standard_normal(150_001).round(), 0) / 4
-    a[:500] = 1e4  # So few and so large that the quartile sets the tolerance.
-    b = a + rng.standard_normal(a.size) * 0.05
-    p, q = (w / w.sum() for w in (np.maximum((x - x.min()) / np.ptp(x), 2**-23) for x in (b, a)))
-    error, live = np.abs(a - b), np.sort(a[a >= 2**-14])
-    expected = [
-        a @ b / np.linalg.norm(a) / np.linalg.norm(b),
-        np.linalg.norm(error) / np.linalg.norm(a),
-        p @ np.log(p / q),
-        np.sqrt(np.mean(error**2)),
-        np.sum(error[a > 0] / a[a > 0]) / a.size,
-        error.max(),
-        np.sum(error > 0.02 * (16 * live[live.size // 4] + a)),
-        0,
-    ]
-    assert expected[6] > 1000
-    np.testing.assert_allclose(list(vars(measure(a, b, ortops.Thresholds())).values()), expected)
-
-
-def test_names_stay_text(tmp_path):
-    names = [
-        "../../up",
-        "a/b",
-        "a_b",
-        "A.b",
-        "=cmd|' /C calc'!A0",
-        "[red]x\x1b[2J$_$",
-        "n" * 300,
-        "模型",
-    ]
-    model = parse(
-        f"g (float[2] v0) => (v8) {{ {' '.join(f'v{i + 1} = Exp(v{i})' for i in range(8))} }}"
-    )
-    for node, name in zip(model.graph.node, names, strict=True):
-        node.name = name
-    folder = tmp_path / "a/b/dump"
-    ortops.dump(model, {"v0": np.float32([-9, 0])}, folder)
-    assert {path.parent for path in tmp_path.rglob("*.npy")} == {folder, folder / "input"}
-    assert [node for node, _ in tensors(folder)] == names
-    assert len({path.name.lower().split(".")[0] for path in folder.glob("*.npy")}) == 8
-    assert "n" * 300 in (folder / "mapping.csv").read_text()
-    done = ortops_command(
-        "compare", folder, folder, "--csv", tmp_path / "t.csv", "--plot", tmp_path / "p.svg"
-    )
-    assert (done.exit_code, "\x1b" in done.stdout, "[red]x" in done.stdout) == (0, False, True)
-    with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as file:
-        assert [row[0] for row in csv.reader(file)][5] == "'" + names[4]
-
-
 def test_the_commands(golden, tmp_path):
     onnx.save(network(), tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", FEEDS["x"])
@@ -285,40 +166,6 @@ def test_the_commands(golden, tmp_path):
     with_model = ortops_command("compare", golden, other, *loose, "--model", tmp_path / "m.onnx")
     assert "'deq.0' (output 0): it is wrong for its own inputs, by 25%" in with_model.stdout
     assert ortops_command("compare", golden, other, "--isolate").exit_code == 2
-
-
-def test_subgraphs_sequences_and_external_data(tmp_path):
-    model = parse("""g (float[300] x, bool c) => (y) { a = Add(x, w) s = SequenceConstruct(a, x)
-        b = ConcatFromSequence <axis = 0> (s)
-        y = If (c) <then_branch = t () => (p) { p = PhonyConcat(b, b) }, else_branch = e () => (r) { r = Neg(w) }> }""")
-    model.graph.initializer.append(numpy_helper.from_array(normal(300), "w"))
-    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
-    feeds = {"x": normal(300, seed=1), "c": np.array(True)}
-    ortops.dump(path, feeds, tmp_path / "d")
-    assert_same([tensors(tmp_path / "d")["If_3", 0]], run("auto", path, feeds))
-
-
-def test_memory_holds_only_the_values_still_to_be_read(tmp_path):
-    code = """
-        import sys, numpy as np, ortops
-        from tests.support.routes import parse, peak_memory
-
-        def peak_after(count):
-            body = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(count))
-            model = parse(f"g (float[n] v0) => (v{count}) {{ {body} }}")
-            ortops.dump(model, {"v0": np.ones(2**22, "f")}, f"{sys.argv[1]}/{count}")
-            return peak_memory()
-
-        # The tensors take 640 MB, and those of the nodes that run together up to 128.
-        assert peak_after(3) + 320 > peak_after(40)
-    """
-    python(code, tmp_path)
-
-
-def test_a_stored_dump_of_version_1_opens():
-    stored = ROOT / "tests/data/example_dump_v1"
-    found = ortops.compare(stored, stored, model=ROOT / "graphs/example.onnxtxt", isolate=True)
-    assert (found.passed, len(found.rows)) == (True, 7)
 
 
 CHAIN = parse(
