@@ -11,9 +11,7 @@ import onnx_ir as ir
 import sympy
 from onnx_ir import DataType
 
-from ortops.cann.kernels.dynamic import DynamicShapes
-from ortops.cann.kernels.engines import place, types_to_try
-from ortops.cann.kernels.fusion import Unit, unit_of, units
+from ortops.cann.kernels.fusion import FusedModel, Unit
 from ortops.cann.options import InputSizes, Options, declared_sizes, fed_inputs
 from ortops.cann.precision.assign import Chooser
 from ortops.cann.signs import Signs
@@ -24,7 +22,6 @@ from ortops.definition.nesting import all_nodes
 from ortops.limits import MAX_UNROLLED_NODES
 from ortops.model.graph import definition_of
 from ortops.rewrite.node_view import CannotRewrite
-from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.cache import Cache
 from ortops.shapes.caveats import notes_of
 from ortops.shapes.inference import Inference
@@ -81,20 +78,20 @@ class LoadedFile(NamedTuple):
     options: Options
 
 
-class RuleContext:
+class RuleContext(FusedModel):
     """What rules may ask about a model, as it was when this was made. In a `gear`, all sizes are fixed."""
 
     def __init__(
         self, model: ir.Model, options: Options, cache: Cache | None = None, *, gear: bool = False
     ) -> None:
-        self.model, self.options, self.gear = model, options, gear
+        super().__init__(Inference(model, report=True, compiled=True, cache=cache), options)
+        self.model, self.gear = model, gear
         self.graph, self.opset = model.graph, model.opset_imports[""]
         self.nodes = all_nodes(model.graph)
         shapes = [declared_sizes(value) for value in fed_inputs(self.graph)]
         self.is_static = all(shape is not None and None not in shape for shape in shapes)
-        self.inference = Inference(model, report=True, compiled=True, cache=cache)
         self.tensor, self._notes = self.inference.tensor, dict[ir.Node, list[Note]]()
-        self.constants, self._room = Constants(self.inference), MAX_UNROLLED_NODES - len(self.nodes)
+        self._room = MAX_UNROLLED_NODES - len(self.nodes)
 
     def require_room(self, count: int) -> None:
         """Reserve room for the nodes that a loop or a recurrent layer is to be written out in."""
@@ -107,14 +104,6 @@ class RuleContext:
     @functools.cached_property
     def signs(self) -> Signs:
         return Signs(self.inference, self.constants)
-
-    @functools.cached_property
-    def dynamic(self) -> DynamicShapes:
-        return DynamicShapes(self.inference, self.options)
-
-    @functools.cached_property
-    def units(self) -> dict[ir.Node, Unit]:
-        return units(self.inference, self.constants, self.dynamic, self.options.chip.family)
 
     def runs(self, node: ir.Node) -> bool:
         """Whether the chip computes a valid node in each run."""
@@ -135,14 +124,9 @@ class RuleContext:
 
     def placed(self, node: ir.Node, dtype: DataType) -> tuple[Unit, str]:
         """The node's unit, and the engine that it gets with this main type."""
-        family, is_pinned = self.options.chip.family, False
-        if self.options.may_pin:
-            unit = self.chooser.units[node]
-            is_pinned = self.chooser.is_pinned(unit)
-        else:
-            unit = unit_of(node, self.inference, self.constants, self.dynamic, family)
-        tried = types_to_try(dtype, None if is_pinned else DataType.FLOAT16)
-        return unit, place(unit.types[0], family, dtype, tried, static=unit.static).engine
+        unit = self.chooser.units[node] if self.options.may_pin else self.alone(node)
+        is_pinned = self.options.may_pin and self.chooser.is_pinned(unit)
+        return unit, self.engine(unit, dtype, pinned=is_pinned)
 
     @functools.cached_property
     def extents(self) -> Extents:

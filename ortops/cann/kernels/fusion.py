@@ -1,15 +1,18 @@
 """The patterns that ATC fuses into one kernel, whose inner tensors are then never narrowed."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from ortops.cann.chips import Family
 from ortops.cann.kernels.dynamic import DynamicShapes
+from ortops.cann.kernels.engines import place, types_to_try
 from ortops.cann.kernels.ge_types import fused_types
 from ortops.cann.kernels.matching import Matcher, NoMatch, need, only_reader, other_operand
+from ortops.cann.options import Options
 from ortops.definition.nesting import all_nodes
 from ortops.model.graph import definition_of
 from ortops.runtime.stepping.constants import Constants
@@ -29,35 +32,44 @@ class Unit:
     weight_scales: tuple[float, ...] = ()
 
 
-def unit_of(
-    node: ir.Node,
-    inference: Inference,
-    constants: Constants,
-    dynamic: DynamicShapes,
-    family: Family,
-) -> Unit:
-    """The node as a unit of its own."""
-    static = not dynamic.reach(node)
-    types = fused_types(node, inference, constants, family, static=static)
-    return Unit((node,), types, static, frozenset(node.inputs[1:] if types == ("Muls",) else ()))
+class FusedModel:
+    """A model's kernels on one target: the nodes of each, and the engine that runs it."""
 
+    def __init__(self, inference: Inference, options: Options) -> None:
+        self.inference, self.options = inference, options
+        self.family, self.constants = options.chip.family, Constants(inference)
 
-def units(
-    inference: Inference, constants: Constants, dynamic: DynamicShapes, family: Family
-) -> dict[ir.Node, Unit]:
-    """The unit of each node, in the order of the nodes."""
-    nodes = all_nodes(inference.model.graph)
-    found = {node: unit_of(node, inference, constants, dynamic, family) for node in nodes}
-    matcher = _Fuser(inference, constants, found)
-    for node in nodes:
-        if (pattern := matcher.patterns.get(node.op_type)) and node not in inference.faults:
-            try:
-                unit = pattern(node)
-            except NoMatch:
-                continue
-            if all(len(found[each].nodes) == 1 and each.graph is node.graph for each in unit.nodes):
-                found.update(dict.fromkeys(unit.nodes, unit))
-    return found
+    @functools.cached_property
+    def dynamic(self) -> DynamicShapes:
+        return DynamicShapes(self.inference, self.options)
+
+    def alone(self, node: ir.Node) -> Unit:
+        """The node as a unit of its own."""
+        static = not self.dynamic.reach(node)
+        types = fused_types(node, self.inference, self.constants, self.family, static=static)
+        wide = node.inputs[1:] if types == ("Muls",) else ()
+        return Unit((node,), types, static, frozenset(wide))
+
+    @functools.cached_property
+    def units(self) -> dict[ir.Node, Unit]:
+        """The unit of each node, in the order of the nodes."""
+        nodes = all_nodes(self.inference.model.graph)
+        found = {node: self.alone(node) for node in nodes}
+        patterns = _Fuser(self.inference, self.constants, found).patterns
+        for node in nodes:
+            if (pattern := patterns.get(node.op_type)) and node not in self.inference.faults:
+                with suppress(NoMatch):
+                    unit = pattern(node)
+                    need(
+                        all(len(found[x].nodes) == 1 and x.graph is node.graph for x in unit.nodes)
+                    )
+                    found.update(dict.fromkeys(unit.nodes, unit))
+        return found
+
+    def engine(self, unit: Unit, dtype: ir.DataType, *, pinned: bool = False) -> str:
+        """The engine that runs a unit of this type. Unless it is `pinned`, a float may become float16."""
+        tried = types_to_try(dtype, None if pinned else ir.DataType.FLOAT16)
+        return place(unit.types[0], self.family, dtype, tried, static=unit.static).engine
 
 
 class _Fuser(Matcher):

@@ -7,9 +7,8 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.cann.chips import SATURATING, SUMMING_IN_HALVES, WITH_HF32
-from ortops.cann.kernels.dynamic import DynamicShapes
 from ortops.cann.kernels.engines import kernels_of, place, types_to_try
-from ortops.cann.kernels.fusion import Unit, units
+from ortops.cann.kernels.fusion import FusedModel, Unit
 from ortops.cann.kernels.ge_types import CUBE, UNFUSED, parsed_types
 from ortops.cann.options import Options
 from ortops.cann.plugins import plugin_for
@@ -21,7 +20,6 @@ from ortops.errors import InputError, suggestion, warn
 from ortops.model.graph import definition_of, input_of
 from ortops.model.metadata import marks, origin_of
 from ortops.runtime.rounding import HF32, Format, Rounding
-from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
 
 SINGLE, HALF = DataType.FLOAT, DataType.FLOAT16
@@ -59,15 +57,12 @@ class Assignment(NamedTuple):
     """Of each float unit's inputs and of its results."""
 
 
-class Chooser:
+class Chooser(FusedModel):
     """Assigns each node its float types, as ATC would. It warns of each setting that matches no node."""
 
     def __init__(self, inference: Inference, options: Options) -> None:
-        self._inference, self.options = inference, options
+        super().__init__(inference, options)
         self._softmax_axis = 1 if inference.model.opset_imports[""] < 13 else -1
-        self.family, self.constants = options.chip.family, Constants(inference)
-        self._dynamic = DynamicShapes(inference, options)
-        self.units = units(inference, self.constants, self._dynamic, self.family)
         self.names = {node: origin_of(node).name for node in self.units}
         """As ATC's options know the nodes. Those that stand for one node of the file share its name."""
         self.kept = self._kept()
@@ -88,13 +83,13 @@ class Chooser:
         """A Cast between int32 and float32 keeps its producer and its last reader, on the chips that are known to."""
         found = set[ir.Node]()
         for node in self.units if self.family in ("910B", "A3") else ():
-            types = set(map(self._inference.dtype, (*node.inputs, *node.outputs)))
+            types = set(map(self.inference.dtype, (*node.inputs, *node.outputs)))
             if node.op_type == "Cast" and types == {DataType.INT32, SINGLE}:
                 found.update(node.predecessors(), node.outputs[0].consumers()[-1:])
         return {node for node in found if self.engine_if_kept(self.units[node]) == "AI Core"}
 
     def engine_if_kept(self, unit: Unit) -> str:
-        return place(unit.types[0], self.family, SINGLE, (SINGLE,), static=unit.static).engine
+        return self.engine(unit, SINGLE, pinned=True)
 
     def is_pinned(self, unit: Unit) -> bool:
         """Whether the options forbid ATC to narrow the unit."""
@@ -131,19 +126,19 @@ class Chooser:
 
     def declared_dtype(self, value: ir.Value | None) -> DataType | None:
         """A value's type in the model, if precision options concern that type."""
-        return dtype if (dtype := self._inference.dtype(value)) in SINGLE_OR_HALF else None
+        return dtype if (dtype := self.inference.dtype(value)) in SINGLE_OR_HALF else None
 
     def is_typed(self, value: ir.Value) -> bool:
-        return self._inference.tensor(value) is not None
+        return self.inference.tensor(value) is not None
 
     def _is_empty(self, value: ir.Value) -> bool:
         # An empty constant stands for an absent input of a dialect node, unless it is rounded.
-        return 0 in (self._inference.shape(value) or ())
+        return 0 in (self.inference.shape(value) or ())
 
     def is_constant(self, value: ir.Value) -> bool:
         """Whether the value follows from constants and compiled sizes. ATC computes those before it narrows."""
         return (
-            value.is_initializer() or value in self.constants or not self._dynamic.may_change(value)
+            value.is_initializer() or value in self.constants or not self.dynamic.may_change(value)
         )
 
     def named(self, nodes: Collection[ir.Node]) -> list[str]:
@@ -275,7 +270,7 @@ class Chooser:
         return Rounding(tuple(inputs), tuple(outputs), inside, scales)
 
     def _has_inside(self, node: ir.Node, unit: Unit) -> bool:
-        x = self._inference.tensor(input_of(node))
+        x = self.inference.tensor(input_of(node))
         if node.domain or x is None:
             return False
         if node.op_type == "ReduceMean":

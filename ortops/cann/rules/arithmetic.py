@@ -6,7 +6,6 @@ import numpy as np
 import sympy
 from onnx_ir import DataType
 
-from ortops.cann.kernels.ge_types import fused_types
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.releases import span
 from ortops.cann.rule import KERNELS, LIST, MATH, NN, TREE_OF_2022, node_rule
@@ -158,9 +157,7 @@ def by_a_vector(g: Builder, n: RuleDraft) -> Results:
 
 
 def is_muls(n: RuleNode) -> bool:
-    context = n.context
-    types = fused_types(n.node, context.inference, context.constants, n.chip.family, static=True)
-    return types == ("Muls",) and not n.is_folded
+    return n.context.alone(n.node).types == ("Muls",) and not n.is_folded
 
 
 @node_rule(

@@ -59,7 +59,7 @@ def _open_inputs(context: RuleContext) -> Iterator[Diagnostic]:
     for value in fed_inputs(context.graph):
         if None in (declared_sizes(value) or ()) and value.name not in context.options.ranges:
             what = f"input '{value.name}' has the open shape {value.shape}, and no option for it"
-            dynamic = context.options.chip.family != "310B"
+            dynamic = context.family != "310B"
             remedy = f"give its sizes{', or -1,' if dynamic else ''} with --input_shape"
             yield Diagnostic(
                 f"{what} (E10001)", Unfixable(remedy), likely=dynamic and not context.options.ranges

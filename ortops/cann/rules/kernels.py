@@ -1,12 +1,12 @@
 """The rule on nodes that neither engine of the chip takes."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
-from ortops.cann.kernels.engines import place, types_to_try
 from ortops.cann.kernels.fusion import Unit
 from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.rule import model_rule
@@ -42,7 +42,7 @@ def _missing_kernels(context: RuleContext) -> Iterator[Diagnostic]:
     or because the mode, `--keep_dtype` or the black list holds it in float32. The 950's tables are
     not public.
     """
-    options, family = context.options, context.options.chip.family
+    options, family = context.options, context.family
     for node in context.nodes:
         # Most nodes are of this kind, for which all chips after the 310 have each kernel.
         is_float = (dtype := context.main_type(node)) in SINGLE_OR_HALF
@@ -57,15 +57,12 @@ def _missing_kernels(context: RuleContext) -> Iterator[Diagnostic]:
 
 
 def _refusal(n: RuleNode, unit: Unit, dtype: DataType) -> Diagnostic:
-    def is_taken(tried: tuple[DataType, ...], *, static: bool) -> bool:
-        return place(unit.types[0], n.chip.family, dtype, tried, static=static).engine != "none"
-
     lack, options = f"{n.chip.soc} has no kernel of {unit.types[0]} for", n.context.options
-    if is_taken(narrowed := types_to_try(dtype, DataType.FLOAT16), static=unit.static):
+    if n.context.engine(unit, dtype) != "none":
         remedy = "let it run in float16: use another mode, or take it out of the keep file or the black list"
         what = f"{lack} {type_name(dtype)}, in which the options hold it (EZ3002)"
         return Diagnostic(what, Unfixable(remedy), likely="Pool" not in n.op_type)
-    if is_taken(narrowed, static=True):
+    if n.context.engine(replace(unit, static=True), dtype) != "none":
         formula = _SPELT_OUT.get(n.op_type)
         fix = n.rewrite(formula) if formula else Unfixable(FIXED_OR_GEARS)
         is_open = not (options.is_dynamic or n.context.is_static)

@@ -183,7 +183,7 @@ def _guarded_infinity(context: RuleContext) -> Iterator[Diagnostic]:
         if test.op_type == "IsInf" or any(x is not None and np.isinf(x).any() for x in constants):
             before = upstream(filter(None, test.inputs), lambda x: x.producer() in guarded)
             guarded.update(dict.fromkeys(before, test))
-    for node, test in guarded.items() if context.options.chip.family in SATURATING else ():
+    for node, test in guarded.items() if context.family in SATURATING else ():
         y = node.outputs[0]
         is_float = context.inference.dtype(y) in SINGLE_OR_HALF and y not in context.constants
         if node.op_type in _OVERFLOWING and not node.domain and is_float:
@@ -227,7 +227,7 @@ def _gelu(context: RuleContext) -> Iterator[Diagnostic]:
     """A Gelu that is spelt with Erf is fused, and computed with Tanh. That is off by up to 0.00047. The
     950 has an exact one.
     """
-    family, functions = context.options.chip.family, list(context.standard("Erf"))
+    family, functions = context.family, list(context.standard("Erf"))
     if family == "950" or not functions:
         return
     for node in (each for each in functions if context.units[each].types == ("Gelu",)):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +11,7 @@ from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.kernels.dynamic import FIXED_OR_GEARS
-from ortops.cann.kernels.engines import kernels_of, place, types_to_try
+from ortops.cann.kernels.engines import kernels_of
 from ortops.cann.kernels.fusion import Unit
 from ortops.cann.kernels.matching import Matcher, NoMatch, operand, read_only_by
 from ortops.cann.node import RuleDraft, RuleNode
@@ -48,16 +49,16 @@ def _on_the_cpu(context: RuleContext) -> Iterator[tuple[ir.Node, Unit, DataType]
 
 def _cause(context: RuleContext, unit: Unit, dtype: DataType) -> tuple[str, str]:
     """Why the AI Core declines, and what would help."""
-    kind, chip = unit.types[0], context.options.chip
-    lack, tried = f"has no kernel of {kind}", types_to_try(dtype, DataType.FLOAT16)
-    if place(kind, chip.family, dtype, tried, static=unit.static).engine == "AI Core":
+    kind = unit.types[0]
+    lack = f"has no kernel of {kind}"
+    if context.engine(unit, dtype) == "AI Core":
         remedy = "let it run in float16: use another mode, or take it out of the keep file"
         return f"{lack} for {type_name(dtype)}, in which the options keep it", remedy
-    if place(kind, chip.family, dtype, tried, static=True).engine == "AI Core":
+    if context.engine(replace(unit, static=True), dtype) == "AI Core":
         return f"{lack} for a dynamic shape", FIXED_OR_GEARS
     if kind == "TopK":
         return "takes only a sorted TopK with a constant k", "sort it, and fix k"
-    if not ((kernels := kernels_of(kind, chip.family)) and kernels.core):
+    if not ((kernels := kernels_of(kind, context.family)) and kernels.core):
         return lack, _ON_THE_HOST
     other = "float32, which rounds" if dtype.is_floating_point() else "another type"
     return f"{lack} for {type_name(dtype)}", f"export the model with {other} there"
@@ -177,7 +178,7 @@ def _by_their_own_tests(context: RuleContext) -> Iterator[Diagnostic]:
     Random numbers are drawn on the AI CPU too.
     """
     matcher = Matcher(context.inference, context.constants)
-    for node in context.nodes if context.options.chip.family != "950" else ():
+    for node in context.nodes if context.family != "950" else ():
         is_candidate = node.op_type in ("Cast", "GridSample", "Slice", "TopK") or _draws(node)
         if not is_candidate or not context.runs(node):
             continue
