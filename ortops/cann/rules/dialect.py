@@ -48,6 +48,7 @@ _PLUGIN = "the operator's plugin; see its entry in operators.md"
 _SLOTS = {"NPUIncreFlashAttention": (6,), "NPUPromptFlashAttention": (3, 5, 7, 9, 12)}
 _USUAL_RULES = {"error": AtcRule.REFUSED, "warning": AtcRule.MISREAD}
 _MASK_TYPES = (DataType.BOOL, DataType.INT8, DataType.UINT8)
+_plugin_rule = functools.partial(node_rule, operators=dialect_operators, source=_PLUGIN)
 
 
 @dataclass
@@ -152,9 +153,7 @@ def _elsewhere(n: RuleNode) -> Diagnostic:
     return Diagnostic(what, fix, opsets=plugin[""])
 
 
-@node_rule(
-    "dialect-input-count", "refused", dialect_operators, fix="adds empty inputs", source=_PLUGIN
-)
+@_plugin_rule("dialect-input-count", "refused", fix="adds empty inputs")
 def _slots(n: RuleNode) -> Diagnostic | None:
     """The plugins of flash attention count their inputs, empty names included, and take the mask
     only as the fifth.
@@ -245,40 +244,22 @@ def _respelling(n: RuleNode, note: Note) -> Change | None:
     return next((SetAttributes(n.node, {}, name) for name in names), None)
 
 
-@node_rule(
-    "dialect-refused",
-    "refused",
-    dialect_operators,
-    fix="respells the node, or lowers it",
-    source=_PLUGIN,
-)
+@_plugin_rule("dialect-refused", "refused", fix="respells the node, or lowers it")
 def _refused(n: RuleNode) -> Iterator[Diagnostic]:
     """The plugin or the kernel of a dialect operator refuses these attributes, types or shapes."""
     for note in notes(n, AtcRule.REFUSED):
         yield Diagnostic(note.cause, _respelling(n, note) or Lower(n))
 
 
-@node_rule(
-    "dialect-other-name",
-    "refused",
-    dialect_operators,
-    fix="renames the node's type",
-    source=_PLUGIN,
-)
+@_plugin_rule("dialect-other-name", "refused", fix="renames the node's type")
 def _other_name(n: RuleNode) -> Iterator[Diagnostic]:
     """NPURmsNorm has three inputs, as torch_npu writes it. The parser knows that as NPUAddRmsNorm."""
     for note in notes(n, AtcRule.OTHER_NAME):
         yield Diagnostic(note.cause, SetAttributes(n.node, {}, "NPUAddRmsNorm"))
 
 
-@node_rule(
-    "dialect-ignored-attribute",
-    "misread",
-    dialect_operators,
-    fix="lowers it",
-    source=_PLUGIN,
-    likely=True,
-    computes=_as_parsed,
+@_plugin_rule(
+    "dialect-ignored-attribute", "misread", fix="lowers it", likely=True, computes=_as_parsed
 )
 def _ignored(n: RuleNode) -> Iterator[Diagnostic]:
     """The plugin does not pass on an attribute, whose value matters here."""
@@ -286,14 +267,8 @@ def _ignored(n: RuleNode) -> Iterator[Diagnostic]:
         yield Diagnostic(note.cause, Lower(n))
 
 
-@node_rule(
-    "dialect-misread",
-    "misread",
-    dialect_operators,
-    fix="writes out a default",
-    source=_PLUGIN,
-    likely=True,
-    computes=_as_parsed,
+@_plugin_rule(
+    "dialect-misread", "misread", fix="writes out a default", likely=True, computes=_as_parsed
 )
 def _misread(n: RuleNode) -> Iterator[Diagnostic]:
     """The plugin or the kernel reads a dialect node otherwise than its exporter meant it."""
@@ -301,7 +276,7 @@ def _misread(n: RuleNode) -> Iterator[Diagnostic]:
         yield Diagnostic(note.cause, _respelling(n, note) or Unfixable(note.advice))
 
 
-@node_rule("dialect-remark", "note", dialect_operators, source=_PLUGIN)
+@_plugin_rule("dialect-remark", "note")
 def _remarks(n: RuleNode) -> Iterator[Diagnostic]:
     """Something about a dialect node that is worth knowing before you compare it with the chip."""
     for note in (*node_warnings(n.inference, n.node), *notes(n, AtcRule.REMARK)):

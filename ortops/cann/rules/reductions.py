@@ -13,16 +13,20 @@ from ortops.cann.node import RuleDraft, RuleNode
 from ortops.cann.releases import span
 from ortops.cann.rule import MATH, node_rule
 from ortops.definition import Builder, Dim, TensorType, Value, known
-from ortops.definition.dtypes import widened
+from ortops.definition.dtypes import SINGLE_OR_HALF, widened
 from ortops.rewrite.draft import Results
 from ortops.rewrite.node_view import CannotRewrite, static
 from ortops.rewrite.patterns import Diagnostic
 
 _TAGS = f"{MATH} at v8.5.0, v9.0.0 and v9.1.0"
-_CONFIDENCE = "likely to be in the releases; certain at their tags"
 _EITHER_WAY = "ReduceMax ReduceMin ReduceProd ReduceLogSum ReduceLogSumExp"
 _LOGARITHMS = ("ReduceLogSum", "ReduceLogSumExp")
-_POOLED = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16)
+_rule_at_tags = functools.partial(
+    node_rule,
+    source=_TAGS,
+    likely=True,
+    confidence="likely to be in the releases; certain at their tags",
+)
 
 
 def _over_nothing(g: Builder, n: RuleDraft) -> Value:
@@ -38,14 +42,11 @@ def _without_axes(g: Builder, n: RuleDraft) -> Results:
     return _over_all(g, n) if takes_all else _over_nothing(g, n)
 
 
-@node_rule(
+@_rule_at_tags(
     "reduce-axes",
     "misread",
     f"ReduceMean {_EITHER_WAY}",
     fix="converts the model to opset 17, or writes it with a global pool, TopK, ReduceSum or Mul",
-    source=_TAGS,
-    likely=True,
-    confidence=_CONFIDENCE,
     releases=span(last="9.1"),
     computes=_without_axes,
 )
@@ -69,14 +70,11 @@ def _ignored_axes(n: RuleNode) -> Diagnostic | None:
     return Diagnostic(what, n.rewrite(safe_reduction), releases=span("9.1", "9.1"))
 
 
-@node_rule(
+@_rule_at_tags(
     "reduce-all",
     "misread",
     f"ReduceSum {_EITHER_WAY}",
     fix="lists the axes",
-    source=_TAGS,
-    likely=True,
-    confidence=_CONFIDENCE,
     releases=span(last="9.1"),
     computes=_over_nothing,
 )
@@ -93,14 +91,11 @@ def _no_axes(n: RuleNode) -> Diagnostic | None:
     return Diagnostic(what, n.rewrite(safe_reduction), easier_at=17, releases=releases)
 
 
-@node_rule(
+@_rule_at_tags(
     "reduce-keepdims",
     "misread",
     "ReduceSumSquare",
     fix="writes `keepdims`",
-    source=_TAGS,
-    likely=True,
-    confidence=_CONFIDENCE,
     releases=span("8.0", "9.1"),
     computes={"keepdims": 0},
 )
@@ -203,7 +198,7 @@ def _reduced(g: Builder, n: RuleDraft, x: Value, axes: list[int], keep: bool) ->
     match n.op_type:
         case "ReduceMax" | "ReduceMin":
             return _extreme(g, n, x, axes, keep, largest=n.op_type == "ReduceMax")
-        case "ReduceMean" if x.shape is not None and x.dtype in _POOLED:
+        case "ReduceMean" if x.shape is not None and x.dtype in SINGLE_OR_HALF:
             return _pooled(g, n, g.GlobalAveragePool, x, axes, keep)
         case "ReduceProd":
             return _product(g, x, axes, keep)
@@ -229,8 +224,8 @@ def _extreme(
     if x.shape is not None and any(x.extent(axis) == 0 for axis in axes):
         raise CannotRewrite("it compares no elements")
     y = g.cast(x, DataType.FLOAT) if x.dtype.bitwidth == 8 else x
-    if x.shape is not None and y.dtype in _POOLED:
-        pool = functools.partial(_max_pool, g) if x.dtype in _POOLED else g.GlobalMaxPool
+    if x.shape is not None and y.dtype in SINGLE_OR_HALF:
+        pool = functools.partial(_max_pool, g) if x.dtype in SINGLE_OR_HALF else g.GlobalMaxPool
         y = _pooled(g, n, pool, y if largest else _shaped(g, -y, x.shape), axes, keep)
         return g.cast(y if largest else -y, x.dtype)
     for axis in axes:

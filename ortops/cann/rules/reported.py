@@ -1,5 +1,7 @@
 """Rules on faults that one user has reported, and for which Huawei's sources give no cause."""
 
+import functools
+
 import numpy as np
 
 from ortops.cann.formulas.padding import by_concat, constant_pads
@@ -12,17 +14,15 @@ from ortops.rewrite.opsets.formulas.windows import summing_pool
 from ortops.rewrite.opsets.window import SlidingWindow
 from ortops.rewrite.patterns import Diagnostic, Unfixable
 
-_REPORTED = "one user's report"
+_reported = functools.partial(node_rule, likely=True, confidence="one user's report")
 
 
-@node_rule(
+@_reported(
     "reported-averagepool",
     "misread",
     "AveragePool",
     fix="writes a Conv",
     source="green-hand-shandong/yolo26-310p",
-    likely=True,
-    confidence=_REPORTED,
     releases=span("8.2", "8.2"),
 )
 def _small_average(n: RuleNode) -> Diagnostic | None:
@@ -41,14 +41,12 @@ def _small_average(n: RuleNode) -> Diagnostic | None:
     return Diagnostic("one user reports wrong numbers from such a pool", n.rewrite(depthwise))
 
 
-@node_rule(
+@_reported(
     "reported-pad",
     "misread",
     "Pad",
     fix="writes it with Concat",
     source="zhouxzh/mediapipe_hand_ascend310b",
-    likely=True,
-    confidence=_REPORTED,
 )
 def _padded_channels(n: RuleNode) -> Diagnostic | None:
     """A Pad of an image's channels before an Add gave wrong numbers on a 310B, in one of two like models."""
@@ -61,14 +59,7 @@ def _padded_channels(n: RuleNode) -> Diagnostic | None:
     return Diagnostic(what, n.rewrite(by_concat))
 
 
-@node_rule(
-    "reported-lstm",
-    "refused",
-    "LSTM",
-    source="a build through MindSpore Lite",
-    likely=True,
-    confidence=_REPORTED,
-)
+@_reported("reported-lstm", "refused", "LSTM", source="a build through MindSpore Lite")
 def _geared_length(n: RuleNode) -> Diagnostic | None:
     """A bidirectional LSTM with gears on its length was refused."""
     if n["direction"] != "bidirectional" or not n.context.options.gear_options:

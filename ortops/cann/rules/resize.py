@@ -1,5 +1,6 @@
 """Rules on Resize, Upsample, GridSample and RoiAlign."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,9 @@ _GATHERS = "gathers and weighs the elements itself"
 _FROM_SIZES = "its coordinates follow from the sizes, not from the scales"
 _FUSION = "`ops-cv`, `resize_fusion_pass.cpp`"
 _LATER = range(11, 19)
+_misread_resize = functools.partial(
+    node_rule, effect="misread", operators="Resize", source=NN, computes=as_on_chip
+)
 
 
 def _to_gather(resize: Resizing, what: str, *, likely: bool = False) -> Diagnostic:
@@ -92,14 +96,7 @@ def _symmetric(n: RuleNode) -> Diagnostic | None:
     return _to_gather(resize, "opset 18 has no half_pixel_symmetric")
 
 
-@node_rule(
-    "resize-axes",
-    "misread",
-    "Resize",
-    fix="gives the sizes of all axes",
-    source=NN,
-    computes=as_on_chip,
-)
+@_misread_resize("resize-axes", fix="gives the sizes of all axes")
 def _axes(n: RuleNode) -> Diagnostic | None:
     """`axes` and `keep_aspect_ratio_policy` are dropped."""
     if not _is_modern(n) or not (n["axes"] or n.has("keep_aspect_ratio_policy")):
@@ -127,14 +124,10 @@ def _stretches(resize: Resizing) -> bool:
     return all(a.after == resize.wanted[place] and a == _as_sizes(a) for place, a in axes)
 
 
-@node_rule(
+@_misread_resize(
     "resize-nearest-axes",
-    "misread",
-    "Resize",
     fix=f"adds an axis, or {_GATHERS}",
-    source=NN,
     confidence="certain with four axes; likely refused with any other number",
-    computes=as_on_chip,
 )
 def _nearest_axes(n: RuleNode) -> Diagnostic | None:
     """A nearest Resize changes the batch or the channels, or has not four axes. ATC resizes only
@@ -172,15 +165,7 @@ def _unresized(resize: Resizing, axis: int) -> Diagnostic:
     return Diagnostic(what, resize.n.rewrite(gathered, at_any_size=True), open=is_open)
 
 
-@node_rule(
-    "resize-linear-axes",
-    "misread",
-    "Resize",
-    fix=_GATHERS,
-    source=_FUSION,
-    likely=True,
-    computes=as_on_chip,
-)
+@_misread_resize("resize-linear-axes", fix=_GATHERS, source=_FUSION, likely=True)
 def _linear_axes(n: RuleNode) -> Diagnostic | None:
     """A linear Resize of four axes changes the batch or the channels. ATC resizes only axes 2 and 3."""
     if not _is_modern(n) or n["mode"] != "linear" or n.rank != 4:
@@ -201,13 +186,8 @@ def _linear_rank(n: RuleNode) -> Diagnostic | None:
     )
 
 
-@node_rule(
-    "resize-nearest",
-    "misread",
-    "Resize",
-    fix=_GATHERS,
-    source=f"{NN}; `ops-cv`, the kernel of ResizeNearestNeighborV2",
-    computes=as_on_chip,
+@_misread_resize(
+    "resize-nearest", fix=_GATHERS, source=f"{NN}; `ops-cv`, the kernel of ResizeNearestNeighborV2"
 )
 def _nearest(n: RuleNode) -> Diagnostic | None:
     """`nearest_mode` is dropped, and ATC's own rounding reads other elements at these sizes."""
@@ -227,7 +207,7 @@ def _by_sizes(axis: ResizedAxis, settings: dict[str, Any]) -> ResizeTaps:
     return taps(_as_sizes(axis), settings, np.float64)
 
 
-@node_rule("resize-filter", "misread", "Resize", fix=_GATHERS, source=NN, computes=as_on_chip)
+@_misread_resize("resize-filter", fix=_GATHERS)
 def _filter(n: RuleNode) -> Diagnostic | None:
     """`cubic_coeff_a`, `exclude_outside`, `antialias` and `extrapolation_value` are dropped."""
     changed = [name for name, usual in PLAIN_FILTER.items() if n[name] not in (None, usual)]
@@ -244,9 +224,7 @@ def _filter(n: RuleNode) -> Diagnostic | None:
     )
 
 
-@node_rule(
-    "resize-scales", "misread", "Resize", fix=_GATHERS, source=NN, likely=True, computes=as_on_chip
-)
+@_misread_resize("resize-scales", fix=_GATHERS, likely=True)
 def _fractional_scales(n: RuleNode) -> Diagnostic | None:
     """A scale does not give a whole size. ATC computes its coordinates from the two sizes instead."""
     if not _is_modern(n) or (resize := Resizing(n)).by != "scales":
@@ -258,14 +236,11 @@ def _fractional_scales(n: RuleNode) -> Diagnostic | None:
     return _compared(resize, _FROM_SIZES, lambda axis: nearest_on_chip(axis, n[MODE]))
 
 
-@node_rule(
+@_misread_resize(
     "resize-linear",
-    "misread",
-    "Resize",
     fix=f"writes `pytorch_half_pixel`, or {_GATHERS}",
     source=f"{_FUSION}; errors measured on Ascend 310B boards",
     confidence="certain for `half_pixel`; likely for the others",
-    computes=as_on_chip,
 )
 def _linear(n: RuleNode) -> Diagnostic | None:
     """A linear Resize of images has `half_pixel` coordinates, as PyTorch's bilinear upsampling does.

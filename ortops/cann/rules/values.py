@@ -1,5 +1,6 @@
 """Rules on what the chip gets wrong only for some values. A run finds those, and `check` does not."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -37,6 +38,7 @@ _THROUGH_FLOAT32: dict[str, tuple[Family, ...]] = {
 }
 _OVERFLOWING = ("Cosh", "Div", "Exp", "Log", "Pow", "Reciprocal", "Sinh")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_misread_values = functools.partial(node_rule, effect="misread", by_values=True)
 
 
 def _in_float32(g: Builder, n: RuleDraft) -> Results:
@@ -60,13 +62,11 @@ def _without_float32(g: Builder, n: RuleDraft) -> Results:
     return g.cast(n.emit(*wide)[0], DataType.INT32)
 
 
-@node_rule(
+@_misread_values(
     "large-int32",
-    "misread",
-    " ".join(_THROUGH_FLOAT32),
+    operators=" ".join(_THROUGH_FLOAT32),
     fix="computes it in a wider type, or writes Greater",
     source=KERNELS,
-    by_values=True,
     computes=_in_float32,
 )
 def _large_int32(n: RuleNode) -> Diagnostic | None:
@@ -92,14 +92,12 @@ def _without_int32(g: Builder, n: RuleDraft) -> Results:
     return g.Where(g.Abs(n.x) < 2.0**23, n.emit()[0], n.x)
 
 
-@node_rule(
+@_misread_values(
     "beyond-int32",
-    "misread",
-    "Cast Floor Round",
+    operators="Cast Floor Round",
     fix="casts through float64, or passes on what is whole already",
     source=KERNELS,
     confidence="certain for Cast; likely for the others",
-    by_values=True,
     computes=_in_int32,
 )
 def _beyond_int32(n: RuleNode) -> Diagnostic | None:
@@ -116,14 +114,12 @@ def _beyond_int32(n: RuleNode) -> Diagnostic | None:
     return Diagnostic("it passes through int32, which ends at 2^31", n.rewrite(_without_int32))
 
 
-@node_rule(
+@_misread_values(
     "computed-index",
-    "misread",
-    "ScatterND GatherND Gather",
+    operators="ScatterND GatherND Gather",
     fix="adds the length of the axis",
     source="as for `negative-index`",
     likely=True,
-    by_values=True,
     computes=unwrapped,
 )
 def _computed_index(n: RuleNode) -> Diagnostic | None:
@@ -139,13 +135,11 @@ def _computed_index(n: RuleNode) -> Diagnostic | None:
     return Diagnostic(what, fix, releases=releases_without_wrap(n))
 
 
-@node_rule(
+@_misread_values(
     "computed-bounds",
-    "misread",
-    "Clip",
+    operators="Clip",
     fix="writes Max and Min",
     source=KERNELS,
-    by_values=True,
     computes=clip_to_minimum,
 )
 def _computed_bounds(n: RuleNode) -> Diagnostic | None:
@@ -194,13 +188,11 @@ def _guarded_infinity(context: RuleContext) -> Iterator[Diagnostic]:
             yield Diagnostic(what, Unfixable(remedy), node)
 
 
-@node_rule(
+@_misread_values(
     "rounded-reciprocal",
-    "misread",
-    "Div",
+    operators="Div",
     fix="gives the divisor several elements",
     source="as for `div-reciprocal`",
-    by_values=True,
     computes=times_reciprocal,
 )
 def _rounded_reciprocal(n: RuleNode) -> Diagnostic | None:
@@ -245,14 +237,12 @@ def _by_raw_moments(g: Builder, n: RuleDraft) -> Results:
     return (n.x - mean) / g.Sqrt(variance + n["epsilon"]) * scale + bias
 
 
-@node_rule(
+@_misread_values(
     "instancenorm-variance",
-    "misread",
-    "InstanceNormalization",
+    operators="InstanceNormalization",
     fix="subtracts the mean first",
     source=f"{TREE_OF_2022}; {KERNELS}",
     likely=True,
-    by_values=True,
     computes=_by_raw_moments,
 )
 def _variance(n: RuleNode) -> Diagnostic | None:
