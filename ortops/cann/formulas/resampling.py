@@ -15,18 +15,13 @@ from ortops.rewrite.node_view import FIX_THE_SIZES, CannotRewrite
 
 _TIE = 1e-6
 """ONNX Runtime takes a coordinate this near to a half for a tie."""
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 _UP_FROM = {
     "round_prefer_floor": 0.5 + _TIE,
     "round_prefer_ceil": 0.5 - _TIE,
     "floor": 1.0,
     "ceil": 0.0,
 }
+"""For each `nearest_mode`, the fraction above which a coordinate is rounded up."""
 _COMPUTED_MODES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel")
 MODE = "coordinate_transformation_mode"
 PLAIN_FILTER = {"cubic_coeff_a": -0.75, "exclude_outside": 0, "antialias": 0}
@@ -48,6 +43,9 @@ class ResizedAxis(NamedTuple):
     scale: float
     """Not always `after / before`: given scales count as they are."""
     crop: tuple[float, float] = (0.0, 1.0)
+
+    def by_sizes(self) -> "ResizedAxis":
+        return self._replace(scale=self.after / self.before)
 
 
 class ResizeTaps(NamedTuple):
@@ -74,7 +72,7 @@ def taps(
     last = axis.before - 1
     outside = ((at < 0) | (at > last)) & (settings[MODE] == "tf_crop_and_resize")
     if settings["mode"] == "nearest":
-        places = _ROUNDINGS[settings["nearest_mode"]](at)[:, None]
+        places = (np.floor(at) + (at % 1 > _UP_FROM[settings["nearest_mode"]]))[:, None]
         return ResizeTaps(places.clip(0, last).astype(np.int64), np.ones_like(places), outside)
     cubic, stretch = settings["mode"] == "cubic", min(axis.scale, 1) if settings["antialias"] else 1
     reach = math.ceil((2 if cubic else 1) / stretch)
@@ -108,9 +106,7 @@ def linear_on_chip(axis: ResizedAxis, mode: str) -> ResizeTaps:
     """The taps of ResizeBilinearV2, which knows three kinds of coordinates and takes them from the two sizes."""
     kind = _LINEAR_MODES.get(mode, "asymmetric")
     settings = {MODE: kind, "mode": "linear", **PLAIN_FILTER}
-    return taps(
-        ResizedAxis(axis.before, axis.after, axis.after / axis.before), settings, np.float64
-    )
+    return taps(axis.by_sizes(), settings, np.float64)
 
 
 def _coordinates(axis: ResizedAxis, mode: str, dtype: type[np.floating[Any]]) -> Any:

@@ -121,7 +121,7 @@ def _axes(n: RuleNode) -> Diagnostic | None:
 def _stretches(resize: Resizing) -> bool:
     """Whether the policy leaves the sizes as they are given."""
     axes = next(resize.trials()).items()
-    return all(a.after == resize.wanted[place] and a == _as_sizes(a) for place, a in axes)
+    return all(a.after == resize.wanted[place] and a == a.by_sizes() for place, a in axes)
 
 
 @_misread_resize(
@@ -135,33 +135,29 @@ def _nearest_axes(n: RuleNode) -> Diagnostic | None:
     """
     if not _is_modern(n) or n["mode"] != "nearest":
         return None
-    resize = Resizing(n)
-    if not (leading := _leading_axes(resize)) and n.rank == 4:
-        return None
+    unresized = _unresized(resize := Resizing(n))
+    if n.rank == 4:
+        return unresized
 
     def as_image(g: Builder, n: RuleDraft) -> Results:
         given = n.spread(n.operand(n.place(resize.by) or 0), [0, 1, 3], [1] * 4)
         n.set_input(resize.by, given)
         return g.Squeeze(n.emit(g.Unsqueeze(n.x, axes=[2]), *n.inputs[1:])[0], axes=[2])
 
-    plain = n.rank == 3 and not (leading or resize.crops or resize.policy or n["axes"])
+    plain = n.rank == 3 and not (unresized or resize.crops or resize.policy or n["axes"])
     fix = n.rewrite(as_image if plain else gathered)
-    if n.rank != 4:
-        return Diagnostic(
-            f"it has {n.rank} axes, but ATC resizes axes 2 and 3 of four", fix, likely=True
-        )
-    return _unresized(resize, leading[0])
+    return Diagnostic(
+        f"it has {n.rank} axes, but ATC resizes axes 2 and 3 of four", fix, likely=True
+    )
 
 
-def _leading_axes(resize: Resizing) -> list[int]:
-    """The axes of the batch and the channels that are resized."""
+def _unresized(resize: Resizing) -> Diagnostic | None:
+    """A diagnostic if the batch or the channels are resized."""
     axes = (each for trial in resize.trials() for each in trial.items())
-    return [place for place, axis in axes if place < 2 and axis.scale != 1]
-
-
-def _unresized(resize: Resizing, axis: int) -> Diagnostic:
-    what = f"axis {axis} keeps its size: ATC resizes only axes 2 and 3"
-    is_open = not known(resize.n.shape[axis]) and resize.by == "sizes"
+    if not (leading := [place for place, axis in axes if place < 2 and axis.scale != 1]):
+        return None
+    what = f"axis {leading[0]} keeps its size: ATC resizes only axes 2 and 3"
+    is_open = not known(resize.n.shape[leading[0]]) and resize.by == "sizes"
     return Diagnostic(what, resize.n.rewrite(gathered, at_any_size=True), open=is_open)
 
 
@@ -170,8 +166,7 @@ def _linear_axes(n: RuleNode) -> Diagnostic | None:
     """A linear Resize of four axes changes the batch or the channels. ATC resizes only axes 2 and 3."""
     if not _is_modern(n) or n["mode"] != "linear" or n.rank != 4:
         return None
-    leading = _leading_axes(resize := Resizing(n))
-    return _unresized(resize, leading[0]) if leading else None
+    return _unresized(Resizing(n))
 
 
 @node_rule("resize-linear-rank", "refused", "Resize", fix=_GATHERS, source=_FUSION, likely=True)
@@ -195,16 +190,14 @@ def _nearest(n: RuleNode) -> Diagnostic | None:
         return None
     resize = Resizing(n)
     what = f"nearest_mode = {n['nearest_mode']} is dropped, and other elements are read"
-    return _compared(resize, what, lambda axis: nearest_on_chip(axis, n[MODE]), _as_sizes)
-
-
-def _as_sizes(axis: ResizedAxis) -> ResizedAxis:
-    return axis._replace(scale=axis.after / axis.before)
+    return _compared(
+        resize, what, lambda axis: nearest_on_chip(axis, n[MODE]), ResizedAxis.by_sizes
+    )
 
 
 def _by_sizes(axis: ResizedAxis, settings: dict[str, Any]) -> ResizeTaps:
     """The exact taps, with coordinates that follow from the two sizes."""
-    return taps(_as_sizes(axis), settings, np.float64)
+    return taps(axis.by_sizes(), settings, np.float64)
 
 
 @_misread_resize("resize-filter", fix=_GATHERS)
@@ -254,12 +247,10 @@ def _linear(n: RuleNode) -> Diagnostic | None:
         return None
     if mode == "pytorch_half_pixel":
         what = "an axis that shrinks to one element takes its middle, not its first"
+        if resize.is_open and _to_one(n):
+            return Diagnostic(what, n.rewrite(_of_the_first))
         if resize.is_open:
-            return (
-                Diagnostic(what, n.rewrite(_of_the_first))
-                if _to_one(n)
-                else _in_ranges(resize, what)
-            )
+            return _in_ranges(resize, what)
     else:
         what = f"its coordinates are computed as asymmetric, not {mode}"
 
@@ -320,8 +311,8 @@ def _old_coordinates(n: RuleNode) -> Diagnostic | None:
         return None
     resize = Resizing(n)
     if is_linear and n.rank == 4:
-        if leading := _leading_axes(resize):
-            return _unresized(resize, leading[0])
+        if unresized := _unresized(resize):
+            return unresized
         return _compared(resize, _FROM_SIZES, lambda axis: linear_on_chip(axis, "asymmetric"))
     centred = {MODE: "half_pixel", "nearest_mode": "round_prefer_ceil"}
     what = "its coordinates are taken for half_pixel, not asymmetric"
