@@ -16,15 +16,12 @@ from ortops.shapes.standard.values import mostly_negative
 
 _MAX_READ = 2**20
 _ALWAYS = ("Abs", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Relu", "Shape", "Size")
-_LIKE_THE_FIRST = (
-    "CumSum", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "ReduceMax",
-    "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "Slice", "Split", "Squeeze", "Tile",
-    "Transpose", "Unsqueeze",
-)  # fmt: skip
-_MOVERS = (
-    "Cast", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Slice",
+COPYING = (
+    "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Slice",
     "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
 )  # fmt: skip
+"""Their results hold nothing but elements of their first input."""
+_LIKE_THE_FIRST = (*COPYING, "CumSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum")
 _LIKE_ALL = ("Add", "Concat", "Div", "Min", "Mul", "Range")
 
 
@@ -95,7 +92,7 @@ class Signs:
                 return node.inputs[:3:2]
             case name if name in _LIKE_ALL:
                 return node.inputs
-        return node.inputs[:1] if node.op_type in (*_MOVERS, "Sub") else ()
+        return node.inputs[:1] if node.op_type in (*COPYING, "Cast", "Sub") else ()
 
     def _follows(self, node: ir.Node) -> bool:
         name, inputs = node.op_type, node.inputs

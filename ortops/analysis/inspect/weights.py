@@ -44,7 +44,6 @@ class WeightCheck:
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self._explained = trace, set[tuple[int, str]]()
-        self._chip_nodes = {node.name: node for node in trace.compiled.nodes}
         self._read = functools.lru_cache(maxsize=16)(self._constant)
         self._weighted = {node for node in trace.computing if self._inputs(node)}
         lost = set(trace.lost)

@@ -274,7 +274,11 @@ def with_wrapped_indices(g: Builder, n: RuleDraft) -> Results:
 )
 def _scatter_nd(n: RuleNode) -> Diagnostic | None:
     """`reduction` is dropped, so updates overwrite. Only constant indices that do not repeat can be mended."""
-    return _dropped_reduction(n)
+    if (reduction := n["reduction"]) in (None, "none"):
+        return None
+    return Diagnostic(
+        f"reduction = {reduction} is dropped: updates overwrite", n.rewrite(_combined)
+    )
 
 
 @node_rule(
@@ -286,17 +290,9 @@ def _scatter_nd(n: RuleNode) -> Diagnostic | None:
     releases=span(last="9.0"),
     computes={"reduction": None},
 )
-def _scatter_elements(n: RuleNode) -> Diagnostic | None:
+def _scatter_elements(n: RuleNode) -> Diagnostics:
     """`reduction` is dropped, so updates overwrite. Only constant indices that do not repeat can be mended."""
-    return _dropped_reduction(n)
-
-
-def _dropped_reduction(n: RuleNode) -> Diagnostic | None:
-    if (reduction := n["reduction"]) in (None, "none"):
-        return None
-    return Diagnostic(
-        f"reduction = {reduction} is dropped: updates overwrite", n.rewrite(_combined)
-    )
+    return _scatter_nd.match(n)
 
 
 def _combined(g: Builder, n: RuleDraft) -> Results:

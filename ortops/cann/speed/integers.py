@@ -6,23 +6,20 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from ortops.cann.chains import INT32_MAX
 from ortops.cann.context import RuleContext
+from ortops.cann.signs import COPYING
 from ortops.cann.speed.stretch import Ports, Stretch, reached
 from ortops.definition import Array, Builder, Dim, Value
 from ortops.model.graph import input_of
 
-_INT32 = 2**31 - 1
 _EXACT = 2**24
 """Kernels may compute int32 in float32."""
-_MOVING = (
-    "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Slice",
-    "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
-)  # fmt: skip
 _SELECTING = ("Abs", "Neg", "ReduceMax", "ReduceMin", "TopK")
 _INDEXING = ("ArgMax", "ArgMin", "NonZero")
 # The places of the inputs that hold data. The first output does too, unless it holds indices.
 _DATA: dict[str, tuple[int, ...] | None] = {
-    **dict.fromkeys((*_MOVING, *_SELECTING, *_INDEXING, "CumSum", "ReduceSum"), (0,)),
+    **dict.fromkeys((*COPYING, *_SELECTING, *_INDEXING, "CumSum", "ReduceSum"), (0,)),
     **dict.fromkeys(("Add", "Clip", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Pow", "Sub"), None),
     "Pad": (0, 2), "ScatterElements": (0, 2), "ScatterND": (0, 2), "Where": (1, 2),
 }  # fmt: skip
@@ -56,13 +53,13 @@ class Magnitudes:
         return float(self._bounds.get(value, dtype.max + (dtype.bitwidth < 32)))
 
     def _longest(self, *extents: Dim) -> float:
-        return min(max(map(self._context.extents.greatest, extents), default=0), _INT32)
+        return min(max(map(self._context.extents.greatest, extents), default=0), INT32_MAX)
 
     def _derived(self, node: ir.Node, place: int) -> float:
         name, first = node.op_type, input_of(node)
         shape = self._context.inference.shape(first)
         if name in _INDEXING or name == "Shape" or (name, place) == ("TopK", 1):
-            return _INT32 if shape is None else self._longest(*shape)
+            return INT32_MAX if shape is None else self._longest(*shape)
         if name == "ConstantOfShape":
             return abs(fill.numpy().item()) if (fill := node.attributes.get_tensor("value")) else 0
         if name in ("Cast", "Range"):
@@ -117,7 +114,7 @@ class InInt32(Stretch):
             return "its inputs are not all of int64"
         if name == "Div" and not all(map(context.signs.nonnegative, data)):
             return "the chip divides negative int32 otherwise"
-        limit = _INT32 if name in (*_MOVING, "Concat", "Pad") else _EXACT
+        limit = INT32_MAX if name in (*COPYING, "Concat", "Pad") else _EXACT
         tensors = (*data, *(node.outputs[at] for at in ports.outputs))
         if max(map(self._magnitudes.of, tensors)) > limit:
             return "its values may not fit int32; feed int32, or give ranges with --input_shape"
