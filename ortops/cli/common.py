@@ -66,21 +66,13 @@ output_option = functools.partial(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 html_option = click.option("--html", type=OUTPUT, help="Also write the report as one HTML page.")
-input_option = click.option(
-    "--input",
-    "-i",
-    "inputs",
-    multiple=True,
+_input_option = functools.partial(click.option, "--input", "-i", "inputs", multiple=True)
+input_option = _input_option(
     metavar="NAME=FILE",
     help="An input from an .npy, .npz, .pb or raw .bin file. Repeat for each input.",
 )
-samples_option = click.option(
-    "--input",
-    "-i",
-    "inputs",
-    multiple=True,
-    metavar="FILE",
-    help="A sample of real inputs as an .npz file, or a folder of them. Repeatable.",
+samples_option = _input_option(
+    metavar="FILE", help="A sample of real inputs as an .npz file, or a folder of them. Repeatable."
 )
 seed_option = click.option(
     "--seed",

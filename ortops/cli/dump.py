@@ -22,9 +22,7 @@ from ortops.shapes.named_sizes import Dims
 @click.command()
 @common.model_argument
 @common.input_option
-@click.option(
-    "--output", "-o", type=common.OUTPUT_FOLDER, required=True, help="A new or empty folder."
-)
+@common.output_option(type=common.OUTPUT_FOLDER, help="A new or empty folder.")
 @click.option(
     "--node",
     "nodes",

@@ -47,7 +47,7 @@ def layers(
         found = ranked(
             float_model, deploy_model, samples, max_error or MAX_ERROR, profiles=bool(html)
         )
-    output = vacant_path(float_model.with_name(f"{float_model.stem}_int8.onnx"), lambda _: False)
+    output = vacant_path(float_model.with_name(f"{float_model.stem}_int8.onnx"))
     flags = [*(f"--input={each}" for each in inputs), *common.operator_flags()]
     flags += [f"--max-error={max_error}"] if max_error else []
     quantize = ["ortops", "quantize", operand(float_model), "-o", operand(output), *flags]

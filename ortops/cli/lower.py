@@ -15,13 +15,7 @@ from ortops.shapes.named_sizes import Dims, fix_named_sizes
 
 @click.command()
 @common.model_argument
-@click.option(
-    "--output",
-    "-o",
-    type=common.OUTPUT_MODEL,
-    required=True,
-    help="Where to write: .onnx, or .onnxtxt for text.",
-)
+@common.output_option(type=common.OUTPUT_MODEL, help="Where to write: .onnx, or .onnxtxt for text.")
 @click.option(
     "--opset", type=int, help="The result's opset.  [default: the model's, if that serves]"
 )

@@ -18,10 +18,9 @@ from ortops.report.precision import precision_report
 @click.command()
 @common.model_argument
 @common.samples_option
-@click.option(
-    "--output", "-o", type=common.OUTPUT,
-    help="Where to write the nodes to keep.  [default: MODEL_keep_dtype.cfg]",
-)  # fmt: skip
+@common.output_option(
+    required=False, help="Where to write the nodes to keep.  [default: MODEL_keep_dtype.cfg]"
+)
 @common.max_error_option(MAX_ERROR)
 @common.metric_option
 @common.seed_option
