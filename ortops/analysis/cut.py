@@ -31,6 +31,7 @@ from ortops.rewrite.rewriter import Rewriter
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.annotate import declare
 from ortops.shapes.inference import Inference
+from ortops.shapes.named_sizes import Dims, fix_named_sizes
 from ortops.shapes.types import declared_type
 
 
@@ -62,6 +63,15 @@ def cut(
         )
         cut_in_place(loaded := load(model), inputs, outputs, pin or {}, body)
         return to_proto(loaded) if output is None else save(loaded, Path(output))
+
+
+def load_with_sizes(source: ModelSource, dims: Dims) -> ir.Model:
+    """The model with these sizes on its named axes, and in the target that `fix` has recorded."""
+    model = load(source)
+    if dims and KEY in model.metadata_props and all(type(x) is int for x in dims.values()):
+        record(model, with_recorded(Options(dims=dims), model))
+    fix_named_sizes(model.graph, dims)
+    return model
 
 
 def cut_in_place(

@@ -7,18 +7,15 @@ from typing import Any
 import click
 import onnx_ir as ir
 
-from ortops.analysis.cut import cut_in_place
-from ortops.cann.options import Options
-from ortops.cann.recorded import KEY, record, with_recorded
+from ortops.analysis.cut import cut_in_place, load_with_sizes
 from ortops.cli import common
 from ortops.definition import TensorType
 from ortops.definition.nesting import graphs_in
 from ortops.model.graph import values_of
 from ortops.model.io.arrays import read_arrays
-from ortops.model.io.load import load
 from ortops.model.io.save import save
 from ortops.report.text import printable
-from ortops.shapes.named_sizes import Dims, fix_named_sizes
+from ortops.shapes.named_sizes import Dims
 from ortops.shapes.types import declared_type
 
 
@@ -54,10 +51,7 @@ def cut(
         raise click.UsageError("give --inputs, --outputs, --pin or --body")
     pins = dict(map(_pinned, pin))
     with common.progress_bar("Cutting") as progress:
-        loaded = load(model)
-        if dims and KEY in loaded.metadata_props and all(type(x) is int for x in dims.values()):
-            record(loaded, with_recorded(Options(dims=dims), loaded))
-        fix_named_sizes(loaded.graph, dims or {})
+        loaded = load_with_sizes(model, dims or {})
         known = {x.name for graph in graphs_in(loaded.graph) for x in values_of(graph)}
         starts, ends = _names(inputs, known), _names(outputs, known)
         carried = cut_in_place(loaded, starts, ends, pins, body)
