@@ -3,13 +3,10 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
 
 from ortops.analysis.inspect.contents import DumpContents, ModelContents, OverflowRow, RunContents
 from ortops.analysis.inspect.source import SourceCheck
-from ortops.chip.dump.contents import Statistic
 from ortops.chip.layouts import is_plain
 from ortops.report.report import Listing, Part, Report, Table, plain_table
 from ortops.report.text import one_line
@@ -19,21 +16,17 @@ _COUNTED = "nodes", "tensors", "statistics", "overflows", "bad files"
 
 
 def inspection_report(contents: ModelContents | DumpContents) -> Report:
-    data, verdict = _plain(contents), ""
     if isinstance(contents, DumpContents):
-        return Report(data, _dump(contents), passed=contents.passed)
+        runs = [
+            vars(run) | {"statistics": [x._asdict() for x in run.statistics]}
+            for run in contents.runs
+        ]
+        return Report(vars(contents) | {"runs": runs}, _dump(contents), passed=contents.passed)
+    data, verdict = dict(vars(contents)), ""
     if contents.source:
-        data["source"]["verdict"] = verdict = _verdict(contents.source)
+        verdict = _verdict(contents.source)
+        data["source"] = vars(contents.source) | {"verdict": verdict}
     return Report(data, _model(contents), verdict, contents.passed)
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, Statistic) or is_dataclass(item):
-        fields = item._asdict() if isinstance(item, Statistic) else vars(item)
-        return {name: _plain(value) for name, value in fields.items()}
-    if isinstance(item, list):
-        return list(map(_plain, item))
-    return str(item) if isinstance(item, Path) else item
 
 
 def _model(model: ModelContents) -> list[Part]:

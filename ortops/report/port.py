@@ -61,7 +61,9 @@ def port_report(port: Port, folder: Path, *flags: str) -> Report:
         _errors(port),
         slow_summary(port.speed)._replace(title="", header="Still slow:"),
         *(each._replace(summary="") for each in on_the_page),
-        "\n".join([*_notes(port), *_next_steps(port, folder, compare)]),
+        "\n".join(
+            [*_notes(port), *_compile_step(port, folder), *_board_step(port), f"  {compare}"]
+        ),
     ]
     is_open = not (port.passed or port.failed)
     return Report(data, parts, verdict, not port.failed, "port", is_open=is_open)
@@ -109,35 +111,29 @@ def _notes(port: Port) -> Iterator[str]:
         yield "Each -1 in the atc line is an open axis. If you know its size, give --input_shape."
 
 
-def _next_steps(port: Port, folder: Path, compare: str) -> Iterator[str]:
+def _compile_step(port: Port, folder: Path) -> Iterator[str]:
     place = "this report's folder" if folder == Path() else operand(folder)
     yield f"{'Once that is seen to, compile' if port.failed else 'Compile'} it on a machine with CANN:"
     yield f"  {shlex.join(['sh', operand(folder / files.SCRIPT)])}"
     yield f"That runs, in {place}:\n  {port.command}"
+
+
+def _board_step(port: Port) -> Iterator[str]:
     inputs = f"the files in {files.INPUTS}/" if port.input_shapes else "an input of yours"
     options, name = port.options, f"{port.name}.om"
-    if is_dynamic := _is_dynamic(port):
+    if is_dynamic := options.is_dynamic or precision.has_open_axes(port.command, options):
         name = f"{port.name}_linux_CPU.om"
         yield (
             f"A dynamic model is tied to one kind of host, so it is called {name}, where CPU is "
             "aarch64 or x86_64. To compile for the other, add --host_env_os=linux and --host_env_cpu."
         )
-    if port.input_shapes and (is_dynamic or options.gears):
-        shapes = {
-            x: port.input_shapes[x]
-            for x in (*options.ranges, *port.input_shapes)
-            if x in port.input_shapes
-        }
+    if (given := port.input_shapes) and (is_dynamic or options.gears):
+        shapes = {x: given[x] for x in (*options.ranges, *given) if x in given}
         flag = (
             _AIS_BENCH[options.gear_options[0]] if options.gears else "--dymShape and --outputSize"
         )
         inputs += f" ({format_shapes(shapes)}; ais_bench needs {flag})"
     yield f"There, run {name} once on {inputs}, with {files.ACL} given to aclInit or ais_bench. Then:"
-    yield f"  {compare}"
-
-
-def _is_dynamic(port: Port) -> bool:
-    return port.options.is_dynamic or precision.has_open_axes(port.command, port.options)
 
 
 def _verdict(port: Port) -> str:

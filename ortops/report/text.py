@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -175,7 +176,7 @@ def counted_names(names: Sequence[str], kind: str) -> str:
 
 
 def as_json(data: object) -> str:
-    return json.dumps(_plain(data), indent=2)
+    return json.dumps(_plain(data), indent=2, default=os.fspath)
 
 
 def _plain(item: object) -> object:
