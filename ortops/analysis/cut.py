@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import prune
+from ortops.cann.kernels.matching import before
 from ortops.cann.options import Options
 from ortops.cann.recorded import KEY, REWRITTEN, record, with_recorded
 from ortops.cann.target import AtcTarget
@@ -233,9 +234,7 @@ def _hoist_invariants(main: ir.Graph, body: ir.Graph, named: set[ir.Value]) -> s
     first = [x for loop in loops for x in loop.inputs[2:]]
     unchanged, inner = set(), [x for graph in graphs_in(body) for x in values_of(graph)]
     for outer, formal, result in zip(first, body.inputs[2:], body.outputs[1:], strict=False):
-        source = result
-        while (node := source.producer()) and node.op_type == "Identity" and node.inputs[0]:
-            source = node.inputs[0]
+        source = before(result, "Identity")
         is_only_use = list(body.outputs).count(result) == 1
         is_hidden = outer and any(x.name == outer.name and x is not formal for x in inner)
         if outer and source is formal and is_only_use and not is_hidden and formal not in named:
@@ -310,9 +309,9 @@ def _graph_of(
         for x in fed
         if x.producer() or x in starts
     }
-    for before, after in fresh.items():
-        before.replace_all_uses_with(after, replace_graph_outputs=True)
-        before.name = names.fresh(f"{after.name}/unused")
+    for x, new in fresh.items():
+        x.replace_all_uses_with(new, replace_graph_outputs=True)
+        x.name = names.fresh(f"{new.name}/unused")
     inputs, outputs = ([fresh.get(x, x) for x in each] for each in (fed, ends))
     return ir.Graph(
         inputs,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ortops.cann.kernels.matching import before
 from ortops.definition import known
 from ortops.definition.dims import never_below
 from ortops.definition.dtypes import INDICES
@@ -126,16 +127,10 @@ def _wrap_settings(add: ir.Node) -> list[ir.Value | None]:
 
     It is taken to wrap all negative numbers, unless one of these two is negative.
     """
-    summands = list(map(_before_casts, add.inputs))
+    summands = [before(x, "Cast") for x in add.inputs]
     for product in filter(None, (made_by(x, "Mul") for x in add.inputs)):
         for mask, length in itertools.permutations(product.inputs, 2):
-            test = made_by(_before_casts(mask), "Less")
-            if test and _before_casts(test.inputs[0]) in summands:
+            test = made_by(before(mask, "Cast"), "Less")
+            if test and before(test.inputs[0], "Cast") in summands:
                 return [input_of(test, 1), length]
     return []
-
-
-def _before_casts(value: ir.Value | None) -> ir.Value | None:
-    while value and (maker := value.producer()) and maker.op_type == "Cast":
-        value = maker.inputs[0]
-    return value

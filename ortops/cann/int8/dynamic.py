@@ -6,7 +6,7 @@ from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.int8.writing import ToFloat
-from ortops.cann.kernels.matching import read_only_by
+from ortops.cann.kernels.matching import before, read_only_by
 from ortops.model.graph import input_of, made_by
 from ortops.rewrite.patterns import Change
 
@@ -28,18 +28,12 @@ def _factors(value: ir.Value | None) -> list[ir.Value | None]:
     return [x for each in product.inputs for x in _factors(each)] if product else [value]
 
 
-def _before_rearranging(value: ir.Value | None) -> ir.Value | None:
-    while value and (node := value.producer()) and node.op_type in _REARRANGING and node.inputs:
-        value = node.inputs[0]
-    return value
-
-
 def _measures(value: ir.Value | None, place: int, x: ir.Value) -> bool:
     """Whether it is that output of a DynamicQuantizeLinear of the elements of `x`, in any order."""
     node = made_by(value, "DynamicQuantizeLinear")
     if node is None or value is None or value.index() != place:
         return False
-    return _before_rearranging(node.inputs[0]) is _before_rearranging(x)
+    return before(node.inputs[0], *_REARRANGING) is before(x, *_REARRANGING)
 
 
 def as_float_layer(context: RuleContext, layer: ir.Node) -> Change | None:
@@ -66,8 +60,8 @@ def as_float_layer(context: RuleContext, layer: ir.Node) -> Change | None:
             and (a.size == 1 or a.shape[-len(by_channel) :] == by_channel)
             and a.size <= by_channel[0]
         ]
-        before, after = (context.inference.shape(each.outputs[0]) for each in (last, reader))
-        if len(fitting) < len(arrays) or after != before:
+        old, new = (context.inference.shape(each.outputs[0]) for each in (last, reader))
+        if len(fitting) < len(arrays) or new != old:
             break
         last, uses = reader, uses + len(others) - len(arrays)
         steps = steps * np.prod(np.broadcast_arrays(1.0, *(a.ravel() for a in fitting)), 0)
