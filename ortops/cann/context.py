@@ -93,6 +93,17 @@ class RuleContext(FusedModel):
         self.tensor, self._notes = self.inference.tensor, dict[ir.Node, list[Note]]()
         self._room = MAX_UNROLLED_NODES - len(self.nodes)
 
+    @contextmanager
+    def resized(self, sizes: InputSizes, *, gear: bool) -> Iterator["RuleContext"]:
+        """The context at these sizes, which the model has until the block ends."""
+        shapes = [value.shape for value in self.graph.inputs]
+        resize_inputs(self.graph, sizes)
+        try:
+            yield RuleContext(self.model, self.options, self.inference.cache, gear=gear)
+        finally:
+            for value, shape in zip(self.graph.inputs, shapes, strict=True):
+                value.shape = shape
+
     def require_room(self, count: int) -> None:
         """Reserve room for the nodes that a loop or a recurrent layer is to be written out in."""
         if count > self._room:
@@ -163,14 +174,3 @@ def resize_inputs(graph: ir.Graph, sizes: InputSizes) -> None:
             old = [None] * len(shape) if value.shape is None else value.shape
             names = [dim if isinstance(dim, ir.SymbolicDim) else None for dim in old]
             value.shape = ir.Shape([size or name for size, name in zip(shape, names, strict=True)])
-
-
-@contextmanager
-def resized(graph: ir.Graph, sizes: InputSizes) -> Iterator[None]:
-    shapes = [value.shape for value in graph.inputs]
-    resize_inputs(graph, sizes)
-    try:
-        yield
-    finally:
-        for value, shape in zip(graph.inputs, shapes, strict=True):
-            value.shape = shape

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortops.cann import rules as _rules  # noqa: F401  (defines them)
 from ortops.cann import speed as _speed  # noqa: F401
-from ortops.cann.context import RuleContext, resized
+from ortops.cann.context import RuleContext
 from ortops.cann.folding import Fold
 from ortops.cann.node import RuleNode, WriteOut
 from ortops.cann.options import InputSizes, format_shapes
@@ -163,9 +163,7 @@ def _without_a_run(rule: Rule) -> bool:
 def _at(
     context: RuleContext, sizes: InputSizes, chosen: Callable[[Rule], bool] = _without_a_run
 ) -> list[RuleMatch]:
-    model, options, cache = context.model, context.options, context.inference.cache
-    with resized(context.graph, sizes):
-        sized = RuleContext(model, options, cache, gear=bool(options.gears))
+    with context.resized(sizes, gear=bool(context.options.gears)) as sized:
         return AtcTarget(sized, chosen).all_matches()
 
 

@@ -45,7 +45,7 @@ def comparison_report(found: Comparison) -> Report:
     unmatched = Listing("Not compared", found.unmatched, _UNMATCHED).as_table()
     parts: list[Part] = [
         "\n".join(found.notes),
-        tensors.table()._replace(summary=_brief(found.rows)),
+        tensors.table()._replace(summary=tensors.brief()),
         unmatched._replace(summary=_not_compared(found.unmatched)),
         _outputs(found),
         diagnosis,
@@ -69,38 +69,6 @@ def _diagnosis(found: Comparison) -> str:
         return ""
     step = f"\n  {one_line(advice)}" if advice.startswith("ortops ") else f" {advice}."
     return f"Likely cause: {one_line(found.cause)}.\nNext:{step}"
-
-
-def _failing(rows: Sequence[Row]) -> list[int]:
-    """The places of the rows that fail, causes first."""
-    failing = (at for at, row in enumerate(rows) if row.failures)
-    return sorted(failing, key=lambda at: -rows[at].gravity)
-
-
-def _brief(rows: Sequence[Row]) -> Table:
-    """The first rows that fail, and then the passing ones with the largest error."""
-    has_own = any(row.own_error is not None for row in rows)
-
-    def cells(place: int) -> tuple[object, ...]:
-        row = rows[place]
-        more = f" +{len(row.failures) - 1}" if len(row.failures) > 1 else ""
-        own = "" if row.own_error is None else f"{row.own_error:.3g}"
-        whole = f"{row.metrics.euclidean:.3g}"
-        measures = (whole, own) if has_own else (f"{row.metrics.cosine:.6f}", whole)
-        return place + 1, name_of(row), row.operator, *measures, "".join(row.failures[:1]) + more
-
-    failing = _failing(rows)
-    passing = [place for place, row in enumerate(rows) if not row.failures]
-    errors = (row.own_error if has_own else row.metrics.euclidean for row in rows)
-    passing.sort(key=[-(each or 0) for each in errors].__getitem__)
-    first = failing[:_FAILING]
-    closest = sorted(passing[: _ROWS - len(first)])
-    measures = ("euclidean", "own error") if has_own else ("cosine", "euclidean")
-    headings = ("#", "node", "operator", *measures, "fails on")
-    left = {"fail": len(failing) - len(first), "pass": len(passing) - len(closest)}
-    counts = ", ".join(f"{count} more that {outcome}" for outcome, count in left.items() if count)
-    footer = f"and {counts}; --json, --csv and --html list all" if counts else ""
-    return plain_table(headings, map(cells, first + closest))._replace(footer=footer)
 
 
 def _not_compared(unmatched: Sequence[str]) -> str:
@@ -154,7 +122,9 @@ class TensorParts:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows
-        self._failing = _failing(rows)
+        self._has_own = any(row.own_error is not None for row in rows)
+        failing = (place for place, row in enumerate(rows) if row.failures)
+        self._failing = sorted(failing, key=lambda place: -rows[place].gravity)  # Causes first.
         self._passing = [place for place, row in enumerate(rows) if not row.failures]
         detailed = {*self._failing[:DETAILS], *(at for at in self._failing if rows[at].look)}
         self._links = {place: f"tensor-{place + 1}" for place in self._failing if place in detailed}
@@ -162,10 +132,33 @@ class TensorParts:
 
     def table(self) -> Table:
         """All tensors, with those that fail first."""
-        has_own = any(row.own_error is not None for row in self._rows)
-        measures = ["own_error", *_MEASURES] if has_own else _MEASURES
+        measures = ["own_error", *_MEASURES] if self._has_own else _MEASURES
         lines = [self._line(place, measures) for place in self._failing + self._passing]
         return Table("Tensors", (*_HEADINGS, *measures), lines, ("#", *measures))
+
+    def brief(self) -> Table:
+        """The first rows that fail, and then the passing ones with the largest error."""
+        rows, has_own = self._rows, self._has_own
+
+        def cells(place: int) -> tuple[object, ...]:
+            row = rows[place]
+            more = f" +{len(row.failures) - 1}" if len(row.failures) > 1 else ""
+            fails = "".join(row.failures[:1]) + more
+            own = "" if row.own_error is None else f"{row.own_error:.3g}"
+            whole = f"{row.metrics.euclidean:.3g}"
+            measures = (whole, own) if has_own else (f"{row.metrics.cosine:.6f}", whole)
+            return place + 1, name_of(row), row.operator, *measures, fails
+
+        errors = (row.own_error if has_own else row.metrics.euclidean for row in rows)
+        passing = sorted(self._passing, key=[-(each or 0) for each in errors].__getitem__)
+        first = self._failing[:_FAILING]
+        closest = sorted(passing[: _ROWS - len(first)])
+        measures = ("euclidean", "own error") if has_own else ("cosine", "euclidean")
+        headings = ("#", "node", "operator", *measures, "fails on")
+        left = {"fail": len(self._failing) - len(first), "pass": len(passing) - len(closest)}
+        counts = ", ".join(f"{n} more that {outcome}" for outcome, n in left.items() if n)
+        footer = f"and {counts}; --json, --csv and --html list all" if counts else ""
+        return plain_table(headings, map(cells, first + closest))._replace(footer=footer)
 
     def series(self) -> list[Series]:
         sides = {"passes": self._passing, "fails": self._failing}

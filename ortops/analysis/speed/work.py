@@ -7,7 +7,7 @@ import onnx_ir as ir
 import sympy
 
 from ortops.cann.chips import peak_of
-from ortops.cann.context import RuleContext, resized
+from ortops.cann.context import RuleContext
 from ortops.cann.options import InputSizes, Options, fed_inputs
 from ortops.definition import Dim, known
 from ortops.definition.dims import plain
@@ -99,8 +99,7 @@ def work_at_largest(context: RuleContext) -> Work:
     work = _work(context)
     if work.operators or not (sizes := _largest(context.options)):
         return work
-    with resized(context.graph, sizes):
-        sized = RuleContext(context.model, context.options, context.inference.cache, gear=True)
+    with context.resized(sizes, gear=True) as sized:
         return _work(sized)
 
 
