@@ -78,32 +78,36 @@ def copy_body(
 
 
 @dataclass
-class UnrollLoop(Rewrite):
-    """Writes out each trip of a Loop."""
+class Unroll(Rewrite):
+    """Writes out each trip of a Loop, or each step of a Scan."""
 
     context: RuleContext
     node: ir.Node
 
     def plan(self) -> Change:
-        context, node = self.context, self.node
-        _require_sound(context, node)
-        body, carried = node.attributes["body"].as_graph(), len(node.inputs) - 2
-        trips = _trips(context, node, body)
-        _require_opset(context, body, trips)
-        _require_writable(context, body, trips, body.outputs[1 + carried :])
-        # ONNX Runtime gives the counter and the condition the rank that the body declares.
-        shapes = [[1] * len(formal.shape or ()) for formal in body.inputs[:2]]
+        if self.node in self.context.inference.faults or not self.node.inputs:
+            raise CannotRewrite("it is not valid")
+        return (_loop if self.node.op_type == "Loop" else _scan)(self.context, self.node)
 
-        def write(copies: _Copies) -> list[Value]:
-            state, steps = copies.inputs[2:], []
-            for trip in range(trips):
-                counters = map(copies.g.constant, map(np.full, shapes, (trip, True)))
-                _, *results = copies(f"{trip}/", [*counters, *state])
-                state = results[:carried]
-                steps.append(results[carried:])
-            return [*state, *(copies.g.stack(each, 0) for each in zip(*steps, strict=True))]
 
-        return Edit(copy_body, context, node, body, write)
+def _loop(context: RuleContext, node: ir.Node) -> Change:
+    body, carried = node.attributes["body"].as_graph(), len(node.inputs) - 2
+    trips = _trips(context, node, body)
+    _require_opset(context, body, trips)
+    _require_writable(context, body, trips, body.outputs[1 + carried :])
+    # ONNX Runtime gives the counter and the condition the rank that the body declares.
+    shapes = [[1] * len(formal.shape or ()) for formal in body.inputs[:2]]
+
+    def write(copies: _Copies) -> list[Value]:
+        state, steps = copies.inputs[2:], []
+        for trip in range(trips):
+            counters = map(copies.g.constant, map(np.full, shapes, (trip, True)))
+            _, *results = copies(f"{trip}/", [*counters, *state])
+            state = results[:carried]
+            steps.append(results[carried:])
+        return [*state, *(copies.g.stack(each, 0) for each in zip(*steps, strict=True))]
+
+    return Edit(copy_body, context, node, body, write)
 
 
 def _require_opset(context: RuleContext, body: ir.Graph, trips: int) -> None:
@@ -145,50 +149,36 @@ def _trips(context: RuleContext, node: ir.Node, body: ir.Graph) -> int:
     return trip
 
 
-@dataclass
-class UnrollScan(Rewrite):
-    """Writes out each step of a Scan."""
+def _scan(context: RuleContext, node: ir.Node) -> Change:
+    if context.opset < 9:
+        raise CannotRewrite("it is the Scan of opset 8; export the model at a later one")
+    body = node.attributes["body"].as_graph()
+    carried = len(node.inputs) - node.attributes["num_scan_inputs"].as_int()
+    zeros = [0] * (len(body.inputs) + len(body.outputs))
+    axes, backward, output_axes, output_backward = (
+        [*node.attributes.get_ints(f"scan_{name}", ()), *zeros]
+        for name in ("input_axes", "input_directions", "output_axes", "output_directions")
+    )
+    scanned = context.tensor(node.inputs[carried]) or TensorType(DataType.UNDEFINED)
+    (trips,) = static(scanned.extent(axes[0]))
+    _require_writable(context, body, trips, body.outputs[carried:])
 
-    context: RuleContext
-    node: ir.Node
-
-    def plan(self) -> Change:
-        context, node = self.context, self.node
-        _require_sound(context, node)
-        if context.opset < 9:
-            raise CannotRewrite("it is the Scan of opset 8; export the model at a later one")
-        body = node.attributes["body"].as_graph()
-        carried = len(node.inputs) - node.attributes["num_scan_inputs"].as_int()
-        zeros = [0] * (len(body.inputs) + len(body.outputs))
-        axes, backward, output_axes, output_backward = (
-            [*node.attributes.get_ints(f"scan_{name}", ()), *zeros]
-            for name in ("input_axes", "input_directions", "output_axes", "output_directions")
-        )
-        scanned = context.tensor(node.inputs[carried]) or TensorType(DataType.UNDEFINED)
-        (trips,) = static(scanned.extent(axes[0]))
-        _require_writable(context, body, trips, body.outputs[carried:])
-
-        def write(copies: _Copies) -> list[Value]:
-            state, steps = copies.inputs[:carried], []
-            for trip in range(trips):
-                rows = [
-                    copies.g.Gather(x, trips - 1 - trip if backward[i] else trip, axis=axes[i])
-                    for i, x in enumerate(copies.inputs[carried:])
-                ]
-                results = copies(f"{trip}/", [*state, *rows])
-                state = results[:carried]
-                steps.append(results[carried:])
-            return state + [
-                copies.g.stack(each[::-1] if output_backward[i] else each, output_axes[i])
-                for i, each in enumerate(zip(*steps, strict=True))
+    def write(copies: _Copies) -> list[Value]:
+        state, steps = copies.inputs[:carried], []
+        for trip in range(trips):
+            rows = [
+                copies.g.Gather(x, trips - 1 - trip if backward[i] else trip, axis=axes[i])
+                for i, x in enumerate(copies.inputs[carried:])
             ]
+            results = copies(f"{trip}/", [*state, *rows])
+            state = results[:carried]
+            steps.append(results[carried:])
+        return state + [
+            copies.g.stack(each[::-1] if output_backward[i] else each, output_axes[i])
+            for i, each in enumerate(zip(*steps, strict=True))
+        ]
 
-        return Edit(copy_body, context, node, body, write)
-
-
-def _require_sound(context: RuleContext, node: ir.Node) -> None:
-    if node in context.inference.faults or not node.inputs:
-        raise CannotRewrite("it is not valid")
+    return Edit(copy_body, context, node, body, write)
 
 
 def _require_writable(

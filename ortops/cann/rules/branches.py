@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
-from ortops.cann.formulas.unroll import UnrollLoop, UnrollScan, copy_body
+from ortops.cann.formulas.unroll import Unroll, copy_body
 from ortops.cann.node import RuleDraft, RuleNode, given_inputs
 from ortops.cann.rule import WITHOUT_IT, model_rule, node_rule
 from ortops.cann.rules.recurrent import neutral_input
@@ -32,8 +32,7 @@ _BRANCHES = ("then_branch", "else_branch")
 )
 def _loops(n: RuleNode) -> Diagnostic:
     """ATC reads no subgraphs but those of If."""
-    way = {"Loop": UnrollLoop, "Scan": UnrollScan}.get(n.op_type)
-    fix = way(n.context, n.node) if way else WITHOUT_IT
+    fix = WITHOUT_IT if n.op_type == "SequenceMap" else Unroll(n.context, n.node)
     return Diagnostic(f"there is no plugin for {n.op_type} (E13010)", fix)
 
 
