@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from ortops.cann.context import RuleContext
 from ortops.cann.folding import prune
-from ortops.cann.kernels.matching import before
 from ortops.cann.options import Options
 from ortops.cann.recorded import KEY, REWRITTEN, record, with_recorded
 from ortops.cann.target import AtcTarget
@@ -19,7 +18,7 @@ from ortops.definition import TensorType
 from ortops.definition.nesting import all_nodes, graphs_in, subgraphs
 from ortops.errors import InputError, suggestion, warn
 from ortops.model.collector import collector_paused
-from ortops.model.graph import downstream, label, reads_of, upstream, values_of
+from ortops.model.graph import downstream, label, made_from, reads_of, upstream, values_of
 from ortops.model.io.load import ModelSource, load
 from ortops.model.io.overwrite_guard import overwrite_guard, will_write
 from ortops.model.io.save import save, to_proto
@@ -234,7 +233,7 @@ def _hoist_invariants(main: ir.Graph, body: ir.Graph, named: set[ir.Value]) -> s
     first = [x for loop in loops for x in loop.inputs[2:]]
     unchanged, inner = set(), [x for graph in graphs_in(body) for x in values_of(graph)]
     for outer, formal, result in zip(first, body.inputs[2:], body.outputs[1:], strict=False):
-        source = before(result, "Identity")
+        source = made_from(result, "Identity")
         is_only_use = list(body.outputs).count(result) == 1
         is_hidden = outer and any(x.name == outer.name and x is not formal for x in inner)
         if outer and source is formal and is_only_use and not is_hidden and formal not in named:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ortops.definition.builder import Fragment
 from ortops.definition.nesting import all_nodes
-from ortops.model.graph import input_of
+from ortops.model.graph import input_of, settings_of
 from ortops.rewrite.patterns import Change, Rewrite
 from ortops.rewrite.rewriter import Rewriter
 
@@ -87,7 +87,7 @@ def kept_quantisers(original: ir.Model, fixed: ir.Model) -> list[Anchor]:
 
     anchors, before = [], quantisers(original)
     for name, node in quantisers(fixed).items():
-        settings = {key: each.value for key, each in node.attributes.items()}
+        settings = settings_of(node)
         scale, x = settings.get("scale"), input_of(node)
         is_usual = settings.get("round_mode", "Round") == "Round" and not settings.get("sqrt_mode")
         if name in before and x and isinstance(scale, float) and scale and is_usual:

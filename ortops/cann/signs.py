@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortops.cann.kernels.matching import before
 from ortops.definition import known
 from ortops.definition.dims import never_below
 from ortops.definition.dtypes import INDICES
 from ortops.definition.nesting import all_nodes, subgraphs
-from ortops.model.graph import input_of, made_by
+from ortops.model.graph import input_of, made_by, made_from
 from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
 from ortops.shapes.standard.values import mostly_negative
@@ -127,10 +126,10 @@ def _wrap_settings(add: ir.Node) -> list[ir.Value | None]:
 
     It is taken to wrap all negative numbers, unless one of these two is negative.
     """
-    summands = [before(x, "Cast") for x in add.inputs]
+    summands = [made_from(x, "Cast") for x in add.inputs]
     for product in filter(None, (made_by(x, "Mul") for x in add.inputs)):
         for mask, length in itertools.permutations(product.inputs, 2):
-            test = made_by(before(mask, "Cast"), "Less")
-            if test and before(test.inputs[0], "Cast") in summands:
+            test = made_by(made_from(mask, "Cast"), "Less")
+            if test and made_from(test.inputs[0], "Cast") in summands:
                 return [input_of(test, 1), length]
     return []

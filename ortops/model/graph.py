@@ -1,6 +1,7 @@
 """Questions about nodes and values that several passes ask."""
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -63,6 +64,18 @@ def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """The node that gives the value, if it is of one of these standard operators."""
     node = value.producer() if value else None
     return node if node and not node.domain and node.op_type in op_types and node.inputs else None
+
+
+def made_from(value: ir.Value | None, *op_types: str) -> ir.Value | None:
+    """The tensor that becomes this one through any number of nodes of these standard operators."""
+    while node := made_by(value, *op_types):
+        value = node.inputs[0]
+    return value
+
+
+def settings_of(node: ir.Node) -> dict[str, Any]:
+    """The values of the attributes that a node states."""
+    return {name: each.value for name, each in node.attributes.items()}
 
 
 def reads_of(node: ir.Node) -> list[ir.Value]:

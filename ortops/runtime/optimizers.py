@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import onnx_ir as ir
 from onnxruntime import SessionOptions
 
-from ortops.model.graph import definition_of, every_node, input_of, made_by, stored
+from ortops.model.graph import definition_of, every_node, input_of, made_by, made_from, stored
 from ortops.shapes.inference import Inference
 from ortops.versions import BREAKS_RESHAPES
 
@@ -92,9 +92,7 @@ def _may_pass_for_a_norm(inference: Inference, power: ir.Node) -> bool:
     if (x_type := inference.tensor(x)) is None or exponent is None or not epsilons:
         return True
     means = [mean]
-    while source := made_by(x, "Cast") or made_by(x, "Identity"):
-        x = input_of(source)
-    if centring := made_by(x, "Sub"):
+    if centring := made_by(made_from(x, "Cast", "Identity"), "Sub"):
         if made_by(input_of(centring), "ReduceMean"):
             return True
         means += filter(None, [made_by(input_of(centring, 1), "ReduceMean")])

@@ -17,7 +17,15 @@ from ortops.definition.nesting import all_nodes, graphs_in, subgraphs
 from ortops.definition.roles import Role
 from ortops.definition.schemas import standard_schema
 from ortops.errors import InputError, NodeError
-from ortops.model.graph import definition_of, downstream, label, opset_of, upstream, values_of
+from ortops.model.graph import (
+    definition_of,
+    downstream,
+    label,
+    opset_of,
+    settings_of,
+    upstream,
+    values_of,
+)
 from ortops.model.metadata import descend
 from ortops.model.passes.inline import inline
 from ortops.model.splice import Splicer
@@ -138,7 +146,7 @@ class Simulation:
             return self._itself(g, node, given, operands, rounding)
 
         if rounding.inside:
-            settings = {name: each.value for name, each in node.attributes.items()}
+            settings = settings_of(node)
             results = INSIDES[node.op_type](g, inputs, settings, rounding.inside, itself)
         else:
             results = itself(inputs)

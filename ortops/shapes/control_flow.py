@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from ortops.definition import Dim, TensorType, between, known, maximum, minimum
 from ortops.errors import InputError
+from ortops.model.graph import made_from
 from ortops.shapes.extents import Select
 from ortops.shapes.types import Type, Types, shapeless, unknown_dim
 
@@ -123,9 +124,7 @@ def runs_to_the_end(body: ir.Graph, condition: Types) -> bool:
         isinstance(given, TensorType) and given.constant and given.constant.numpy().all()
     ):
         return False
-    passed = body.outputs[0] if body.outputs else None
-    while passed and (node := passed.producer()) and node.op_type == "Identity" and node.inputs:
-        passed = node.inputs[0]
+    passed = made_from(body.outputs[0], "Identity") if body.outputs else None
     return len(body.inputs) > 1 and passed is body.inputs[1]
 
 

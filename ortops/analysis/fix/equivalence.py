@@ -21,7 +21,7 @@ from ortops.cann.anchors import kept_quantisers, record_of
 from ortops.cann.options import InputSizes, Options
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError, InternalError, is_runtime_error, suggestion
-from ortops.model.graph import downstream, is_random, label
+from ortops.model.graph import downstream, is_random, label, settings_of
 from ortops.model.io.save import to_proto
 from ortops.model.ort_probe import quiet_options
 from ortops.model.tensors import external_tensors, holds_float16
@@ -207,7 +207,7 @@ def _runs(
 def _draws_for(model: ir.Model) -> list[Draw]:
     """Sizes below a pool's window come last. ONNX Runtime takes some, which the standard does not."""
     pools = (node for node in all_nodes(model.graph) if node.op_type in _POOLS and not node.domain)
-    settings = ({name: x.value for name, x in node.attributes.items()} for node in pools)
+    settings = map(settings_of, pools)
     windows = (WindowAttributes(each.get, each.get("kernel_shape", ())) for each in settings)
     span = max((span for each in windows for span in each.spans), default=1)
     return sorted(_DRAWS, key=lambda draw: draw.extents[1] < span)

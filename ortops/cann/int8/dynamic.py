@@ -6,8 +6,8 @@ from onnx_ir import DataType
 
 from ortops.cann.context import RuleContext
 from ortops.cann.int8.writing import ToFloat
-from ortops.cann.kernels.matching import before, read_only_by
-from ortops.model.graph import input_of, made_by
+from ortops.cann.kernels.matching import read_only_by
+from ortops.model.graph import input_of, made_by, made_from
 from ortops.rewrite.patterns import Change
 
 _REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
@@ -33,7 +33,7 @@ def _measures(value: ir.Value | None, place: int, x: ir.Value) -> bool:
     node = made_by(value, "DynamicQuantizeLinear")
     if node is None or value is None or value.index() != place:
         return False
-    return before(node.inputs[0], *_REARRANGING) is before(x, *_REARRANGING)
+    return made_from(node.inputs[0], *_REARRANGING) is made_from(x, *_REARRANGING)
 
 
 def as_float_layer(context: RuleContext, layer: ir.Node) -> Change | None:

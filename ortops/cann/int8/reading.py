@@ -9,9 +9,8 @@ from onnx_ir import DataType
 from ortops.cann.anchors import Grid
 from ortops.cann.context import RuleContext
 from ortops.cann.int8.writing import Rounded, channel_axis
-from ortops.cann.kernels.matching import before
 from ortops.definition import Array
-from ortops.model.graph import input_of, made_by
+from ortops.model.graph import input_of, made_by, made_from
 from ortops.model.metadata import ancestor
 
 _BYTES = (DataType.INT8, DataType.UINT8)
@@ -71,7 +70,7 @@ def _ends(grid: Grid) -> tuple[float, float]:
 
 def _is_clamped(context: RuleContext, x: ir.Value | None, low: float, high: float) -> bool:
     """Whether it is an input, or what an activation or a grid within these ends has left."""
-    maker = source.producer() if (source := before(x, *_KEEPING_RANGE)) else None
+    maker = source.producer() if (source := made_from(x, *_KEEPING_RANGE)) else None
     if maker and maker.op_type == "Concat":
         return all(_is_clamped(context, each, low, high) for each in maker.inputs)
     if maker and maker.op_type == "DequantizeLinear":

@@ -12,7 +12,7 @@ from ortops.cann.kernels.matching import operand
 from ortops.definition import Array
 from ortops.definition.builder import Fragment
 from ortops.definition.roles import Role
-from ortops.model.graph import label
+from ortops.model.graph import label, settings_of
 from ortops.model.passes.integer_layers import mark_integer_layers
 from ortops.rewrite.patterns import Change
 from ortops.rewrite.rewriter import Rewriter
@@ -26,7 +26,7 @@ def channel_axis(layer: ir.Node, weights: Array) -> int:
 
 def why_not_int8(layer: ir.Node, weights: Array) -> str:
     """What keeps a layer with these weights out of the deploy form, or ""."""
-    settings = {name: each.value for name, each in layer.attributes.items()}
+    settings = settings_of(layer)
     form = settings.get("alpha", 1), settings.get("beta", 1), settings.get("transA", 0)
     if layer.op_type == "Gemm" and form != (1, 1, 0):
         return "it has an alpha, a beta or a transposed input"
@@ -68,7 +68,7 @@ class Rounded:
             "offset": float(self.grid.zero + self.grid.shift),
         }
         for node in (each for each in self.value.consumers() if each.op_type == "AscendQuant"):
-            if {name: x.value for name, x in node.attributes.items()} == settings:
+            if settings_of(node) == settings:
                 return node.outputs[0]
         q = rewriter.after(self.value, ir.node("AscendQuant", [self.value], settings))
         if self.original:

@@ -43,13 +43,6 @@ def maker_of(value: ir.Value | None, *op_types: str) -> ir.Node:
     return _present(made_by(value, *op_types))
 
 
-def before(value: ir.Value | None, *op_types: str) -> ir.Value | None:
-    """The tensor that becomes this one through any number of nodes of these operators."""
-    while node := made_by(value, *op_types):
-        value = node.inputs[0]
-    return value
-
-
 def operand(node: ir.Node, place: int = 0) -> ir.Value:
     return _present(input_of(node, place))
 
