@@ -231,3 +231,23 @@ def test_a_transposed_convolution_that_crops_below_its_input():
     model = parse("""g (float[n, 1, 4, 4] x) => (y) <float[1, 1, 1, 2] w = {1, 1}> {
         y = ConvTranspose <kernel_shape = [1, 2], output_shape = [3, 5]> (x, w) }""")
     assert ortops.infer_ranges(model, "x:2,1,4,4")["y"] == ((2, 2), (1, 1), (3, 3), (5, 5))
+
+
+@pytest.mark.parametrize(
+    ("computed", "size"),
+    [
+        ("k = Constant <value_float = 0.5> () r = Pow(f, k)", 7),
+        ("k = Constant <value_float = 3.0> () q = Div(f, k) r = Ceil(q)", 17),
+        ("k = Constant <value_float = 0.1> () r = Mul(f, k)", 4),
+    ],
+)
+def test_a_size_that_is_computed_in_floats_is_known_at_fixed_sizes(computed, size):
+    body = f"s = Shape(x) f = Cast <to = 1> (s) {computed} i = Cast <to = 7> (r) y = ConstantOfShape(i)"
+    assert ranges_of(body, {"x": [49]}, "float[n] x")["y"] == ((size, size),)
+    low, high = ranges_of(body, {"x": [(1, 49)]}, "float[n] x")["y"][0]
+    assert low <= 1 and (high is None or high >= size)
+
+
+def test_pytorch_s_stft_has_a_signal_of_two_axes():
+    body = 's = Constant <value_int = 4> () k = Constant <value_int = 8> () y = STFT(x, s, "", k)'
+    assert [n for n, _ in ranges_of(body, {"x": [2, 32]})["y"]] == [2, 7, 5, 2]

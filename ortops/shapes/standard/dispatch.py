@@ -18,6 +18,7 @@ from ortops.definition.schemas import standard_schema
 from ortops.errors import InputError
 from ortops.model.ort_probe import has_kernel
 from ortops.shapes.answers import Answer
+from ortops.shapes.standard.evaluation import evaluated
 from ortops.shapes.standard.external import (
     agreed,
     apply_library_rule,
@@ -71,6 +72,13 @@ def apply_node_rule(
         return Answer(agreed(seen, guessed, {}) if seen else agreed(guessed, [], {}))
     if crashes_old_inference(node.op_type, [getattr(each, "shape", None) for each in inputs]):
         raise InputError(f"an input has a shape that the operator does not take: {list(inputs)}")
+    if (
+        node.op_type == "STFT"
+        and isinstance(x := next(iter(inputs), None), TensorType)
+        and _rank(x) == 2
+    ):
+        # PyTorch leaves out the last axis of a real signal, which only onnx minds.
+        inputs = [TensorType(x.dtype, [*(x.shape or ()), 1]), *inputs[1:]]
     onnx_rule = functools.partial(apply_onnx_rule, schema, node, attributes)
     try:
         outputs = onnx_rule(inputs)
@@ -94,7 +102,10 @@ def apply_node_rule(
         found = Answer(
             list(map(_improved, outputs, [*confirmed(library, onnx_rule, inputs), *outputs]))
         )
-    return found._replace(outputs=with_values(node, attributes, inputs, list(found.outputs)))
+    followed: Types = with_values(node, attributes, inputs, list(found.outputs))
+    if expressions:
+        followed = evaluated(node, attributes, inputs, followed, opset)
+    return found._replace(outputs=followed)
 
 
 def _by_own_rule(
