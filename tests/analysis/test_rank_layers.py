@@ -145,6 +145,7 @@ def test_a_layer_without_a_partner_is_listed():
     hidden = onnx.helper.make_node("Neg", ["minus"], ["wd"])
     exact.graph.node.insert(0, hidden)
     next(each for each in exact.graph.initializer if each.name == "wd").name = "minus"
+    exact.graph.input.append(onnx.helper.make_tensor_value_info("minus", 1, None))
     with pytest.warns(ortops.OrtOpsWarning, match="not measured: 1, first '/d/MatMul_quant'"):
         assert len(ortops.rank_layers(exact, deploy_model(), SAMPLES)) == 3
 
@@ -250,6 +251,12 @@ def test_what_a_quantiser_folds_into_a_layer_is_not_its_error(after, folded):
     deploy = flat(nodes, s=step(32, 32, 2 if folded else 1), **stored)
     (row,) = ortops.rank_layers(flat(f"h = MatMul(x, w) {after}", **stored), deploy, FLAT)
     assert row.error < 0.03
+
+
+def test_a_layer_whose_weights_are_computed_is_paired():
+    exact = flat("a = Abs(w) s = Sign(w) v = Mul(a, s) [layer] y = MatMul(x, v)")
+    (row,) = ortops.rank_layers(exact, flat(product("x", "y"), s=step(32, 32)), FLAT)
+    assert (row.node, row.error < 0.03) == ("layer", True)
 
 
 @pytest.mark.parametrize("flag", ["1.0", "[1]"])

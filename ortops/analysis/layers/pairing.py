@@ -21,8 +21,9 @@ from ortops.cann.chains import (
 from ortops.definition import Array
 from ortops.definition.nesting import all_nodes
 from ortops.errors import InputError
-from ortops.model.graph import definition_of, label, made_by
+from ortops.model.graph import definition_of, input_of, label, made_by
 from ortops.model.metadata import ancestor
+from ortops.runtime.stepping.constants import Constants
 from ortops.shapes.inference import Inference
 
 # What msModelSlim and AMCT add to names, and what PyTorch's exporter adds to a module's.
@@ -79,11 +80,12 @@ def pairs_of(exact: Inference, quantised: Inference) -> tuple[list[LayerPair], l
     if not (nodes := list(dict.fromkeys([*nodes, *chains]))):
         raise InputError("the second model has no quantised layer; give the float model first")
     free: dict[object, list[_Layer]] = defaultdict(list)
-    for layer in (_layer(exact, node) for node in exact.model.graph if node.op_type in LAYERS):
+    ours, theirs = Constants(exact), Constants(quantised)
+    for layer in (_layer(exact, ours, x) for x in exact.model.graph if x.op_type in LAYERS):
         free[layer.form].append(layer)
     # The layers that were left in float claim their partners too, so that no other takes those.
     layers = [
-        _layer(quantised, node, chains.get(node))
+        _layer(quantised, theirs, node, chains.get(node))
         for node in quantised.model.graph
         if node.op_type in LAYERS and (node in chains or not is_integer_layer(node))
     ]
@@ -117,8 +119,11 @@ def _with_float_weights(inference: Inference) -> dict[ir.Node, Chain]:
     return chains
 
 
-def _layer(inference: Inference, node: ir.Node, chain: Chain | None = None) -> _Layer:
-    weights = layer_weights(inference, node)
+def _layer(
+    inference: Inference, constants: Constants, node: ir.Node, chain: Chain | None = None
+) -> _Layer:
+    if (weights := layer_weights(inference, node)) is None:
+        weights = constants.of(input_of(node, 1))  # As a weight norm computes them.
     texts = [
         label(node),
         *(value.name or "" for value in (*node.inputs[1:2], node.outputs[0]) if value),
