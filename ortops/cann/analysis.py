@@ -17,6 +17,7 @@ from ortops.model.graph import definition_of
 from ortops.model.metadata import ancestor
 from ortops.model.passes.normalize import LEAST_OPSET
 from ortops.rewrite.legalize import Plan, apply
+from ortops.rewrite.node_view import FIX_THE_SIZES
 from ortops.rewrite.opsets.convert import conversions
 from ortops.rewrite.patterns import Change, Diagnostic, Pattern
 from ortops.rewrite.rewriter import Rewriter
@@ -165,6 +166,8 @@ class Analysis:
         if move and (move.opset in found.diagnostic.opsets or isinstance(plan, OldOpset)):
             own = move.plan.failures.get(node) if node else None
             return str(own or next(iter(move.plan.failures.values()), ""))
+        if self.context.options.gears:
+            return str(plan).replace(FIX_THE_SIZES, "it needs one size; make a model for each gear")
         return str(plan)
 
     def leftover(self, found: RuleMatch) -> str:

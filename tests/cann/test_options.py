@@ -173,3 +173,16 @@ def test_a_program_chooses_a_gear_by_at_most_128_axes(count, is_refused):
     source = model(inputs, f"y = Sum({', '.join(f'x{at}' for at in range(count))})", opset=17)
     messages = [each.message for each in ortops.check(source, "cann", dims={"past": [3, 7, 9]})]
     assert any("by at most 128" in each for each in messages) == is_refused
+
+
+def test_what_needs_one_size_does_not_ask_gears_for_their_sizes():
+    source = model(
+        "float[1, 3, h, w] x",
+        'y = Resize <mode = "linear", antialias = 1> (x, "", "", s)',
+        "int64[4] s = {1, 3, 3, 3}",
+        opset=18,
+    )
+    found = ortops.check(source, "cann", input_shape="x:1,3,-1,-1", dynamic_image_size="8,8;16,12")
+    assert {each.advice for each in found if each.rule == "resize-filter"} == {
+        "`ortops fix` cannot mend it: it needs one size; make a model for each gear"
+    }
