@@ -11,7 +11,7 @@ from ortops.definition import Array
 from ortops.errors import InputError, OrtOpsWarning
 from ortops.model.io.byte_order import in_native_order
 from ortops.runtime.feeds import Input, completed, given_feeds, read_feeds
-from ortops.runtime.stepping.executor import Executor, Policy
+from ortops.runtime.stepping.executor import Executor
 
 Feeds = Mapping[str, Array]
 
@@ -57,7 +57,7 @@ class Samples(NamedTuple):
         """Refuse samples that do not fit the model, before any work is done."""
         for name, feeds in zip(self.names, self.each(), strict=True):
             try:
-                executor.run(feeds, Policy(roundings={}))
+                executor.require_fit(feeds)
             except InputError as error:
                 raise InputError(f"{name} does not fit {model}: {error}") from error
 

@@ -107,3 +107,25 @@ def test_floats_behind_a_product_are_no_quantised_values():
 def test_like_rows_do_not_make_a_part_of_a_logit_that_is_small_by_chance():
     y = np.float32([27, 35, 44, -0.9, -30]) + normal(16, 5) / 100
     assert USUAL.error("y", y, y + 0.03).failures == ()
+
+
+@pytest.mark.parametrize(("top", "failures"), [(255, ()), (1, ("differing",))])
+def test_a_dark_image_is_pixels_if_the_graph_leaves_it_room(top, failures):
+    source = model(
+        "float[100] x",
+        "t = Tanh(x) s = Mul(t, k) c = Clip(s, low, high) y = Cast <to = 2> (c)",
+        f"float k = {{255}}, float low = {{0}}, float high = {{{top}}}",
+    )
+    right = np.uint8(np.arange(100) % min(top + 1, 30))
+    (found := right.copy())[0] = 1
+    tolerance = tolerance_of(Inference(load(source)), default=0.2)
+    assert tolerance.errors({"y": right}, {"y": found})[0].failures == failures
+
+
+@pytest.mark.parametrize(("noise", "failures"), [(0.03, ()), (3, ("outliers",))])
+def test_the_offset_of_a_language_model_s_logits_hides_no_other_word(noise, failures):
+    source = model("float[4, 8] x, float[8, 20000] w", "y = MatMul(x, w)")
+    right = 3 * normal(4, 20000) - 100
+    tolerance = tolerance_of(Inference(load(source)), default=0.05)
+    (error,) = tolerance.errors({"y": right}, {"y": right + noise * normal(4, 20000, seed=1)})
+    assert (error.error < 0.05, error.failures) == (True, failures)

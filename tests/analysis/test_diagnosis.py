@@ -331,3 +331,52 @@ def test_two_folders_alone_ask_for_the_model(tmp_path):
     folders = tmp_path / "golden", tmp_path / "chip"
     assert ortops.compare(*folders).advice.endswith("--model MODEL.onnx")
     assert ortops.compare(*folders, model=CHAIN).suspects == ("root",)
+
+
+@pytest.mark.parametrize("fused", [(), ("cube", "tanh", "scale", "square", "root")])
+def test_a_harmless_overflow_is_not_blamed_for_a_later_one(tmp_path, fused):
+    source = model_of(
+        "[cube] c = Pow(x, three) [tanh] t = Tanh(c) [scale] s = Mul(t, x)"
+        " [square] a = Mul(s, s) [root] b = Sqrt(a) [last] y = Neg(b)",
+        "<float three = {3}>",
+    )
+    x = np.float32(np.float16(X * 300))
+    c, a = (x**3).clip(-65504, 65504), ((np.tanh(x**3) * x) ** 2).clip(0, 65504)
+    edit = {"c": c, "a": a, "b": np.sqrt(a), "y": -np.sqrt(a)}
+    found = ortops.compare(
+        source, write_chip_dump(tmp_path, source, {"x": x}, fused=fused, edit=edit)
+    )
+    assert found.cause.startswith("float16 overflow: 'square' reaches")
+
+
+def test_an_output_that_saturates_itself_is_an_overflow(tmp_path):
+    source = model_of("[abs] a = Abs(x) [scale] y = Mul(a, k)", "<float k = {40000}>")
+    assert diagnosed(source, write_chip_dump(tmp_path, source, {"x": X})) == (
+        "overflow",
+        ("scale",),
+    )
+
+
+def test_a_pass_names_the_overflow_that_it_rests_on(tmp_path):
+    source = model_of("[scale] a = Mul(x, k) [tanh] y = Tanh(a)", "<float k = {40000}>")
+    found = ortops.compare(source, write_chip_dump(tmp_path, source, {"x": X}))
+    assert (found.passed, found.notes) == (
+        True,
+        ("Numbers leave the range of float16 at 'scale'.",),
+    )
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+@pytest.mark.parametrize("fault", ["memory", "kernel", "operand"])
+def test_a_tensor_that_changes_before_it_is_read(tmp_path, fault, is_swapped):
+    source = model_of("[abs] a = Abs(x) [exp] b = Exp(x) [sum] y = Add(a, b)")
+    a, b = abs(X), np.exp(X)
+    other = b if fault == "operand" else a * (np.arange(8) > 0).astype("f")
+    inputs = [on_chip(other if fault == "memory" else a), on_chip(b)][:: -1 if is_swapped else 1]
+    write_raw(tmp_path, "Data", "x", 0, [Stored(X)])
+    write_raw(tmp_path, "Abs", "abs", 1, [on_chip(a)])
+    write_raw(tmp_path, "Exp", "exp", 2, [on_chip(b)])
+    write_raw(tmp_path, "Add", "sum", 3, [on_chip(other + b)], inputs=inputs)
+    found = ortops.compare(source, tmp_path)
+    assert found.suspects == (("abs", "sum") if fault == "memory" else ("sum",))
+    assert ("--disable_reuse_memory" in found.advice) == (fault == "memory")

@@ -154,6 +154,48 @@ def test_a_product_may_hold_the_constant_behind_it(tmp_path, operator, function,
     assert (found.passed, "product" in found.suspects) == (scale == 1, scale != 1)
 
 
+LINEAR = "[product] p = MatMul(a, w) [next] y = {}(p, k)"
+
+
+@pytest.mark.parametrize("copy", [("Cast", "trans_Cast_1"), None])
+def test_a_small_folded_bias_shows_from_the_chip_s_own_inputs(tmp_path, copy):
+    text = f"g (float[4, 16] x) => (y) <float k = {{0.01}}> {{ [sin] a = Sin(x) {LINEAR.format('Add')} }}"
+    x = X * 100
+    y = (a := np.float32(np.float16(np.sin(np.float32(np.float16(x)))))) @ W + np.float32(0.01)
+    files = [("Sin", "sin", on_chip(a)), ("MatMulV2", "product", on_chip(y))]
+    written(tmp_path, *files, *([(*copy, Stored(y, origin=("next", 0)))] if copy else []))
+    found = ortops.compare(with_arrays(parse(text), {"w": W}), tmp_path, inputs={"x": x})
+    assert (found.passed, [row.node for row in found.rows]) == (True, ["sin", "next"])
+
+
+def test_an_earlier_fault_does_not_pass_for_a_folded_factor(tmp_path):
+    nodes = f"[abs] a = Abs(x) {LINEAR.format('Mul')} [neg] z = Neg(y)"
+    model = with_arrays(
+        parse(f"g (float[4, 16] x) => (z) <float k = {{4}}> {{ {nodes} }}"), {"w": W}
+    )
+    p = (a := 4 * abs(X)) @ W
+    written(
+        tmp_path,
+        ("Abs", "abs", on_chip(a)),
+        ("MatMulV2", "product", on_chip(p)),
+        ("Neg", "neg", on_chip(-4 * p)),
+    )
+    found = ortops.compare(model, tmp_path, inputs={"x": X})
+    assert [row.node for row in found.rows if "unexplained" in row.failures] == ["abs"]
+
+
+@pytest.mark.parametrize(("divisor", "passes"), [(4, True), (1, False)])
+def test_a_pool_s_sums_need_no_file_of_their_divider(tmp_path, divisor, passes):
+    pool = "[pool] p = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (x)"
+    model = parse(f"g (float[1, 4, 4, 4] x) => (y) {{ {pool} [neg] y = Neg(p) }}")
+    sums = X.reshape(1, 4, 2, 2, 2, 2).sum((3, 5))
+    written(
+        tmp_path, ("AvgPoolV2", "pool", on_chip(sums)), ("Neg", "neg", on_chip(-sums / divisor))
+    )
+    found = ortops.compare(model, tmp_path, inputs={"x": X.reshape(1, 4, 4, 4)})
+    assert (found.passed, "pool" in found.suspects) == (passes, not passes)
+
+
 def test_an_average_pool_gives_sums_which_another_node_divides(tmp_path):
     model = parse(
         "g (float[1, 4, 4, 4] x) => (y) { [pool] y = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (x) }"

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from ortops.definition import Array, known
-from ortops.model.graph import upstream
+from ortops.model.graph import input_of, made_by, stored, upstream
 from ortops.shapes.inference import Inference
 
 MOVING = frozenset({
@@ -25,6 +25,7 @@ _LEVELS = 32
 _CONTINUOUS = ("Conv", "ConvTranspose", "Exp", "Gemm", "MatMul", "Sigmoid", "Softmax", "Tanh")
 _DISCRETE = (*_INDEXING, "Ceil", "Floor", "Hardmax", "OneHot", "Round", "Sign")
 _MOST_PIECES, _MOST_NESTED = 16, 3
+_VOCABULARY = 10_000
 
 
 class Piece(NamedTuple):
@@ -50,6 +51,15 @@ class Meaning(NamedTuple):
     """Whether they were cast from indices or classes."""
     is_logarithm: bool = False
     """Whether they are the logarithms of probabilities."""
+    is_product: bool = False
+    """Whether they come from a linear layer, as logits do."""
+
+    def probabilities(self, x: Array) -> Array | None:
+        """Those that the numbers stand for. A language model's logits may all lie near -100, which hides errors."""
+        if self.is_product and x.ndim and x.shape[-1] >= _VOCABULARY:
+            weights = np.exp(x - x.max(-1, keepdims=True))
+            return np.asarray(weights / weights.sum(-1, keepdims=True))
+        return np.asarray(np.exp(x)) if self.is_logarithm else None
 
     def labels(self, x: Array) -> Array:
         """Which elements are labels. Only whole numbers confirm where a piece lies."""
@@ -63,10 +73,12 @@ def meaning_of(inference: Inference, output: ir.Value) -> Meaning:
     node = _maker(inference, output)
     if node and node.op_type == "Log" and (before := _maker(inference, node.inputs[0])):
         return Meaning(is_logarithm=before.op_type == "Softmax")
+    terms = () if node is None else node.inputs if node.op_type == "Add" else node.outputs
     return Meaning(
         tuple(dict.fromkeys(_pieces(inference, output, _MOST_NESTED))),
         _is_cast_from_labels(inference, node),
         node is not None and node.op_type == "LogSoftmax",
+        any(made_by(x, "Gemm", "MatMul") for x in terms),
     )
 
 
@@ -128,7 +140,8 @@ def _pieces(inference: Inference, value: ir.Value | None, depth: int) -> Iterato
 def is_quantised(inference: Inference, value: ir.Value | None, x: Array | None) -> bool:
     """Whether its integers are quantised values, sums of those or pixels, and not indices or counts.
 
-    `x` holds its true numbers. Only their range tells pixels from a rounded mask.
+    `x` holds its true numbers. Their range, or the room that the graph leaves them, tells pixels
+    from a rounded mask.
     """
     while value is not None and (node := value.producer()):
         if (
@@ -139,9 +152,20 @@ def is_quantised(inference: Inference, value: ir.Value | None, x: Array | None) 
             return value.index() == 0
         if node.op_type == "Cast" and inference.dtype(value) in (DataType.UINT8, DataType.INT8):
             is_wide = x is not None and x.size > 0 and max(int(x.max()), -int(x.min())) >= _LEVELS
+            is_wide = is_wide or _room(inference, node.inputs[0]) >= _LEVELS
             return is_wide and _is_continuous(inference, node.inputs[0])
         value = node.inputs[0] if node.op_type in (*MOVING, *_SUMMING) and node.inputs else None
     return False
+
+
+def _room(inference: Inference, value: ir.Value | None) -> float:
+    """The last upper bound or factor of a tensor, such as 255. It is 0 if there is none."""
+    while (node := _maker(inference, value)) and node.op_type in (*_TO_A_RANGE, "Mul"):
+        ends = {"Clip": node.inputs[2:], "Min": node.inputs, "Mul": node.inputs}.get(node.op_type)
+        if tensors := [x for x in map(stored, ends or ()) if x is not None and x.size == 1]:
+            return float(tensors[0].numpy().item())
+        value = None if ends else input_of(node)
+    return 0
 
 
 def _is_continuous(inference: Inference, value: ir.Value | None) -> bool:

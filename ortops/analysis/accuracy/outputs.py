@@ -141,8 +141,9 @@ class Tolerance:
             share, more = self._of_integers(name, a[whole], np.rint(b[whole]))
             error = max(error, share)
             failures |= {each: f"of its labels, {detail}" for each, detail in more.items()}
-        if meaning.is_logarithm:
-            _, more = self._of_floats(name, np.exp(a), np.exp(b), 0, Meaning())
+        p, q = map(meaning.probabilities, (a, b))
+        if p is not None and q is not None and not step:
+            _, more = self._of_floats(name, p, q, 0, Meaning())
             if detail := more.get("outliers"):
                 failures.setdefault("outliers", f"{detail}, as probabilities")
         return error, failures

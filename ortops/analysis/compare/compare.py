@@ -131,7 +131,7 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
         given = chip_feeds(executor, chip.inputs, reference, choice)
         images = list(chip.images)
         other_inputs = [name for name in images if not drops_image(name, given[name], choice)]
-        executor.run(fed := chip.fed(given))
+        executor.require_fit(fed := chip.fed(given))
         pair_folded_constants(executor, fed, choice.matching, trusted)
         rule = LocalRule(
             executor, partial(load, source), options, fed, choice.matching, isolate=request.isolate
@@ -310,6 +310,9 @@ def _comparison(
         f"The chip reports an overflow in '{node or f'task {record.task}'}': {record.what}."
         for record, node in choice.contents.offenders()
     ]
+    if nodes := [x.row.node for x in entries.values() if x.explanation.kind == "overflow"]:
+        more = f" and {len(nodes) - 1} more" if nodes[1:] else ""
+        overflows.append(f"Numbers leave the range of float16 at '{nodes[0]}'{more}.")
     return Comparison(
         [each.row for each in entries.values()],
         left,

@@ -8,6 +8,7 @@ import numpy as np
 from ortops.analysis.accuracy.metrics import LARGEST
 from ortops.analysis.compare.causes import Cause, Causes, listed, reaches
 from ortops.analysis.compare.output_diagnosis import OutputDiagnosis
+from ortops.analysis.compare.overwritten import changed_source
 from ortops.analysis.compare.rule import LocalRule
 from ortops.analysis.tensor_keys import key_of
 from ortops.cann.command import MODEL
@@ -60,7 +61,7 @@ class Diagnosis(Causes):
             sentence = f"'{key[0]}' or a node before it is wrong; only the model can tell why"
             return Cause("evidence", sentence, advice)
         if entry.explanation.kind == "unexplained":
-            return self._wrong(key)
+            return self._overwritten(rule, key) or self._wrong(key)
         if "misread" in entry.row.failures:
             return self._misread(key)
         ends = [each for each in failing.values() if each.output and each.output.failures]
@@ -114,6 +115,17 @@ class Diagnosis(Causes):
             (np.abs(found) == LARGEST) | (np.isinf(found) & (found.itemsize == 2))
         )
         return reaches(key[0], entry.pair.expected[is_cut]) if np.any(is_cut) else ""
+
+    def _overwritten(self, rule: LocalRule, key: Key) -> Cause | None:
+        own = self._entries[key].tensor
+        inputs = [x for x in self.contents.tensors if (x.side, x.node) == ("input", own.node)]
+        if not (source := inputs and changed_source(rule.recorded, rule.names[key], inputs)):
+            return None
+        writer = key_of(rule.recorded.rerunner.values[source])[0]
+        detail = f"it has read other numbers than '{writer}' has written"
+        sentence = f"'{key[0]}' computes rightly, but {detail}"
+        advice = "compile with --disable_reuse_memory=1, to see whether a node between them overwrites those"
+        return Cause("node", sentence, advice, (writer, key[0]), key, detail=detail)
 
     def _wrong(self, key: Key) -> Cause:
         entry = self._entries[key]

@@ -1,8 +1,11 @@
 """Why an output fails although each node is right for its own inputs."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -12,7 +15,8 @@ from ortops.analysis.accuracy.metrics import Distance, float_pair
 from ortops.analysis.accuracy.outputs import MAX_ERROR, OutputError
 from ortops.analysis.compare.causes import FEW, Cause, Causes, listed, reaches
 from ortops.analysis.compare.comparator import Entry, Pair
-from ortops.analysis.compare.reruns import Narrowing
+from ortops.analysis.compare.local_error import Hypothesis
+from ortops.analysis.compare.reruns import INFINITE, Narrowing
 from ortops.analysis.compare.rule import LocalRule
 from ortops.analysis.compare.ties import TIES
 from ortops.analysis.tensor_keys import key_of
@@ -22,6 +26,17 @@ from ortops.errors import InputError
 from ortops.model.graph import label, stored
 
 _ONE_ROUNDING, _MANY_IN_FLOAT32 = 2.0**-11, 2.0**-18
+
+
+class _Step(NamedTuple):
+    """A float tensor in a group that has overflowed."""
+
+    key: Key
+    """Of the group's row."""
+    node: ir.Node
+    value: ir.Value
+    sign: str
+    """A sentence on it, if float16 cannot hold it."""
 
 
 class OutputDiagnosis(Causes):
@@ -82,34 +97,43 @@ class OutputDiagnosis(Causes):
     ) -> Cause | None:
         """An overflow or a misreading that, by itself, does at least half of the harm to the output."""
         found = {key: x.explanation for key, x in before.items() if x.explanation.hypothesis}
-        harms = {}
+        is_infinite, tried = "not_finite" in error.failures, set[object]()
+
+        def harms(hypothesis: Hypothesis, until: str | None = None) -> bool:
+            y = _output_under(rule, hypothesis, rule.names[end], until)
+            own = self.comparator.tolerance.error(error.name, expected, y)
+            return bool(own.failures) or own.error >= error.error / 2 > 0
+
         for key, each in found.items():
-            kind = each.kind, *(x.pattern for x in each.misreadings[:1])
-            if kind not in harms and each.hypothesis:
-                rerunner, roundings, overflow = each.hypothesis
-                y = None
-                with suppress(InputError):
-                    whole = rerunner.group(rule.names[end], rule.recorded.feeds)
-                    y = rerunner.run(
-                        whole, rule.recorded.feeds.__getitem__, roundings, Narrowing(overflow)
-                    )
-                own = self.comparator.tolerance.error(error.name, expected, y)
-                is_infinite = each.kind == "overflow" and "not_finite" in error.failures
-                harms[kind] = is_infinite or own.failures or own.error >= error.error / 2 > 0
-            if harms[kind] and each.kind == "misread":
+            hypothesis = each.hypothesis
+            assert hypothesis
+            if is_infinite and hypothesis.overflow:
+                hypothesis = hypothesis._replace(overflow=INFINITE)
+            if (kind := (hypothesis.overflow, *(x.pattern for x in each.misreadings[:1]))) in tried:
+                continue
+            tried.add(kind)
+            if each.kind == "misread" and harms(hypothesis):
                 return self._misread(key)
-            if harms[kind]:
-                return self._overflow_among(rule, [x for x in found if found[x].kind == "overflow"])
+            if each.kind == "overflow" and (is_infinite or harms(hypothesis)):
+                keys = [x for x in found if found[x].kind == "overflow"]
+                return self._overflow_among(rule, keys, partial(harms, hypothesis))
         return None
 
-    def _overflow_among(self, rule: LocalRule, keys: list[Key]) -> Cause:
-        """The first of these that holds a number beyond float16, outside the keep file if any does.
+    def _overflow_among(
+        self, rule: LocalRule, keys: list[Key], harms: Callable[[str], bool]
+    ) -> Cause:
+        """The first overflow in these groups that does harm, outside the keep file if any is.
 
-        A mask is the last resort.
+        Earlier ones may be harmless, as a mask is, or a cube that only goes into a Tanh.
         """
-        rerunner, recorded = rule.recorded.rerunner, rule.recorded
+        rerunner = rule.recorded.rerunner
+        steps = sorted(self._steps(rule, keys), key=lambda x: rerunner.places[x.node])
+        first = bisect_left(steps, True, key=lambda x: harms(rerunner.names[x.value]))
+        is_proved = first < len(steps)
+        if is_proved and not steps[first].sign:
+            return self._hidden_overflow(rule, steps[first].key, steps[first].node)
         ignored_file = None
-        for key, value, sign in self._beyond_float16(rule, keys):
+        for key, _, value, sign in (x for x in steps[first if is_proved else 0 :] if x.sign):
             name, names = key_of(value)[0], self._entries[key].explanation.nodes
             users = [name, *map(label, value.consumers())]
             where = "" if name == key[0] else f" in '{name}'"
@@ -118,39 +142,36 @@ class OutputDiagnosis(Causes):
             if not self._kept.issuperset(users):
                 return cause
             ignored_file = ignored_file or cause
-        if ignored_file:
-            return ignored_file
         errors = {key: self._entries[key].row.metrics for key in keys}
-        key = next(
-            (k for k, x in errors.items() if x.not_finite or not x.euclidean < MAX_ERROR), keys[0]
-        )
+        spoilt = (key for key, x in errors.items() if x.not_finite or not x.euclidean < MAX_ERROR)
+        return ignored_file or self._hidden_overflow(rule, next(spoilt, keys[0]))
+
+    def _hidden_overflow(self, rule: LocalRule, key: Key, node: ir.Node | None = None) -> Cause:
+        """One that no result shows: it is a constant's or a mask's, or lies inside a kernel."""
         names = self._entries[key].explanation.nodes
-        sign = f"a number in {listed(names)} is outside the range of float16"
-        reads = (x for node in rerunner.group(rule.names[key], recorded).nodes for x in node.inputs)
+        nodes = rule.recorded.rerunner.group(rule.names[key], rule.recorded).nodes
+        if node and names[FEW:]:
+            names, nodes = key_of(node.outputs[0])[:1], [node]
         weights = (
             (x.name or "", t.numpy())
-            for x in reads
+            for x in (x for each in nodes for x in each.inputs)
             if x and (t := stored(x)) is not None and t.dtype.is_floating_point()
         )
+        sign = f"a number in {listed(names)} is outside the range of float16"
         sign = next((f"the constant {each}" for each in starmap(reaches, weights) if each), sign)
-        cause = self._overflow(sign, names)
-        return cause._replace(
+        return self._overflow(sign, names)._replace(
             key=key, failure="overflow", detail="a number is outside the range of float16"
         )
 
-    def _beyond_float16(
-        self, rule: LocalRule, keys: list[Key]
-    ) -> Iterator[tuple[Key, ir.Value, str]]:
-        """Each tensor in these groups that float16 cannot hold, with a sentence on it."""
+    def _steps(self, rule: LocalRule, keys: list[Key]) -> Iterator[_Step]:
         rerunner, recorded = rule.recorded.rerunner, rule.recorded
         for key in keys:
             group = rerunner.group(rule.names[key], recorded)
             for value, x in rerunner.steps(group, recorded.read):
                 is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f"
-                if not (is_float and value in rerunner.computed):
-                    continue
-                if sign := reaches(key_of(value)[0], self.comparator.tolerance.unmasked(x, x)[0]):
-                    yield key, value, sign
+                if is_float and value in rerunner.computed and (node := value.producer()):
+                    unmasked, _ = self.comparator.tolerance.unmasked(x, x)
+                    yield _Step(key, node, value, reaches(key_of(value)[0], unmasked))
 
     def _deciding(self, rule: LocalRule, end: Key) -> Key | None:
         def may_differ(node: ir.Node) -> bool:
@@ -212,6 +233,18 @@ class OutputDiagnosis(Causes):
         return Cause(
             "rounding", f"rounding adds up{where}", self.advice.precision(), names, detail=detail
         )
+
+
+def _output_under(
+    rule: LocalRule, hypothesis: Hypothesis, name: str, until: str | None
+) -> Array | None:
+    """An output, if the hypothesis holds for the whole model or up to a tensor. None if a node refuses then."""
+    (rerunner, roundings, overflow), feeds = hypothesis, rule.recorded.feeds
+    narrowing = Narrowing(overflow, until=until)
+    with suppress(InputError):
+        y = rerunner.run(rerunner.group(name, feeds), feeds.__getitem__, roundings, narrowing)
+        return narrowing.of(y) if until in (None, name) else y
+    return None
 
 
 def _own_error(rule: LocalRule, key: Key) -> float:

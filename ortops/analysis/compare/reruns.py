@@ -47,6 +47,8 @@ class Narrowing(NamedTuple):
     """Rounds the digits: draw 0 to the nearest, and any other up or down by chance.
     From draw 2 on, the results of functions are off as well, as a chip approximates those."""
     dtype: DataType = DataType.FLOAT16
+    until: str | None = None
+    """The last tensor that is narrowed or rounded. The nodes after it are exact."""
 
     @np.errstate(all="ignore")
     def of(self, x: Any, *, is_constant: bool = False) -> Any:
@@ -109,7 +111,7 @@ class Rerunner:
     def __init__(self, executor: Executor) -> None:
         self.executor, graph = executor, executor.model.graph
         steps = list(steps_of(graph))
-        self._places = {node: place for place, (node, _) in enumerate(steps)}
+        self.places = {node: place for place, (node, _) in enumerate(steps)}
         self.names = {x: x.name or "" for x in graph.inputs}
         self.names |= {y: at + y.name for node, at in steps for y in node.outputs if y.name}
         self.values = {name: value for value, name in self.names.items()}
@@ -129,7 +131,7 @@ class Rerunner:
                 nodes.add(node)
                 pending += (fresh := [x for x in _needs(node, value) if x not in seen])
                 seen.update(fresh)
-        return Group(sorted(nodes, key=self._places.__getitem__), sources, result)
+        return Group(sorted(nodes, key=self.places.__getitem__), sources, result)
 
     def steps(
         self,
@@ -140,6 +142,8 @@ class Rerunner:
     ) -> Iterator[tuple[ir.Value, Any]]:
         """Each tensor of the group as it is computed. `read` gives the sources."""
         given = {x: read(self.names[x]) for x in group.sources}
+        if narrowing.until:
+            roundings = {x: each for x, each in roundings.items() if self._is_up_to(narrowing, x)}
         policy = Policy(roundings=roundings, enters_branches=True)
         if narrowing != EXACT:
             given = self._constants(group) | given
@@ -178,6 +182,10 @@ class Rerunner:
             node.outputs
         )
 
+    def _is_up_to(self, narrowing: Narrowing, node: ir.Node) -> bool:
+        last = value.producer() if (value := self.values.get(narrowing.until or "")) else None
+        return last is None or self.places.get(node, 0) <= self.places[last]
+
     def _narrowed(
         self,
         narrowing: Narrowing,
@@ -197,7 +205,8 @@ class Rerunner:
         ):
             with np.errstate(over="ignore"):
                 x = np.asarray(x * np.float32(1 + (-1) ** draw * _APPROXIMATION))
-        if not self._narrows(node, place):
+        owner = node if is_constant or maker is None else maker
+        if not (self._narrows(node, place) and self._is_up_to(narrowing, owner)):
             return x
         x = narrowing.of(x, is_constant=is_constant)
         return narrowing.disturbed(x) if node.op_type in _ROUNDING_INSIDE and not is_constant else x

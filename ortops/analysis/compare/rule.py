@@ -13,6 +13,7 @@ from ortops.analysis.accuracy.metrics import is_text
 from ortops.analysis.accuracy.noise import is_within_floor, numbers_in
 from ortops.analysis.check.check import quietly
 from ortops.analysis.compare.as_compiled import AsCompiled
+from ortops.analysis.compare.folded import holds_sums
 from ortops.analysis.compare.local_error import Case, Explanation, is_copy
 from ortops.analysis.compare.recorded import Recorded
 from ortops.analysis.compare.reruns import Rerunner
@@ -26,6 +27,8 @@ from ortops.errors import InputError
 from ortops.model.graph import label
 from ortops.runtime.simulation import UNROUNDED, AsDeclared
 from ortops.runtime.stepping.executor import Executor, Policy
+
+_SUMS = "its file holds the sums, which another node divides"
 
 
 class Judgement(NamedTuple):
@@ -138,6 +141,9 @@ class LocalRule:
             case = Case(name, tensor, recorded, lambda: self.compiled, found)
             explanation = case.explained()
             exact = case.exact if explanation.nodes else None
+            is_wrong = explanation.kind == "unexplained" and not is_output
+            if is_wrong and found is not None and holds_sums(value.producer(), found, case.exact):
+                return Judgement(Explanation("unjudged", why=_SUMS), None, None)
             judged = Judgement(explanation, case.found if explanation.nodes else found, exact)
         self._record(name, tensor, judged, expected)
         return judged

@@ -35,7 +35,7 @@ def copies_among(
     stated = [tensor for is_stated, tensor in rivals if is_stated]
     named = [tensor for is_stated, tensor in rivals if not is_stated]
     # A fused node may be named after a part, while another holds that part's result.
-    if not all(map(_is_copy, stated)):
+    if not all(map(is_only_copy, stated)):
         left += [f"{each.file.name}: another node holds the result of '{node}'" for each in named]
         named = []
     found = named + stated
@@ -43,7 +43,7 @@ def copies_among(
         twice = f"another file is also '{node}', from another iteration perhaps"
         left += [f"{each.file.name}: {twice}" for each in found]
         return []
-    found.sort(key=_is_copy)
+    found.sort(key=is_only_copy)
     # The compiler also gives a node's origin to the conversions of its inputs, and to those inside it.
     end = 0 if end is None else max(end, found[0].time)
     early = [each for each in found if is_inserted(each) and each.time < end]
@@ -51,7 +51,8 @@ def copies_among(
     return [each for each in found if each not in early]
 
 
-def _is_copy(tensor: DumpTensor) -> bool:
+def is_only_copy(tensor: DumpTensor) -> bool:
+    """Whether it is from a conversion or from the model's end, and not from the node that computes it."""
     return is_inserted(tensor) or tensor.kind == "result" or tensor.operator == OUTPUT_TYPE
 
 

@@ -1,4 +1,4 @@
-"""Pairs a dump's tensors with those of the uncompiled model, and never by a guess."""
+"""Pairs a dump's tensors with those of the uncompiled model, by their names and records."""
 
 import re
 from collections import Counter, defaultdict

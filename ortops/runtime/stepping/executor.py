@@ -115,8 +115,10 @@ class Executor:
         )
 
     def run(self, feeds: Mapping[str, Any], policy: Policy | None = None) -> "Run":
+        self.require_fit(feeds)
+        fed = {x: feeds[x.name] for x in self.model.graph.inputs if x.name and x.name in feeds}
         policy = policy or Policy()
-        return Run(self.runner, self._fed(feeds), policy, self._roundings_for(policy))
+        return Run(self.runner, fed, policy, self._roundings_for(policy))
 
     def outputs(self, feeds: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
         """The model's outputs after a whole run."""
@@ -133,7 +135,8 @@ class Executor:
     def _roundings_for(self, policy: Policy) -> Roundings:
         return self.roundings if policy.roundings is None else policy.roundings
 
-    def _fed(self, feeds: Mapping[str, Any]) -> dict[ir.Value, Any]:
+    def require_fit(self, feeds: Mapping[str, Any]) -> None:
+        """Refuse inputs of other names, types or shapes than the model's."""
         inputs = {value.name: value for value in self.model.graph.inputs}
         needed = [name for name, value in inputs.items() if not value.is_initializer()]
         if not set(needed) <= feeds.keys() <= inputs.keys():
@@ -143,7 +146,6 @@ class Executor:
                 found = TensorType(dtype_of(array), np.shape(array), name=f"input '{name}'")
                 found.require_dtype([wanted.dtype])
                 found.require_shape(found.shape or () if wanted.shape is None else wanted.shape)
-        return {inputs[name]: array for name, array in feeds.items()}
 
 
 class Run:
