@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ortops.analysis.accuracy.outputs import largest
-from ortops.analysis.compare.compare import MAX_ERROR
 from ortops.analysis.port import folder as files
 from ortops.analysis.port.steps import Port
 from ortops.analysis.precision.criteria import Goal
@@ -24,8 +23,8 @@ def port_report(port: Port, folder: Path, *flags: str) -> Report:
     """The report of `port`. Its commands work from where the port's folder is `folder`."""
     plan, verdict = port.planned.plan if port.planned else None, _verdict(port)
     goal = _goal(port)
-    if goal.metric is None and (limit := goal.max_error or 0) > MAX_ERROR:
-        flags = (*flags, f"--max-error={limit}")
+    if goal.metric is None and goal.max_error:
+        flags = (*flags, f"--max-error={goal.max_error}")
     compare = files.compare_command(
         folder, f"{port.name}.onnx", port.options, bool(port.input_shapes), *flags
     )

@@ -26,6 +26,8 @@ _CONTINUOUS = ("Conv", "ConvTranspose", "Exp", "Gemm", "MatMul", "Sigmoid", "Sof
 _DISCRETE = (*_INDEXING, "Ceil", "Floor", "Hardmax", "OneHot", "Round", "Sign")
 _MOST_PIECES, _MOST_NESTED = 16, 3
 _VOCABULARY = 10_000
+_MOST_OFFSET = 256
+"""Beyond it, the steps of float16 alone move probabilities."""
 
 
 class Piece(NamedTuple):
@@ -54,12 +56,12 @@ class Meaning(NamedTuple):
     is_product: bool = False
     """Whether they come from a linear layer, as logits do."""
 
-    def probabilities(self, x: Array) -> Array | None:
-        """Those that the numbers stand for. A language model's logits may all lie near -100, which hides errors."""
-        if self.is_product and x.ndim and x.shape[-1] >= _VOCABULARY:
-            weights = np.exp(x - x.max(-1, keepdims=True))
-            return np.asarray(weights / weights.sum(-1, keepdims=True))
-        return np.asarray(np.exp(x)) if self.is_logarithm else None
+    def hides_logits(self, x: Array) -> bool:
+        """Whether they are a language model's logits with an offset, such as -100, that dwarfs their errors."""
+        if not (self.is_product and x.ndim and x.shape[-1] >= _VOCABULARY):
+            return False
+        offsets = np.abs(x.mean(-1))
+        return bool(((offsets > 4 * x.std(-1)) & (offsets < _MOST_OFFSET)).mean() > 0.5)
 
     def labels(self, x: Array) -> Array:
         """Which elements are labels. Only whole numbers confirm where a piece lies."""

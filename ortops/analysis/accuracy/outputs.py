@@ -141,9 +141,10 @@ class Tolerance:
             share, more = self._of_integers(name, a[whole], np.rint(b[whole]))
             error = max(error, share)
             failures |= {each: f"of its labels, {detail}" for each, detail in more.items()}
-        p, q = map(meaning.probabilities, (a, b))
-        if p is not None and q is not None and not step:
-            _, more = self._of_floats(name, p, q, 0, Meaning())
+        if meaning.hides_logits(a) and (moved := _moved(a, b)) > self.per_element:
+            failures.setdefault("outliers", f"'{name}' moves {moved:.0%} of a row's probability")
+        if meaning.is_logarithm:
+            _, more = self._of_floats(name, np.exp(a), np.exp(b), 0, Meaning())
             if detail := more.get("outliers"):
                 failures.setdefault("outliers", f"{detail}, as probabilities")
         return error, failures
@@ -229,6 +230,13 @@ def tolerance_of(
         math.inf if limits.is_elementwise else max(_GROSS, 10 * given if given else 4 * limit)
     )
     return Tolerance(limit, per_element, differing=given or 0, limits=limits, inference=inference)
+
+
+def _moved(a: Array, b: Array) -> float:
+    """The largest total variation between the probabilities that two rows of logits give."""
+    p, q = (np.exp(x - x.max(-1, keepdims=True)) for x in (a, b))
+    apart = np.abs(p / p.sum(-1, keepdims=True) - q / q.sum(-1, keepdims=True))
+    return float(apart.sum(-1).max() / 2)
 
 
 def off_by(error: float) -> str:

@@ -1,6 +1,6 @@
 """Which of a dump's inferences to compare, and which inputs the chip had in it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -67,6 +67,15 @@ def drops_image(name: str, image: Array, choice: Choice) -> bool:
     return all(np.array_equal(each.array.ravel(), image.ravel()) for each in images)
 
 
+def unexpected_images(feeds: Mapping[str, Array], choice: Choice) -> Iterator[str]:
+    """The float inputs for which the dump holds bytes, as it does if the chip has AIPP."""
+    for name in (name for name, x in feeds.items() if np.asarray(x).dtype.kind == "f"):
+        with suppress(FileError):
+            copies = choice.matching.outputs.get((name, INPUT), ())
+            if np.uint8 in [each.stored.dtype for each in copies if not each.is_plain_bytes]:
+                yield name
+
+
 def chip_feeds(
     executor: Executor, declared: Mapping[str, Input], reference: Reference, choice: Choice
 ) -> dict[str, Array]:
@@ -76,6 +85,9 @@ def chip_feeds(
         raise InputError(f"the model is not the dumped one: it lacks output {place} of '{node}'")
     feeds = {name: read() for name, read in reference.inputs.items()}
     if reference.stored:  # A file holds bfloat16 as float32.
+        for x in (x for x in declared.values() if x.name in feeds):
+            if feeds[x.name].dtype == np.uint8 and x.dtype.is_floating_point():
+                raise InputError(f"the dumped '{x.name}' is an image; give its --insert_op_conf")
         feeds |= {
             n: feeds[n].astype(x.dtype.numpy())
             for n, x in declared.items()

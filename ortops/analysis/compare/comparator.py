@@ -21,6 +21,7 @@ from ortops.analysis.compare.local_error import Explanation, is_copy
 from ortops.analysis.compare.reference import Reference, in_shape_of
 from ortops.analysis.compare.result import Row
 from ortops.analysis.compare.rule import Judgement, LocalRule
+from ortops.cann.line.outputs import as_handed
 from ortops.chip.dump.contents import DumpTensor, FileError, Key, ShapeError
 from ortops.definition import Array
 
@@ -215,6 +216,11 @@ class Comparator(ThreadPoolExecutor):
         error = self.tolerance.error(
             name, pair.expected, found, quantised=self._is_quantised(key, pair.expected)
         )
+        if (wanted := self.reference.output_types.get(name)) is not None:
+            lost = self.tolerance.error(name, pair.expected, as_handed(pair.expected, wanted))
+            if lost.failures:
+                detail = f"with --output_type, {lost.detail}"
+                return OutputError(name, lost.error, ("output_type",), detail)
         if self.rule and (weight := self.rule.spoilt_by.get(key)):
             return OutputError(name, math.inf, ("not_finite",), str(weight))
         if self.rule and count_nan(pair.expected) == pair.expected.size > 0:

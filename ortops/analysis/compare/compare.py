@@ -17,10 +17,16 @@ from ortops.analysis.check.check import quietly
 from ortops.analysis.compare import neighbours
 from ortops.analysis.compare.advice import Advice, argument
 from ortops.analysis.compare.causes import Cause
-from ortops.analysis.compare.chip_run import chip_feeds, chosen_run, drops_image, had_input
+from ortops.analysis.compare.chip_run import (
+    chip_feeds,
+    chosen_run,
+    drops_image,
+    had_input,
+    unexpected_images,
+)
 from ortops.analysis.compare.comparator import Comparator
 from ortops.analysis.compare.diagnosis import Diagnosis
-from ortops.analysis.compare.folded import pair_folded_constants, pair_folded_relus
+from ortops.analysis.compare.folded import pair_folded_relus
 from ortops.analysis.compare.reference import (
     Reference,
     aliases_of,
@@ -131,13 +137,17 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
         given = chip_feeds(executor, chip.inputs, reference, choice)
         images = list(chip.images)
         other_inputs = [name for name in images if not drops_image(name, given[name], choice)]
+        for name in unexpected_images(given, choice):
+            drops_image(name, given[name], choice)
+            images.append(name)
         executor.require_fit(fed := chip.fed(given))
-        pair_folded_constants(executor, fed, choice.matching, trusted)
         rule = LocalRule(
             executor, partial(load, source), options, fed, choice.matching, isolate=request.isolate
         )
         feeds = {name: partial(fed.__getitem__, name) for name in fed}
-    aliases = aliases_of(rule.graph, recorded) if rule else {}
+    aliases = (
+        aliases_of(rule.graph, {*recorded, *map(key_of, rule.foldable.values())}) if rule else {}
+    )
     if rule:
         trusted |= {rule.values[y] for x in trusted for y in aliases.get(key_of(x), ())}
     with Comparator(reference, tolerance, rule) as comparator:
@@ -254,17 +264,14 @@ def _judge_all(
     try:
         for key, array in results:
             reached.add(key)
+            if (copies := matching.outputs.get(key)) is None:
+                continue
             for output in aliases.get(key, ()):
-                copies = matching.outputs[key]
                 matching.outputs[output] = [
                     x if array is None else flattened(x, array) for x in copies
                 ]
-            if (
-                array is not None
-                and key in comparator.reference.operators
-                and key in matching.outputs
-            ):
-                comparator.add(key, array, matching.outputs[key])
+            if array is not None and key in comparator.reference.operators:
+                comparator.add(key, array, copies)
     except NodeError as refusal:
         if not may_refuse:
             raise

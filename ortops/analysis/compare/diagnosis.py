@@ -44,6 +44,9 @@ class Diagnosis(Causes):
             )
         if (entry.row.gravity or not rule) and (sign := self._overflow_sign(key)):
             return self._overflow(sign, (key[0],))._replace(key=key, detail="float16 overflows")
+        if entry.output and "output_type" in entry.output.failures:
+            advice, detail = "compile without that --output_type", entry.output.detail
+            return Cause("rounding", detail, advice, key=key, detail=detail)
         if entry.is_copy and (entry.row.gravity or not rule):
             wrong = f"its copy {entry.tensor.file.name} is wrong by itself"
             advice = self.advice.inspect(entry.tensor.file)
@@ -119,7 +122,9 @@ class Diagnosis(Causes):
     def _overwritten(self, rule: LocalRule, key: Key) -> Cause | None:
         own = self._entries[key].tensor
         inputs = [x for x in self.contents.tensors if (x.side, x.node) == ("input", own.node)]
-        if not (source := inputs and changed_source(rule.recorded, rule.names[key], inputs)):
+        if own.side == "input" or not inputs:
+            return None
+        if (source := changed_source(rule.recorded, rule.names[key], inputs)) is None:
             return None
         writer = key_of(rule.recorded.rerunner.values[source])[0]
         detail = f"it has read other numbers than '{writer}' has written"
@@ -139,11 +144,13 @@ class Diagnosis(Causes):
         is_own = entry.tensor.kind == "ortops"
         image = next((x for x in unseen if x in self.images), None)
         nodes = f"{'one of ' if names[1:] else ''}{listed(names or key[:1])}"
+        has_file = "insert_op_conf" in self.advice.request.further
+        ours = "this file does" if has_file else "the one that you gave"
         if image and not names[_FUSED:]:
-            sentence = (
-                f"the chip's AIPP makes another '{image}' than this file does, or {nodes} is wrong"
-            )
+            sentence = f"the chip's AIPP makes another '{image}' than {ours}, or {nodes} is wrong"
             advice = "check that the model was compiled with this file of --insert_op_conf"
+            if not has_file:
+                advice = "give the chip's AIPP file with --insert_op_conf, and no --input"
             return Cause(
                 "inputs", sentence, advice, key=key, detail="it is wrong for what AIPP gives here"
             )
@@ -165,7 +172,7 @@ class Diagnosis(Causes):
         )
         advice = self._alone(key)
         if others := [each for each in names if each != key[0]]:
-            sentence = f"one of {listed(names)} is wrong by itself{amount}; the dump has no tensor between them"
+            sentence = f"one of {listed(names)} is wrong by itself{amount}; no tensor between them was compared"
             detail = f"it or {'one of ' if others[1:] else ''}{listed(others)} before it is wrong{amount}"
             advice = _UNFUSED
         if unknown and (node := unknown[0].diagnostic.node):
@@ -173,7 +180,7 @@ class Diagnosis(Causes):
             sentence += f", which no simulation confirms: {unknown[0].diagnostic.what}"
             advice = self.advice.fix()
         elif image:
-            sentence += f". Or the chip's AIPP makes another '{image}' than this file does"
+            sentence += f". Or the chip's AIPP makes another '{image}' than {ours}"
         elif unseen and not is_own:
             sentence += f". Or the chip's '{unseen[0]}', which was not dumped, is another"
         if self._lacks_origins and not unknown:

@@ -1,55 +1,48 @@
 """Files that are named after a node, and hold more or less than its work, as the compiler has regrouped that."""
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortops.analysis.accuracy.metrics import LARGEST, as_floats, float_pair, norm
+from ortops.analysis.accuracy.metrics import LARGEST, as_floats, norm
 from ortops.analysis.compare.recorded import Recorded
-from ortops.analysis.compare.reference import in_shape_of
-from ortops.analysis.compare.reruns import Rerunner
 from ortops.analysis.tensor_keys import key_of, results_by_key
 from ortops.chip.dump.claims import is_only_copy
 from ortops.chip.dump.contents import FileError
 from ortops.chip.dump.matching import Matching
 from ortops.definition import Array
 from ortops.errors import InputError
-from ortops.runtime.stepping.executor import Executor
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-def pair_folded_constants(
-    executor: Executor, feeds: Mapping[str, Any], matching: Matching, stand_ins: Container[ir.Value]
-) -> None:
-    """Take a product's file for that of the factor or the bias behind it, if the chip's own inputs give that."""
-    products = _dumped_by_a_chip(executor.model.graph, _PRODUCTS, matching, stand_ins)
-    behind = {
+def foldable(graph: ir.Graph, matching: Matching) -> dict[ir.Value, ir.Value]:
+    """For each dumped product, the result of the Mul or the Add behind it, if no file shows that this ran apart."""
+    return {
         product: after
-        for product in products
+        for product in _dumped_by_a_chip(graph, _PRODUCTS, matching)
         if (after := _only_result(product, "Mul") or _only_result(product, "Add"))
         and _has_no_kernel(after, matching)
     }
-    if not behind:
-        return
-    names = (rerunner := Rerunner(executor)).names
-    files = {x: matching.outputs[key_of(x)][0] for x in names if key_of(x) in matching.outputs}
-    recorded = Recorded(rerunner, feeds, {names[x]: files[x] for x in files})
-    for product, after in behind.items():
-        if recorded.varying.intersection(product.consumers()[0].inputs) != {product}:
-            continue
-        recorded.reach(names[product])
-        with suppress(InputError):  # The comparison itself reports that.
-            steps = rerunner.steps(rerunner.group(names[after], recorded), recorded.read)
-            exact = {y: array for y, array in steps if y is product or y is after}
-            found, held = in_shape_of(files[product], exact[product]), product
-            if _is_rather(found, exact[after], exact[product]):
-                _hand_on(product, held := after, matching)
-            recorded.add(names[held], files[product], found, exact[held])
+
+
+def holds_constant(recorded: Recorded, product: str, after: str, found: Array) -> bool:
+    """Whether a product's file holds the factor or the bias behind it, by the chip's own inputs."""
+    rerunner = recorded.rerunner
+    group, value = rerunner.group(after, recorded), rerunner.values[product]
+    if recorded.varying.intersection(group.nodes[-1].inputs) != {value}:
+        return False
+    with suppress(InputError), np.errstate(all="ignore"):
+        steps = rerunner.steps(group, recorded.read)
+        plain, folded = (as_floats(x) for y, x in steps if y is value or y is group.result)
+        if found.shape == plain.shape == folded.shape:
+            held = np.maximum(np.abs(plain), np.abs(folded)) < LARGEST
+            to_plain, to_folded = (norm((as_floats(found) - x)[held]) for x in (plain, folded))
+            return to_folded < min(to_plain, norm(folded[held]) / 4)
+    return False
 
 
 def pair_folded_relus(graph: ir.Graph, matching: Matching, stand_ins: Container[ir.Value]) -> None:
@@ -57,36 +50,27 @@ def pair_folded_relus(graph: ir.Graph, matching: Matching, stand_ins: Container[
 
     The compiler folds that Relu in, also across a Concat, and leaves no record of it.
     """
-    for value in _dumped_by_a_chip(graph, ("AscendDequant",), matching, stand_ins):
+    for value in _dumped_by_a_chip(graph, ("AscendDequant",), matching):
         joined = _only_result(value, "Concat")
         after = _only_result(joined or value, "Relu")
-        if after is None or not _has_no_kernel(after, matching):
+        if value in stand_ins or after is None or not _has_no_kernel(after, matching):
             continue
         with suppress(FileError):
-            if (matching.outputs[key_of(value)][0].stored < 0).any():
-                continue
-            if joined:
-                del matching.outputs[key_of(value)]
-            else:
-                _hand_on(value, after, matching)
+            if not (matching.outputs[key_of(value)][0].stored < 0).any():
+                files = matching.outputs.pop(key_of(value))
+                if not joined:
+                    matching.put_first(key_of(after), files)
 
 
 def holds_sums(node: ir.Node | None, found: Array, exact: Array) -> bool:
     """Whether an AveragePool's file has the sums of its windows, which a node of the compiler's divides."""
-    if node is None or node.op_type != "AveragePool" or exact.dtype.kind != "f":
+    if node is None or node.op_type != "AveragePool" or found.shape != exact.shape:
         return False
-    area = math.prod(node.attributes.get_ints("kernel_shape", ()))
-    return _is_rather(found, exact * np.float32(area), exact)
-
-
-@np.errstate(all="ignore")
-def _is_rather(found: Array, this: Array, that: Array) -> bool:
-    """Whether a tensor is near to `this`, and nearer than to `that`. What float16 cannot hold says nothing."""
-    if not found.shape == this.shape == that.shape:
+    area, live = math.prod(node.attributes.get_ints("kernel_shape", ())), exact != 0
+    if area == 1 or exact.dtype.kind != "f" or not live.any():
         return False
-    (this, that), found = float_pair(this, that), as_floats(found)
-    held = np.maximum(np.abs(this), np.abs(that)) < LARGEST
-    return norm((found - this)[held]) < min(norm((found - that)[held]), norm(this[held]) / 4)
+    # At the border, the divisor may be smaller.
+    return bool(abs(np.median(as_floats(found)[live] / exact[live]) / area - 1) < 0.005)
 
 
 def _has_no_kernel(value: ir.Value, matching: Matching) -> bool:
@@ -94,19 +78,14 @@ def _has_no_kernel(value: ir.Value, matching: Matching) -> bool:
     return all(map(is_only_copy, matching.outputs.get(key_of(value), ())))
 
 
-def _hand_on(value: ir.Value, after: ir.Value, matching: Matching) -> None:
-    files = matching.outputs
-    files[key_of(after)] = [*files.pop(key_of(value)), *files.get(key_of(after), ())]
-
-
 def _dumped_by_a_chip(
-    graph: ir.Graph, operators: Container[str], matching: Matching, stand_ins: Container[ir.Value]
+    graph: ir.Graph, operators: Container[str], matching: Matching
 ) -> Iterator[ir.Value]:
-    """The results of these operators that have a chip's file, and are to be judged."""
+    """The results of these operators that have a chip's file."""
     for key, value in results_by_key(graph).items():
         maker, files = value.producer(), matching.outputs.get(key, ())
         is_chips = any(each.kind in ("raw", "converted") for each in files)
-        if is_chips and maker and maker.op_type in operators and value not in stand_ins:
+        if is_chips and maker and maker.op_type in operators:
             yield value
 
 

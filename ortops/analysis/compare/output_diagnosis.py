@@ -1,7 +1,6 @@
 """Why an output fails although each node is right for its own inputs."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import starmap
@@ -12,7 +11,7 @@ import onnx_ir as ir
 
 from ortops.analysis.accuracy.causes import deciding_node
 from ortops.analysis.accuracy.metrics import Distance, float_pair
-from ortops.analysis.accuracy.outputs import MAX_ERROR, OutputError
+from ortops.analysis.accuracy.outputs import OutputError
 from ortops.analysis.compare.causes import FEW, Cause, Causes, listed, reaches
 from ortops.analysis.compare.comparator import Entry, Pair
 from ortops.analysis.compare.local_error import Hypothesis
@@ -29,12 +28,13 @@ _ONE_ROUNDING, _MANY_IN_FLOAT32 = 2.0**-11, 2.0**-18
 
 
 class _Step(NamedTuple):
-    """A float tensor in a group that has overflowed."""
+    """A tensor in a group that has overflowed."""
 
     key: Key
     """Of the group's row."""
     node: ir.Node
     value: ir.Value
+    name: str
     sign: str
     """A sentence on it, if float16 cannot hold it."""
 
@@ -98,9 +98,11 @@ class OutputDiagnosis(Causes):
         """An overflow or a misreading that, by itself, does at least half of the harm to the output."""
         found = {key: x.explanation for key, x in before.items() if x.explanation.hypothesis}
         is_infinite, tried = "not_finite" in error.failures, set[object]()
+        steps = self._steps(rule, [x for x in found if found[x].kind == "overflow"])
 
-        def harms(hypothesis: Hypothesis, until: str | None = None) -> bool:
-            y = _output_under(rule, hypothesis, rule.names[end], until)
+        def harms(hypothesis: Hypothesis, count: int | None = None) -> bool:
+            only = None if count is None else {x.name for x in steps[:count]}
+            y = _output_under(rule, hypothesis, rule.names[end], only)
             own = self.comparator.tolerance.error(error.name, expected, y)
             return bool(own.failures) or own.error >= error.error / 2 > 0
 
@@ -114,64 +116,59 @@ class OutputDiagnosis(Causes):
             tried.add(kind)
             if each.kind == "misread" and harms(hypothesis):
                 return self._misread(key)
-            if each.kind == "overflow" and (is_infinite or harms(hypothesis)):
-                keys = [x for x in found if found[x].kind == "overflow"]
-                return self._overflow_among(rule, keys, partial(harms, hypothesis))
+            if each.kind == "overflow" and steps and harms(hypothesis, len(steps)):
+                # Earlier ones may be harmless, as a mask is, or a cube that only goes into a Tanh.
+                first = bisect_left(range(1, len(steps)), True, key=partial(harms, hypothesis))
+                return self._overflow_at(steps[first:])
+        if is_infinite and steps:
+            return self._overflow_at([x for x in steps if x.sign] or steps)
         return None
 
-    def _overflow_among(
-        self, rule: LocalRule, keys: list[Key], harms: Callable[[str], bool]
-    ) -> Cause:
-        """The first overflow in these groups that does harm, outside the keep file if any is.
-
-        Earlier ones may be harmless, as a mask is, or a cube that only goes into a Tanh.
-        """
-        rerunner = rule.recorded.rerunner
-        steps = sorted(self._steps(rule, keys), key=lambda x: rerunner.places[x.node])
-        first = bisect_left(steps, True, key=lambda x: harms(rerunner.names[x.value]))
-        is_proved = first < len(steps)
-        if is_proved and not steps[first].sign:
-            return self._hidden_overflow(rule, steps[first].key, steps[first].node)
-        ignored_file = None
-        for key, _, value, sign in (x for x in steps[first if is_proved else 0 :] if x.sign):
+    def _overflow_at(self, steps: list[_Step]) -> Cause:
+        """The overflow at the first step. If the keep file holds that, a later one outside it comes first."""
+        if not steps[0].sign:
+            return self._hidden_overflow(steps[0])
+        causes = []
+        for key, _, value, _, sign in (x for x in steps if x.sign):
             name, names = key_of(value)[0], self._entries[key].explanation.nodes
             users = [name, *map(label, value.consumers())]
             where = "" if name == key[0] else f" in '{name}'"
             cause = self._overflow(sign, (name,) if names[FEW:] else names, users)
-            cause = cause._replace(key=key, failure="overflow", detail=f"float16 overflows{where}")
+            causes.append(
+                cause._replace(key=key, failure="overflow", detail=f"float16 overflows{where}")
+            )
             if not self._kept.issuperset(users):
-                return cause
-            ignored_file = ignored_file or cause
-        errors = {key: self._entries[key].row.metrics for key in keys}
-        spoilt = (key for key, x in errors.items() if x.not_finite or not x.euclidean < MAX_ERROR)
-        return ignored_file or self._hidden_overflow(rule, next(spoilt, keys[0]))
+                return causes[-1]
+        return causes[0]
 
-    def _hidden_overflow(self, rule: LocalRule, key: Key, node: ir.Node | None = None) -> Cause:
+    def _hidden_overflow(self, step: _Step) -> Cause:
         """One that no result shows: it is a constant's or a mask's, or lies inside a kernel."""
-        names = self._entries[key].explanation.nodes
-        nodes = rule.recorded.rerunner.group(rule.names[key], rule.recorded).nodes
-        if node and names[FEW:]:
-            names, nodes = key_of(node.outputs[0])[:1], [node]
+        names = self._entries[step.key].explanation.nodes
+        names = key_of(step.value)[:1] if names[FEW:] else names
         weights = (
             (x.name or "", t.numpy())
-            for x in (x for each in nodes for x in each.inputs)
+            for x in step.node.inputs
             if x and (t := stored(x)) is not None and t.dtype.is_floating_point()
         )
         sign = f"a number in {listed(names)} is outside the range of float16"
         sign = next((f"the constant {each}" for each in starmap(reaches, weights) if each), sign)
         return self._overflow(sign, names)._replace(
-            key=key, failure="overflow", detail="a number is outside the range of float16"
+            key=step.key, failure="overflow", detail="a number is outside the range of float16"
         )
 
-    def _steps(self, rule: LocalRule, keys: list[Key]) -> Iterator[_Step]:
-        rerunner, recorded = rule.recorded.rerunner, rule.recorded
+    def _steps(self, rule: LocalRule, keys: list[Key]) -> list[_Step]:
+        """The computed tensors of these rows' groups, in graph order."""
+        rerunner, recorded, steps = rule.recorded.rerunner, rule.recorded, []
         for key in keys:
             group = rerunner.group(rule.names[key], recorded)
             for value, x in rerunner.steps(group, recorded.read):
-                is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f"
-                if is_float and value in rerunner.computed and (node := value.producer()):
-                    unmasked, _ = self.comparator.tolerance.unmasked(x, x)
-                    yield _Step(key, node, value, reaches(key_of(value)[0], unmasked))
+                if value in rerunner.computed and (node := value.producer()):
+                    sign = ""
+                    if isinstance(x, np.ndarray) and x.dtype.kind == "f":
+                        unmasked, _ = self.comparator.tolerance.unmasked(x, x)
+                        sign = reaches(key_of(value)[0], unmasked)
+                    steps.append(_Step(key, node, value, rerunner.names[value], sign))
+        return sorted(steps, key=lambda x: rerunner.places[x.node])
 
     def _deciding(self, rule: LocalRule, end: Key) -> Key | None:
         def may_differ(node: ir.Node) -> bool:
@@ -236,14 +233,14 @@ class OutputDiagnosis(Causes):
 
 
 def _output_under(
-    rule: LocalRule, hypothesis: Hypothesis, name: str, until: str | None
+    rule: LocalRule, hypothesis: Hypothesis, name: str, only: set[str] | None
 ) -> Array | None:
-    """An output, if the hypothesis holds for the whole model or up to a tensor. None if a node refuses then."""
+    """An output, if the hypothesis holds for the nodes of `only`, or else for all. None if a node refuses then."""
     (rerunner, roundings, overflow), feeds = hypothesis, rule.recorded.feeds
-    narrowing = Narrowing(overflow, until=until)
+    narrowing = Narrowing(overflow, only=only)
     with suppress(InputError):
         y = rerunner.run(rerunner.group(name, feeds), feeds.__getitem__, roundings, narrowing)
-        return narrowing.of(y) if until in (None, name) else y
+        return narrowing.of(y) if only is None or name in only else y
     return None
 
 

@@ -1,5 +1,6 @@
 """A tensor that has changed between the node that wrote it and one that read it."""
 
+import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -18,10 +19,12 @@ from ortops.errors import InputError
 def changed_source(recorded: Recorded, name: str, inputs: Iterable[DumpTensor]) -> str | None:
     """The tensor in whose place one of the dumped `inputs` of a wrong node explains its result.
 
-    A chip's node may have its inputs in another order, so each is tried for each.
+    A chip's node may have its inputs in another order, so each is tried for each. What earlier nodes
+    of the group read is not tried, since one of those may be the wrong one.
     """
     rerunner, group = recorded.rerunner, recorded.rerunner.group(name, recorded)
     written = {rerunner.names[x]: recorded.read(rerunner.names[x]) for x in group.sources}
+    direct = [rerunner.names[x] for x in group.sources if group.nodes[-1] in x.consumers()]
     if name not in recorded or is_text(found := recorded.read(name)):
         return None
 
@@ -29,13 +32,12 @@ def changed_source(recorded: Recorded, name: str, inputs: Iterable[DumpTensor]) 
         exact = rerunner.run(group, (written | sources).__getitem__)
         return Distance().add(exact, found) if exact.shape == found.shape else np.inf
 
-    for tensor in inputs:
-        for source, like in written.items():
-            with suppress(InputError):
-                read = in_shape_of(tensor, like)
-                others = (x for x in written.values() if np.shape(x) == read.shape)
-                if is_text(read) or any(is_copy(x, read) for x in others):
-                    continue
-                if error({source: read.astype(like.dtype)}) < min(error({}) / 10, 0.01):
-                    return source
+    for tensor, source in itertools.product(inputs, direct):
+        with suppress(InputError):
+            read = in_shape_of(tensor, like := written[source])
+            known = (x for x in (found, *written.values()) if np.shape(x) == read.shape)
+            if is_text(read) or any(is_copy(x, read) for x in known):
+                continue
+            if error({source: read.astype(like.dtype)}) < min(error({}) / 10, 0.01):
+                return source
     return None

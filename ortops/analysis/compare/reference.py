@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -44,6 +44,8 @@ class Reference(NamedTuple):
     unread: list[FileError]
     knows_outputs: bool = True
     """If not, any tensor may be an output beside those that it names."""
+    output_types: Mapping[str, np.dtype[Any] | None] = {}
+    """Those of `--output_type`."""
 
 
 def model_reference(graph: ir.Graph, inputs: Mapping[str, Array]) -> Reference:
@@ -140,7 +142,8 @@ def as_handed_over(reference: Reference, further: Further) -> Reference:
     """The reference with the outputs that ATC's options give the compiled model."""
     outputs = list(reference.names.outputs)
     listed = [outputs[place] for place in output_places(further, len(outputs))]
-    return reference._replace(names=reference.names._replace(listed=listed))
+    types = dict(zip(outputs, stated_types(further, len(outputs)), strict=True))
+    return reference._replace(names=reference.names._replace(listed=listed), output_types=types)
 
 
 def aliases_of(graph: ir.Graph, dumped: Container[Key]) -> dict[Key, list[Key]]:

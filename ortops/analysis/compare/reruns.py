@@ -47,8 +47,8 @@ class Narrowing(NamedTuple):
     """Rounds the digits: draw 0 to the nearest, and any other up or down by chance.
     From draw 2 on, the results of functions are off as well, as a chip approximates those."""
     dtype: DataType = DataType.FLOAT16
-    until: str | None = None
-    """The last tensor that is narrowed or rounded. The nodes after it are exact."""
+    only: Container[str] | None = None
+    """The results of the nodes that are narrowed or rounded, if not all are."""
 
     @np.errstate(all="ignore")
     def of(self, x: Any, *, is_constant: bool = False) -> Any:
@@ -142,8 +142,8 @@ class Rerunner:
     ) -> Iterator[tuple[ir.Value, Any]]:
         """Each tensor of the group as it is computed. `read` gives the sources."""
         given = {x: read(self.names[x]) for x in group.sources}
-        if narrowing.until:
-            roundings = {x: each for x, each in roundings.items() if self._is_up_to(narrowing, x)}
+        if narrowing.only is not None:
+            roundings = {x: each for x, each in roundings.items() if self._is_in(narrowing, x)}
         policy = Policy(roundings=roundings, enters_branches=True)
         if narrowing != EXACT:
             given = self._constants(group) | given
@@ -182,9 +182,11 @@ class Rerunner:
             node.outputs
         )
 
-    def _is_up_to(self, narrowing: Narrowing, node: ir.Node) -> bool:
-        last = value.producer() if (value := self.values.get(narrowing.until or "")) else None
-        return last is None or self.places.get(node, 0) <= self.places[last]
+    def _is_in(self, narrowing: Narrowing, node: ir.Node | None) -> bool:
+        """Whether it applies to the node. It does to all in the body of a Loop, which have no names here."""
+        if node is None or narrowing.only is None or node not in self.places:
+            return node is not None
+        return any(self.names.get(y) in narrowing.only for y in node.outputs)
 
     def _narrowed(
         self,
@@ -205,8 +207,8 @@ class Rerunner:
         ):
             with np.errstate(over="ignore"):
                 x = np.asarray(x * np.float32(1 + (-1) ** draw * _APPROXIMATION))
-        owner = node if is_constant or maker is None else maker
-        if not (self._narrows(node, place) and self._is_up_to(narrowing, owner)):
+        is_chosen = self._is_in(narrowing, node) or self._is_in(narrowing, maker)
+        if not (is_chosen and self._narrows(node, place)):
             return x
         x = narrowing.of(x, is_constant=is_constant)
         return narrowing.disturbed(x) if node.op_type in _ROUNDING_INSIDE and not is_constant else x

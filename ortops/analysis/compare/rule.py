@@ -13,7 +13,7 @@ from ortops.analysis.accuracy.metrics import is_text
 from ortops.analysis.accuracy.noise import is_within_floor, numbers_in
 from ortops.analysis.check.check import quietly
 from ortops.analysis.compare.as_compiled import AsCompiled
-from ortops.analysis.compare.folded import holds_sums
+from ortops.analysis.compare.folded import foldable, holds_constant, holds_sums
 from ortops.analysis.compare.local_error import Case, Explanation, is_copy
 from ortops.analysis.compare.recorded import Recorded
 from ortops.analysis.compare.reruns import Rerunner
@@ -66,6 +66,7 @@ class LocalRule:
         self.has_halves = not types.isdisjoint(HALVES)
         if self.has_halves:  # A rerun must not round where a fused kernel would not.
             rerunner = Rerunner(Executor(reload(), precision=AsDeclared(), reused=True))
+        self._matching, self.foldable = matching, foldable(self.graph, matching)
         self._from_readers = self._read_by_nodes(matching) if isolate else {}
         matching.outputs |= {key: [x] for key, x in self._from_readers.items()}
         tensors = {key: copies[0] for key, copies in matching.outputs.items() if key in self.names}
@@ -128,6 +129,11 @@ class LocalRule:
         if key in self._from_readers and self._is_earlier(name, found):
             return Judgement(Explanation("unjudged", why="the other dump lacks it"), None, None)
         value = self.values[key]
+        after = key_of(self.foldable[value]) if value in self.foldable else None
+        if after and found is not None and holds_constant(recorded, name, self.names[after], found):
+            self._matching.put_first(after, self._matching.outputs[key])
+            why = f"its file holds the result of '{after[0]}'"
+            return Judgement(Explanation("unjudged", why=why), None, None)
         is_output = value.graph is self.graph and value.is_graph_output()
         if is_output and (weight := self._nan_weights.behind(value, expected, recorded.feeds)):
             self.spoilt_by[key] = weight

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ortops.analysis.accuracy.metrics import LARGEST
 from ortops.analysis.accuracy.outputs import Errors, passes
 from ortops.analysis.check.check import Finding, about, check_for_atc, quietly
 from ortops.analysis.fix.equivalence import has_sizes
@@ -254,7 +255,14 @@ def _first_run(
     except InputError as error:
         warn(f"the folder has no inputs for the board, as the original does not run: {error}")
         return {}, {}
-    narrowed = in_halves(half_inputs(options.further), feeds)
+    halves = half_inputs(options.further)
+    # A mask of float32's lowest number must not become infinite, for which the model may give NaN.
+    finite = {
+        k: np.where(np.isinf(x), x, np.clip(x, -LARGEST, LARGEST))
+        for k, x in feeds.items()
+        if k in halves
+    }
+    narrowed = in_halves(halves, {**feeds, **finite})
     names = (x.name or "" for x in fed_inputs(whole.graph))
     return {name: narrowed[name] for name in names}, in_output_types(options.further, results)
 

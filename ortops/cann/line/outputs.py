@@ -95,9 +95,13 @@ def stated_types(further: Further, count: int) -> list[np.dtype[Any] | None]:
 
 def in_output_types(further: Further, outputs: Mapping[str, Array]) -> dict[str, Array]:
     """The outputs as the chip hands them over. Floats that are to become integers stay."""
-    result = dict(outputs)
-    for wanted, (name, y) in zip(stated_types(further, len(outputs)), outputs.items(), strict=True):
-        if wanted is not None and y.dtype.kind in ("biuf" if wanted.kind == "f" else "biu"):
-            with np.errstate(over="ignore"):
-                result[name] = y.astype(wanted)
-    return result
+    types = stated_types(further, len(outputs))
+    return {name: as_handed(y, x) for x, (name, y) in zip(types, outputs.items(), strict=True)}
+
+
+def as_handed(y: Array, wanted: np.dtype[Any] | None) -> Array:
+    """One output in the type of `--output_type`."""
+    if wanted is None or y.dtype.kind not in ("biuf" if wanted.kind == "f" else "biu"):
+        return y
+    with np.errstate(over="ignore"):
+        return y.astype(wanted)

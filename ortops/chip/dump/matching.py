@@ -59,6 +59,10 @@ class Matching:
     unmatched: list[str] = field(default_factory=list)
     """What is left, with the reason."""
 
+    def put_first(self, key: Key, files: Sequence[DumpTensor]) -> None:
+        """Take these files for a tensor's own. Those that it has are then its copies."""
+        self.outputs[key] = [*files, *self.outputs.get(key, ())]
+
 
 class _Unpaired(Exception):
     """Raised with the reason why a dump's tensor has no partner."""
