@@ -129,3 +129,10 @@ def test_the_offset_of_a_language_model_s_logits_hides_no_other_word(noise, fail
     tolerance = tolerance_of(Inference(load(source)), default=0.05)
     (error,) = tolerance.errors({"y": right}, {"y": right + noise * normal(4, 20000, seed=1)})
     assert (error.error < 0.05, error.failures) == (True, failures)
+
+
+def test_many_coordinates_are_no_logits():
+    source = model("float[4, 8] x, float[8, 20000] w", "y = MatMul(x, w)")
+    right = np.float32(np.random.default_rng(0).uniform(0, 1920, (4, 20000)))
+    (error,) = tolerance_of(Inference(load(source))).errors({"y": right}, {"y": np.float16(right)})
+    assert error.failures == ()

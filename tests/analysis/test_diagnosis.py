@@ -380,3 +380,60 @@ def test_a_tensor_that_changes_before_it_is_read(tmp_path, fault, is_swapped):
     found = ortops.compare(source, tmp_path)
     assert found.suspects == (("abs", "sum") if fault == "memory" else ("sum",))
     assert ("--disable_reuse_memory" in found.advice) == (fault == "memory")
+
+
+def test_what_the_chip_has_kept_in_float32_is_not_blamed(tmp_path):
+    source = model_of(
+        "[cube] c = Pow(x, three) [tanh] t = Tanh(c) [scale] s = Mul(t, x) [kept] k = Mul(s, s)"
+        " [back] r = Sqrt(k) [square] a = Mul(r, r) [root] y = Sqrt(a)",
+        "<float three = {3}>",
+    )
+    x = np.float32(np.float16(X * 300))
+    arrays = all_tensors(source, {"x": x})
+    arrays["y"] = np.sqrt(arrays["a"].clip(0, 65504))
+    write_raw(tmp_path, "Data", "x", 0, [Stored(x)])
+    for task, node in enumerate(source.graph.node, 1):
+        stored = (Stored if node.name == "kept" else on_chip)(arrays[node.output[0]])
+        write_raw(tmp_path, node.op_type, node.name, task, [stored])
+    assert diagnosed(source, tmp_path) == ("overflow", ("square",))
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_wrong_node_without_a_file_is_no_overwritten_input(tmp_path, isolate):
+    source = model_of("[abs] a = Abs(x) [act] b = Relu(a) [last] y = Neg(b)")
+    write_raw(tmp_path, "Data", "x", 0, [Stored(X)])
+    write_raw(tmp_path, "Abs", "abs", 1, [on_chip(abs(X))])
+    write_raw(tmp_path, "Neg", "last", 2, [on_chip(-(b := abs(X).clip(0, 1)))], inputs=[on_chip(b)])
+    found = ortops.compare(source, tmp_path, isolate=isolate)
+    assert ("act" in found.suspects, "wrong by itself" in found.cause) == (True, True)
+
+
+@pytest.mark.parametrize("scale", [1, 1.02])
+def test_the_first_layer_is_judged_behind_an_aipp_that_was_not_given(tmp_path, scale):
+    source = model_of("[first] a = Abs(x) [last] y = Neg(a)")
+    image = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8)
+    x = np.float32(image.transpose(0, 3, 1, 2)) / 256
+    write_raw(tmp_path, "Data", "x", 0, [Stored(image, "NHWC")])
+    write_raw(tmp_path, "Abs", "first", 1, [on_chip(x * scale)])
+    write_raw(tmp_path, "Neg", "last", 2, [on_chip(-x * scale)])
+    found = ortops.compare(source, tmp_path, inputs={"x": x})
+    assert found.passed if scale == 1 else "AIPP" in found.cause and "'first'" in found.cause
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_an_output_type_that_cannot_hold_the_output_is_the_cause(tmp_path, dtype):
+    onnx.save(model_of("[square] y = Mul(x, x)"), path := tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", x := X * 300)
+    with np.errstate(over="ignore"):
+        write_raw(tmp_path / "dump", "Mul", "square", 1, [Stored((x * x).astype(dtype))])
+    line = path, tmp_path / "dump", "--input", tmp_path / "x.npy", "--output_type=FP16"
+    done = ortops_command("compare", *line)
+    assert (done.exit_code, "with --output_type" in done.stdout.splitlines()[-1]) == (1, True)
+
+
+def test_an_input_file_of_an_unknown_layout_hides_no_first_layer(tmp_path):
+    source = model_of("[first] a = MatMul(x, x) [last] y = Neg(a)")
+    write_raw(tmp_path, "Data", "x", 0, [Stored(normal(5, 7, 9))])
+    write_raw(tmp_path, "MatMul", "first", 1, [on_chip(X @ X * 1.02)])
+    write_raw(tmp_path, "Neg", "last", 2, [on_chip(-(X @ X) * 1.02)])
+    assert diagnosed(source, tmp_path, inputs={"x": X}) == ("node", ("first",))

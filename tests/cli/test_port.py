@@ -123,6 +123,18 @@ def test_a_failure_still_has_its_folder():
     assert Path("m_port/report.html").exists()
 
 
+def test_the_line_for_the_board_keeps_a_small_limit():
+    data = port("m.onnx", "-i", "x.npy", "--max-error=0.02")
+    assert "--max-error=0.02" in shlex.split(data["compare"])
+
+
+def test_a_mask_stays_finite_as_a_float16_input():
+    onnx.save(model("float[2] x", "y = Softmax(x)"), "m.onnx")
+    np.save("x.npy", np.float32([0, np.finfo(np.float32).min]))
+    port("m.onnx", "-i", "x.npy", "--input_fp16_nodes=x")
+    assert np.load("m_port/inputs.npz")["x"].tolist() == [0, -65504]
+
+
 def test_gears_and_aipp():
     Path("my aipp.cfg").write_text(
         "aipp_op { aipp_mode: static input_format: RGB888_U8 }", "utf-8-sig"

@@ -23,6 +23,7 @@ from ortops.analysis.compare.result import Row
 from ortops.analysis.compare.rule import Judgement, LocalRule
 from ortops.cann.line.outputs import as_handed
 from ortops.chip.dump.contents import DumpTensor, FileError, Key, ShapeError
+from ortops.chip.dump.matching import INPUT
 from ortops.definition import Array
 
 _LOOKS, _THREADS = 20, 2
@@ -128,6 +129,8 @@ class Comparator(ThreadPoolExecutor):
         try:
             found, refusal = in_shape_of(tensor, like), None
         except ShapeError as error:
+            if key[1] == INPUT and not error.is_other_tensor:  # Its readers get the given one.
+                raise
             found, refusal = None, error
         judged = Judgement(_NO_FAULT, found, None)
         if self.rule and not first:

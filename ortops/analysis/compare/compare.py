@@ -135,11 +135,9 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
         pair_folded_relus(executor.model.graph, choice.matching, trusted)
         chip = ChipInputs(request.further, declared_inputs(executor.model), rounds_down=rounds_down)
         given = chip_feeds(executor, chip.inputs, reference, choice)
-        images = list(chip.images)
-        other_inputs = [name for name in images if not drops_image(name, given[name], choice)]
-        for name in unexpected_images(given, choice):
-            drops_image(name, given[name], choice)
-            images.append(name)
+        images = [*chip.images, *unexpected_images(given, choice)]
+        others = [name for name in images if not drops_image(name, given[name], choice)]
+        other_inputs = [name for name in others if name in chip.images]
         executor.require_fit(fed := chip.fed(given))
         rule = LocalRule(
             executor, partial(load, source), options, fed, choice.matching, isolate=request.isolate
