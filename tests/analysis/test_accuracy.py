@@ -123,9 +123,10 @@ def test_a_dark_image_is_pixels_if_the_graph_leaves_it_room(top, failures):
 
 
 @pytest.mark.parametrize(("noise", "failures"), [(0.03, ()), (3, ("outliers",))])
-def test_the_offset_of_a_language_model_s_logits_hides_no_other_word(noise, failures):
+@pytest.mark.parametrize("offset", [100, 280])
+def test_the_offset_of_a_language_model_s_logits_hides_no_other_word(offset, noise, failures):
     source = model("float[4, 8] x, float[8, 20000] w", "y = MatMul(x, w)")
-    right = 3 * normal(4, 20000) - 100
+    right = 3 * normal(4, 20000) - offset
     tolerance = tolerance_of(Inference(load(source)), default=0.05)
     (error,) = tolerance.errors({"y": right}, {"y": right + noise * normal(4, 20000, seed=1)})
     assert (error.error < 0.05, error.failures) == (True, failures)

@@ -426,9 +426,12 @@ def test_an_output_type_that_cannot_hold_the_output_is_the_cause(tmp_path, dtype
     np.save(tmp_path / "x.npy", x := X * 300)
     with np.errstate(over="ignore"):
         write_raw(tmp_path / "dump", "Mul", "square", 1, [Stored((x * x).astype(dtype))])
-    line = path, tmp_path / "dump", "--input", tmp_path / "x.npy", "--output_type=FP16"
-    done = ortops_command("compare", *line)
-    assert (done.exit_code, "with --output_type" in done.stdout.splitlines()[-1]) == (1, True)
+    ortops.dump(path, {"x": x}, own := tmp_path / "own")
+    for line in (path, "--input", tmp_path / "x.npy"), (own, "--model", path):
+        done = ortops_command(
+            "compare", line[0], tmp_path / "dump", *line[1:], "--output_type=FP16"
+        )
+        assert (done.exit_code, "with --output_type" in done.stdout.splitlines()[-1]) == (1, True)
 
 
 def test_an_input_file_of_an_unknown_layout_hides_no_first_layer(tmp_path):

@@ -168,6 +168,26 @@ def test_a_small_folded_bias_shows_from_the_chip_s_own_inputs(tmp_path, copy):
     assert (found.passed, [row.node for row in found.rows]) == (True, ["sin", "next"])
 
 
+@pytest.mark.parametrize("scale", [1, 1.02])
+def test_a_folded_bias_is_found_though_the_reference_lacks_the_product(tmp_path, scale):
+    text = f"g (float[4, 16] a) => (y) <float k = {{2}}> {{ {LINEAR.format('Add')} }}"
+    model = with_arrays(parse(text), {"w": W})
+    ortops.dump(model, {"a": X}, tmp_path / "own", nodes=["next"])
+    written(tmp_path / "chip", ("MatMulV2", "product", on_chip((X @ W + 2) * scale)))
+    found = ortops.compare(tmp_path / "own", tmp_path / "chip", model=model)
+    assert (found.passed, [row.node for row in found.rows]) == (scale == 1, ["next"])
+
+
+def test_isolating_takes_no_other_input_of_a_reader_for_a_folded_result(tmp_path):
+    nodes = f"{LINEAR.format('Add')} [sum] z = Add(y, a)"
+    model = with_arrays(
+        parse(f"g (float[4, 16] a) => (z) <float k = {{2}}> {{ {nodes} }}"), {"w": W}
+    )
+    write_raw(tmp_path, "MatMulV2", "product", 1, [on_chip(y := X @ W + 2)])
+    write_raw(tmp_path, "Add", "sum", 2, [on_chip(y + X)], inputs=[on_chip(X), on_chip(y)])
+    assert ortops.compare(model, tmp_path, inputs={"a": X}, isolate=True).passed
+
+
 def test_an_earlier_fault_does_not_pass_for_a_folded_factor(tmp_path):
     nodes = f"[abs] a = Abs(x) {LINEAR.format('Mul')} [neg] z = Neg(y)"
     model = with_arrays(

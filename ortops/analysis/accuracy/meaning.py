@@ -26,8 +26,6 @@ _CONTINUOUS = ("Conv", "ConvTranspose", "Exp", "Gemm", "MatMul", "Sigmoid", "Sof
 _DISCRETE = (*_INDEXING, "Ceil", "Floor", "Hardmax", "OneHot", "Round", "Sign")
 _MOST_PIECES, _MOST_NESTED = 16, 3
 _VOCABULARY = 10_000
-_MOST_OFFSET = 256
-"""Beyond it, the steps of float16 alone move probabilities."""
 
 
 class Piece(NamedTuple):
@@ -60,8 +58,7 @@ class Meaning(NamedTuple):
         """Whether they are a language model's logits with an offset, such as -100, that dwarfs their errors."""
         if not (self.is_product and x.ndim and x.shape[-1] >= _VOCABULARY):
             return False
-        offsets = np.abs(x.mean(-1))
-        return bool(((offsets > 4 * x.std(-1)) & (offsets < _MOST_OFFSET)).mean() > 0.5)
+        return bool((np.abs(x.mean(-1)) > 4 * x.std(-1)).mean() > 0.5)
 
     def labels(self, x: Array) -> Array:
         """Which elements are labels. Only whole numbers confirm where a piece lies."""

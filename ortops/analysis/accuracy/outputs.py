@@ -20,6 +20,7 @@ from ortops.analysis.accuracy.metrics import (
     not_finite,
     relative_error,
 )
+from ortops.analysis.accuracy.noise import MARGIN
 from ortops.analysis.accuracy.parts import parts_of, zeroed_piece
 from ortops.definition import Array
 from ortops.definition.dtypes import SINGLE_OR_HALF
@@ -141,8 +142,12 @@ class Tolerance:
             share, more = self._of_integers(name, a[whole], np.rint(b[whole]))
             error = max(error, share)
             failures |= {each: f"of its labels, {detail}" for each, detail in more.items()}
-        if meaning.hides_logits(a) and (moved := _moved(a, b)) > self.per_element:
-            failures.setdefault("outliers", f"'{name}' moves {moved:.0%} of a row's probability")
+        if meaning.hides_logits(a):
+            moved, by_rounding = _moved(a, b), _moved(a, a.astype(np.float16).astype(a.dtype))
+            if moved > self.per_element + MARGIN * by_rounding:
+                failures.setdefault(
+                    "outliers", f"'{name}' moves {moved:.0%} of a row's probability"
+                )
         if meaning.is_logarithm:
             _, more = self._of_floats(name, np.exp(a), np.exp(b), 0, Meaning())
             if detail := more.get("outliers"):

@@ -11,7 +11,7 @@ from ortops.analysis.compare.local_error import is_copy
 from ortops.analysis.compare.reference import Reference, in_shape_of, recorded_inputs
 from ortops.analysis.tensor_keys import results_by_key
 from ortops.chip.dump.choice import Choice, choose
-from ortops.chip.dump.contents import FileError
+from ortops.chip.dump.contents import DumpTensor, FileError
 from ortops.chip.dump.files import read_files
 from ortops.chip.dump.folders import DumpRun, find_runs
 from ortops.chip.dump.manifest import MANIFEST
@@ -58,13 +58,17 @@ def had_input(name: str, given: Array, choice: Choice) -> bool:
     return True
 
 
-def drops_image(name: str, image: Array, choice: Choice) -> bool:
-    """Whether the chip had this image. Only what AIPP has made of it stays in the dump, to be compared."""
+def dropped_images(name: str, choice: Choice) -> list[DumpTensor]:
+    """Takes an input's images out of the dump. Only what AIPP has made of them stays, to be compared."""
     copies = choice.matching.outputs.pop((name, INPUT), [])
-    images = [each for each in copies if each.array.dtype == np.uint8]
+    images = [each for each in copies if each.stored.dtype == np.uint8]
     if others := [each for each in copies if each not in images]:
         choice.matching.outputs[name, INPUT] = others
-    return all(np.array_equal(each.array.ravel(), image.ravel()) for each in images)
+    return images
+
+
+def are_this_image(files: list[DumpTensor], image: Array) -> bool:
+    return all(np.array_equal(each.array.ravel(), image.ravel()) for each in files)
 
 
 def unexpected_images(feeds: Mapping[str, Array], choice: Choice) -> Iterator[str]:

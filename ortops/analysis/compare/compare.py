@@ -18,9 +18,10 @@ from ortops.analysis.compare import neighbours
 from ortops.analysis.compare.advice import Advice, argument
 from ortops.analysis.compare.causes import Cause
 from ortops.analysis.compare.chip_run import (
+    are_this_image,
     chip_feeds,
     chosen_run,
-    drops_image,
+    dropped_images,
     had_input,
     unexpected_images,
 )
@@ -42,6 +43,7 @@ from ortops.analysis.compare.result import Comparison
 from ortops.analysis.compare.rule import LocalRule
 from ortops.analysis.tensor_keys import atc_names, key_of
 from ortops.cann.line.inputs import ChipInputs, converts_colours
+from ortops.cann.line.outputs import stated_types
 from ortops.cann.options import Options
 from ortops.cann.precision.options import Precision
 from ortops.cann.recorded import with_recorded
@@ -123,29 +125,31 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
         reference = model_reference(graph, in_native_order(request.inputs or {}))
         reference = as_handed_over(reference, request.further)
     if graph is not None:
-        reference = reference._replace(names=reference.names._replace(on_chip=atc_names(graph)))
+        ends = [y.name or "" for y in graph.outputs]
+        reference = reference._replace(
+            names=reference.names._replace(on_chip=atc_names(graph)),
+            output_types=dict(zip(ends, stated_types(request.further, len(ends)), strict=True)),
+        )
     compiled = read_compiled(request.om) if request.om else None
     choice = chosen_run(request.other, folder, reference, compiled)
     options, recorded = _options(request, compiled, executor), choice.matching.outputs
     trusted = {y for name in request.stand_ins if executor for y in executor.outputs_called(name)}
     rule, feeds, images, other_inputs = None, reference.inputs, list[str](), list[str]()
     if executor and (source := request.source) is not None:
-        ends = {key_of(y): executor.inference.dtype(y) for y in executor.model.graph.outputs}
-        state_types(choice.matching, ends, request.further)
+        types = {key_of(y): executor.inference.dtype(y) for y in executor.model.graph.outputs}
+        state_types(choice.matching, types, request.further)
         pair_folded_relus(executor.model.graph, choice.matching, trusted)
         chip = ChipInputs(request.further, declared_inputs(executor.model), rounds_down=rounds_down)
         given = chip_feeds(executor, chip.inputs, reference, choice)
         images = [*chip.images, *unexpected_images(given, choice)]
-        others = [name for name in images if not drops_image(name, given[name], choice)]
-        other_inputs = [name for name in others if name in chip.images]
+        dumped = {name: dropped_images(name, choice) for name in images}
+        other_inputs = [x for x in chip.images if not are_this_image(dumped[x], given[x])]
         executor.require_fit(fed := chip.fed(given))
         rule = LocalRule(
             executor, partial(load, source), options, fed, choice.matching, isolate=request.isolate
         )
         feeds = {name: partial(fed.__getitem__, name) for name in fed}
-    aliases = (
-        aliases_of(rule.graph, {*recorded, *map(key_of, rule.foldable.values())}) if rule else {}
-    )
+    aliases = aliases_of(rule.graph, {*recorded, *rule.foldable.values()}) if rule else {}
     if rule:
         trusted |= {rule.values[y] for x in trusted for y in aliases.get(key_of(x), ())}
     with Comparator(reference, tolerance, rule) as comparator:
@@ -154,7 +158,7 @@ def _compared(request: Request, *, rounds_down: bool) -> Comparison:
                 comparator.add((name, INPUT), np.asarray(read()), copies)
             elif copies and not had_input(name, read(), choice):
                 other_inputs.append(name)
-        if rule and (trusted or not folder):
+        if rule and (trusted or not folder or rule.foldable.keys() - reference.stored.keys()):
             results = _computed(rule, trusted, choice.matching, comparator.skipped)
         else:
             results = _stored(reference, recorded)
@@ -263,6 +267,8 @@ def _judge_all(
         for key, array in results:
             reached.add(key)
             if (copies := matching.outputs.get(key)) is None:
+                continue
+            if comparator.rule and array is not None and comparator.rule.hands_on(key, array):
                 continue
             for output in aliases.get(key, ()):
                 matching.outputs[output] = [

@@ -7,11 +7,14 @@ import numpy as np
 
 from ortops.analysis.accuracy.metrics import LARGEST
 from ortops.analysis.compare.causes import Cause, Causes, listed, reaches
+from ortops.analysis.compare.comparator import Entry
+from ortops.analysis.compare.local_error import is_copy
 from ortops.analysis.compare.output_diagnosis import OutputDiagnosis
 from ortops.analysis.compare.overwritten import changed_source
 from ortops.analysis.compare.rule import LocalRule
 from ortops.analysis.tensor_keys import key_of
 from ortops.cann.command import MODEL
+from ortops.cann.line.outputs import as_handed
 from ortops.chip.dump.claims import is_inserted
 from ortops.chip.dump.contents import Contents, Key
 from ortops.chip.dump.matching import INPUT, Matching
@@ -44,7 +47,7 @@ class Diagnosis(Causes):
             )
         if (entry.row.gravity or not rule) and (sign := self._overflow_sign(key)):
             return self._overflow(sign, (key[0],))._replace(key=key, detail="float16 overflows")
-        if entry.output and "output_type" in entry.output.failures:
+        if entry.output and "output_type" in entry.output.failures and self._is_only_cast(entry):
             advice, detail = "compile without that --output_type", entry.output.detail
             return Cause("rounding", detail, advice, key=key, detail=detail)
         if entry.is_copy and (entry.row.gravity or not rule):
@@ -119,6 +122,16 @@ class Diagnosis(Causes):
         )
         return reaches(key[0], entry.pair.expected[is_cut]) if np.any(is_cut) else ""
 
+    def _is_only_cast(self, entry: Entry) -> bool:
+        """Whether an output is right but for its `--output_type`."""
+        if entry.explanation.kind != "unexplained":
+            return True
+        _, found, exact = entry.pair.judgement if entry.pair else (None, None, None)
+        if found is None or exact is None or entry.output is None or found.shape != exact.shape:
+            return False
+        wanted = self.comparator.reference.output_types[entry.output.name]
+        return is_copy(as_handed(exact, wanted), found)
+
     def _overwritten(self, rule: LocalRule, key: Key) -> Cause | None:
         own = self._entries[key].tensor
         inputs = [x for x in self.contents.tensors if (x.side, x.node) == ("input", own.node)]
@@ -140,7 +153,8 @@ class Diagnosis(Causes):
             for x in entry.explanation.sources
             if (x, INPUT) in self.comparator.reference.operators
         )
-        unseen = [x for x in fed if (x, INPUT) not in self.matching.outputs]
+        seen = self.matching.outputs.keys() - self.comparator.skipped.keys()
+        unseen = [x for x in fed if (x, INPUT) not in seen]
         is_own = entry.tensor.kind == "ortops"
         image = next((x for x in unseen if x in self.images), None)
         nodes = f"{'one of ' if names[1:] else ''}{listed(names or key[:1])}"

@@ -11,7 +11,7 @@ from ortops.analysis.accuracy.metrics import LARGEST, as_floats, norm
 from ortops.analysis.compare.recorded import Recorded
 from ortops.analysis.tensor_keys import key_of, results_by_key
 from ortops.chip.dump.claims import is_only_copy
-from ortops.chip.dump.contents import FileError
+from ortops.chip.dump.contents import FileError, Key
 from ortops.chip.dump.matching import Matching
 from ortops.definition import Array
 from ortops.errors import InputError
@@ -19,10 +19,10 @@ from ortops.errors import InputError
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-def foldable(graph: ir.Graph, matching: Matching) -> dict[ir.Value, ir.Value]:
+def foldable(graph: ir.Graph, matching: Matching) -> dict[Key, Key]:
     """For each dumped product, the result of the Mul or the Add behind it, if no file shows that this ran apart."""
     return {
-        product: after
+        key_of(product): key_of(after)
         for product in _dumped_by_a_chip(graph, _PRODUCTS, matching)
         if (after := _only_result(product, "Mul") or _only_result(product, "Add"))
         and _has_no_kernel(after, matching)
@@ -70,7 +70,8 @@ def holds_sums(node: ir.Node | None, found: Array, exact: Array) -> bool:
     if area == 1 or exact.dtype.kind != "f" or not live.any():
         return False
     # At the border, the divisor may be smaller.
-    return bool(abs(np.median(as_floats(found)[live] / exact[live]) / area - 1) < 0.005)
+    fits = np.abs(as_floats(found)[live] / exact[live] / area - 1) < 0.005
+    return bool(fits.mean() > 0.1)
 
 
 def _has_no_kernel(value: ir.Value, matching: Matching) -> bool:

@@ -1,7 +1,7 @@
 """A tensor that has changed between the node that wrote it and one that read it."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,18 +13,20 @@ from ortops.analysis.compare.recorded import Recorded
 from ortops.analysis.compare.reference import in_shape_of
 from ortops.chip.dump.contents import DumpTensor
 from ortops.errors import InputError
+from ortops.model.graph import label
 
 
 @np.errstate(all="ignore")
-def changed_source(recorded: Recorded, name: str, inputs: Iterable[DumpTensor]) -> str | None:
+def changed_source(recorded: Recorded, name: str, inputs: Sequence[DumpTensor]) -> str | None:
     """The tensor in whose place one of the dumped `inputs` of a wrong node explains its result.
 
-    A chip's node may have its inputs in another order, so each is tried for each. What earlier nodes
-    of the group read is not tried, since one of those may be the wrong one.
+    A chip's node may have its inputs in another order, so each is tried for each. What other nodes
+    of the group read is not tried, since one of those may have run apart, and be the wrong one.
     """
     rerunner, group = recorded.rerunner, recorded.rerunner.group(name, recorded)
     written = {rerunner.names[x]: recorded.read(rerunner.names[x]) for x in group.sources}
-    direct = [rerunner.names[x] for x in group.sources if group.nodes[-1] in x.consumers()]
+    readers = {group.nodes[-1], *(x for x in group.nodes if label(x) == inputs[0].node)}
+    direct = [rerunner.names[x] for x in group.sources if not readers.isdisjoint(x.consumers())]
     if name not in recorded or is_text(found := recorded.read(name)):
         return None
 

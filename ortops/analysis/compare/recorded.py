@@ -47,7 +47,7 @@ class Recorded:
         dtype = np.float32 if simulation and simulation.is_widened(value) else like.dtype
         with np.errstate(all="ignore"):
             self._hold(name, found.astype(dtype, copy=False))
-        self._tensors.setdefault(name, tensor)
+        self._tensors[name] = tensor
         self._likes[name] = np.broadcast_to(np.zeros((), dtype), found.shape)
         if found.dtype.kind not in "biuOSU" and not (self.is_narrow or is_narrow(like)):
             self.is_narrow = is_narrow(found) and (found.itemsize == 2 or bool(found.any()))

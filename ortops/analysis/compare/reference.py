@@ -142,8 +142,7 @@ def as_handed_over(reference: Reference, further: Further) -> Reference:
     """The reference with the outputs that ATC's options give the compiled model."""
     outputs = list(reference.names.outputs)
     listed = [outputs[place] for place in output_places(further, len(outputs))]
-    types = dict(zip(outputs, stated_types(further, len(outputs)), strict=True))
-    return reference._replace(names=reference.names._replace(listed=listed), output_types=types)
+    return reference._replace(names=reference.names._replace(listed=listed))
 
 
 def aliases_of(graph: ir.Graph, dumped: Container[Key]) -> dict[Key, list[Key]]:

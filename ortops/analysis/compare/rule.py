@@ -16,10 +16,11 @@ from ortops.analysis.compare.as_compiled import AsCompiled
 from ortops.analysis.compare.folded import foldable, holds_constant, holds_sums
 from ortops.analysis.compare.local_error import Case, Explanation, is_copy
 from ortops.analysis.compare.recorded import Recorded
+from ortops.analysis.compare.reference import in_shape_of
 from ortops.analysis.compare.reruns import Rerunner
 from ortops.analysis.tensor_keys import key_of, results_by_key
 from ortops.cann.options import Options
-from ortops.chip.dump.contents import DumpTensor, Key
+from ortops.chip.dump.contents import DumpTensor, FileError, Key
 from ortops.chip.dump.matching import INPUT, Matching
 from ortops.definition import Array
 from ortops.definition.dtypes import HALVES
@@ -115,6 +116,21 @@ class LocalRule:
             return recorded.rerunner.executor.outputs(recorded.feeds, Policy(roundings=UNROUNDED))
         return {}
 
+    def hands_on(self, key: Key, expected: Array) -> bool:
+        """Give a product's files to the node behind it, if they hold that node's result."""
+        files, name = self._matching.outputs, self.names.get(key, "")
+        if (after := self.foldable.get(key)) is None or name not in self.recorded.rerunner.values:
+            return False
+        self.recorded.reach(name)
+        with suppress(FileError):
+            found = in_shape_of(files[key][0], expected)
+            if holds_constant(self.recorded, name, self.names[after], found):
+                if self._from_readers.pop(after, None):
+                    del files[after]
+                self._matching.put_first(after, files.pop(key))
+                return True
+        return False
+
     def judge(
         self, key: Key, tensor: DumpTensor, expected: Array, found: Array | None
     ) -> Judgement:
@@ -129,11 +145,6 @@ class LocalRule:
         if key in self._from_readers and self._is_earlier(name, found):
             return Judgement(Explanation("unjudged", why="the other dump lacks it"), None, None)
         value = self.values[key]
-        after = key_of(self.foldable[value]) if value in self.foldable else None
-        if after and found is not None and holds_constant(recorded, name, self.names[after], found):
-            self._matching.put_first(after, self._matching.outputs[key])
-            why = f"its file holds the result of '{after[0]}'"
-            return Judgement(Explanation("unjudged", why=why), None, None)
         is_output = value.graph is self.graph and value.is_graph_output()
         if is_output and (weight := self._nan_weights.behind(value, expected, recorded.feeds)):
             self.spoilt_by[key] = weight
